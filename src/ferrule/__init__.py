@@ -1,0 +1,7 @@
+"""Ferrule compiles neural networks to machine code. `load` is the way in."""
+
+from ferrule.errors import FerruleError
+from ferrule.formats import Quantization, TensorInfo
+from ferrule.model import Model, load
+
+__all__ = ["FerruleError", "Model", "Quantization", "TensorInfo", "load"]

@@ -1,0 +1,19 @@
+"""Reading model files. A format's libraries are imported only when a file needs them."""
+
+from pathlib import Path
+
+from ferrule.formats.source import Quantization, Selection, Source, TensorInfo
+
+__all__ = ["Quantization", "Selection", "Source", "TensorInfo", "read"]
+
+
+def read(data: bytes, folder: Path | None, selection: Selection) -> Source:
+    """Parse a model, telling its format by content. `folder` is where its side files lie."""
+    if data[4:8] == b"TFL3":
+        from ferrule.formats.tflite import TFLiteSource
+
+        return TFLiteSource(data, selection)
+
+    from ferrule.formats.onnx import OnnxSource
+
+    return OnnxSource(data, folder, selection)

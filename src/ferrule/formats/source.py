@@ -1,0 +1,55 @@
+"""What every file format gives the rest of Ferrule."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ferrule.graph import Array, DType, Value
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = scale * (stored - zero_point): one pair, or one for each entry of `axis`."""
+
+    scale: tuple[float, ...]
+    zero_point: tuple[int, ...]
+    axis: int | None = None
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output. A string in `shape` names a size that varies; None is any rank."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int | str, ...] | None
+    quantization: Quantization | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which part of a file to run. None takes the file's own inputs, outputs or main graph."""
+
+    inputs: tuple[str, ...] | None = None
+    outputs: tuple[str, ...] | None = None
+    signature: str | None = None
+
+
+class Source(ABC):
+    """A parsed model file. Making one refuses, all at once, any operators that Ferrule lacks."""
+
+    format: str
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    operators: dict[str, int]  # how many of each the outputs need
+    state: dict[str, Array]  # the tensors kept between calls, with their first values
+    side_digest: str = ""  # a hash of whatever was read from other files
+
+    @abstractmethod
+    def build(self, feeds: Mapping[str, Value]) -> list[Value]:
+        """The outputs and then the next state, given a value for each input and state by name.
+
+        Called once for each variant, so it leaves the source unchanged.
+        """

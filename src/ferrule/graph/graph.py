@@ -1,0 +1,118 @@
+"""A whole graph: its order, and how to rewrite, run, verify and print it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+
+from ferrule.errors import blame
+from ferrule.graph.dims import hint
+from ferrule.graph.values import Array, Node, Type, Value, apply_many, compute, origin
+
+# A rule sees the old node and its rewritten inputs. It returns a replacement, or None to keep it.
+Rule = Callable[[Node, tuple[Value, ...]], Value | None]
+
+
+class Graph:
+    def __init__(self, inputs: Iterable[Value], outputs: Iterable[Value]) -> None:
+        self.inputs = tuple(inputs)
+        self.outputs = tuple(outputs)
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """The nodes that the outputs need, producers first."""
+        done: dict[Node, None] = {}
+        stack = [x.node for x in reversed(self.outputs) if x.node]
+        while stack:  # not recursive: real graphs are deeper than Python's stack
+            waiting = [x.node for x in stack[-1].inputs if x.node and x.node not in done]
+            if waiting:
+                stack.extend(reversed(waiting))
+            else:
+                done[stack.pop()] = None
+        return list(done)
+
+    @cached_property
+    def readers(self) -> dict[Value, list[Node | None]]:
+        """The nodes that read each value, with None for each graph output that it is."""
+        readers: dict[Value, list[Node | None]] = defaultdict(list)
+        for node in self.nodes:
+            for x in dict.fromkeys(node.inputs):
+                readers[x].append(node)
+        for x in self.outputs:
+            readers[x].append(None)
+        return readers
+
+    def rewrite(self, rule: Rule) -> Graph:
+        """A new graph in which `rule` has been offered every node, producers first."""
+        new: dict[Value, Value] = {}
+        for node in self.nodes:
+            inputs = tuple(new.get(x, x) for x in node.inputs)
+            with origin(*node.sources):
+                if (replacement := rule(node, inputs)) is not None:
+                    new[node.output] = replacement
+                elif inputs != node.inputs:
+                    new.update(zip(node.outputs, apply_many(node.op, *inputs), strict=True))
+        return Graph(self.inputs, (new.get(x, x) for x in self.outputs))
+
+    def evaluate(self, arrays: Sequence[Array]) -> list[Array]:
+        """Run on the reference kernels. Results may be views of inputs or constants."""
+        live = dict(zip(self.inputs, arrays, strict=True))
+        unread = Counter({x: len(readers) for x, readers in self.readers.items()})
+
+        def read(x: Value) -> Array:
+            if x.sizes is not None:
+                return x.sizes.astype(x.dtype)
+            return live[x] if x.data is None else x.data
+
+        for node in self.nodes:
+            with blame(describe(node.sources)):
+                results = compute(node.op, *map(read, node.inputs))
+            live.update(zip(node.outputs, results, strict=True))
+            for x in set(node.inputs):
+                unread[x] -= 1
+                if not unread[x]:
+                    live.pop(x, None)
+        return [read(x) for x in self.outputs]
+
+    def verify(self) -> None:
+        """Check what every pass must keep true. A failure here is a bug in Ferrule."""
+        for x in self.readers:
+            assert not x.is_input or x in self.inputs, f"{x} is not an input of the graph"
+        for node in self.nodes:
+            inferred = node.op.infer(*node.inputs)
+            types = inferred if isinstance(inferred, list) else [inferred]
+            assert example_types(types) == example_types(x.type for x in node.outputs), node.op
+
+    def __str__(self) -> str:
+        names = {x: f"%{i}" for i, x in enumerate(self.inputs)}
+        lines = [f"{names[x]}: {x.type} = input {x.name!r}" for x in self.inputs]
+
+        def show(x: Value) -> str:
+            if x in names:
+                return names[x]
+            contents = x.data if x.sizes is None else x.sizes
+            small = contents is not None and contents.size <= 4
+            return str(contents.ravel().tolist() if contents is not None and small else x.type)
+
+        for node in self.nodes:
+            names.update({x: f"%{len(names) + i}" for i, x in enumerate(node.outputs)})
+            results = ", ".join(f"{names[x]}: {x.type}" for x in node.outputs)
+            arguments = [*map(show, node.inputs), *_attributes(node)]
+            lines.append(f"{results} = {node.op.name}({', '.join(arguments)})")
+        return "\n".join([*lines, f"return {', '.join(map(show, self.outputs))}"])
+
+
+def describe(sources: Sequence[str]) -> str:
+    """How an error message refers to the nodes of a model file."""
+    return f"node {', '.join(map(repr, sources))}" if sources else "unnamed node"
+
+
+def example_types(types: Iterable[Type]) -> list[Type]:
+    return [Type(dtype, tuple(map(hint, shape))) for dtype, shape in types]
+
+
+def _attributes(node: Node) -> list[str]:
+    fields = dataclasses.fields(node.op)  # type: ignore[arg-type]
+    return [f"{field.name}={getattr(node.op, field.name)}" for field in fields if field.repr]

@@ -1,0 +1,260 @@
+"""Values, the nodes that make them, and `apply`, the one way to make a node.
+
+Values are immutable and point only at their producers, so dead code is simply unreachable.
+`apply` checks types, simplifies and folds constants as it goes: building a graph is partial
+evaluation, for importers and passes alike.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ferrule.errors import FerruleError
+from ferrule.graph.dims import Dim, Shape, Sym, size_of
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+# Folding may grow its inputs by this factor, or up to this many elements, but no further.
+FOLD_GROWTH = 8
+FOLD_ELEMENTS = 1 << 14
+
+
+class Type(NamedTuple):
+    dtype: DType
+    shape: Shape
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+class Op:
+    """A primitive. Subclasses are frozen dataclasses whose fields are its attributes."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    @property
+    def folds_sizes(self) -> bool:
+        """Whether `evaluate` also works on object arrays of dimensions."""
+        return False
+
+    def infer(self, *inputs: Any) -> Type | list[Type]:
+        """Check the input values and give the result's type, or each result's."""
+        raise NotImplementedError
+
+    def evaluate(self, *inputs: Any) -> Array | list[Array]:
+        """The reference kernel: what this primitive means, in NumPy. It never writes to inputs."""
+        raise NotImplementedError
+
+    def simplify(self, *inputs: Any) -> Value | None:
+        """An exactly equal value that needs no such node, if there is one."""
+        return None
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """A tensor: a graph input, a constant, or a result of `node`."""
+
+    dtype: DType
+    shape: Shape
+    node: Node | None = None
+    data: Array | None = None  # a constant's contents
+    sizes: Array | None = None  # the contents as an object array, where some are symbolic
+    name: str = ""
+
+    # The operators below build elementwise primitives, which live a layer up, in `ferrule.ops`.
+    elementwise: ClassVar[Callable[..., Value]]
+    __array_ufunc__ = None  # makes `array + value` call `__radd__`
+
+    @property
+    def type(self) -> Type:
+        return Type(self.dtype, self.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return size_of(self.shape)
+
+    @property
+    def op(self) -> Op | None:
+        return self.node.op if self.node else None
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        return self.node.inputs if self.node else ()
+
+    @property
+    def is_input(self) -> bool:
+        return self.node is None and self.data is None and self.sizes is None
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name if self.op else self.name or 'constant'} {self.type}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a graph value has no truth value; compare with `is None`")
+
+    def __add__(self, other: Operand) -> Value:
+        return Value.elementwise("add", self, other)
+
+    def __radd__(self, other: Operand) -> Value:
+        return Value.elementwise("add", self, other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return Value.elementwise("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return Value.elementwise("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return Value.elementwise("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Value:
+        return Value.elementwise("mul", self, other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return Value.elementwise("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return Value.elementwise("div", other, self)
+
+    def __neg__(self) -> Value:
+        return Value.elementwise("neg", self)
+
+    def __abs__(self) -> Value:
+        return Value.elementwise("abs", self)
+
+    def __lt__(self, other: Operand) -> Value:
+        return Value.elementwise("less", self, other)
+
+    def __le__(self, other: Operand) -> Value:
+        return Value.elementwise("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return Value.elementwise("less", other, self)
+
+    def __ge__(self, other: Operand) -> Value:
+        return Value.elementwise("less_equal", other, self)
+
+    def __and__(self, other: Operand) -> Value:
+        return Value.elementwise("and", self, other)
+
+    def __or__(self, other: Operand) -> Value:
+        return Value.elementwise("or", self, other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return Value.elementwise("xor", self, other)
+
+    def __invert__(self) -> Value:
+        return self ^ ~np.zeros((), self.dtype)
+
+    def __lshift__(self, other: Operand) -> Value:
+        return Value.elementwise("shift_left", self, other)
+
+    def __rshift__(self, other: Operand) -> Value:
+        return Value.elementwise("shift_right", self, other)
+
+
+Operand: TypeAlias = Value | Array | np.generic | float | Sym
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    op: Op
+    inputs: tuple[Value, ...]
+    sources: tuple[str, ...]  # the nodes of the model file that this one came from
+    outputs: tuple[Value, ...] = ()
+
+    @property
+    def output(self) -> Value:
+        (output,) = self.outputs
+        return output
+
+
+_sources: ContextVar[tuple[str, ...]] = ContextVar("sources", default=())
+
+
+@contextmanager
+def origin(*sources: str) -> Iterator[None]:
+    """Attribute the nodes made inside to these nodes of the model file."""
+    token = _sources.set(tuple(dict.fromkeys(sources)))
+    try:
+        yield
+    finally:
+        _sources.reset(token)
+
+
+def placeholder(dtype: DTypeLike, shape: Sequence[Dim], name: str = "") -> Value:
+    """A graph input."""
+    return Value(np.dtype(dtype), tuple(shape), name=name)
+
+
+def constant(contents: Any, dtype: DTypeLike | None = None) -> Value:
+    """A constant, from anything NumPy takes. Integer contents may hold symbolic dimensions."""
+    array = np.asarray(contents)
+    if array.dtype == object and any(isinstance(item, Sym) for item in array.flat):
+        return Value(np.dtype(dtype or np.int64), array.shape, sizes=array)
+    array = np.asarray(contents, dtype).view()
+    array.flags.writeable = False  # constants are shared
+    return Value(array.dtype, array.shape, data=array)
+
+
+def apply(op: Op, *inputs: Value) -> Value:
+    (output,) = apply_many(op, *inputs)
+    return output
+
+
+def apply_many(op: Op, *inputs: Value) -> tuple[Value, ...]:
+    types = _listed(op.infer(*inputs))
+    if (simpler := op.simplify(*inputs)) is not None:
+        return (simpler,)
+    if folded := _fold(op, inputs, types):
+        return folded
+    node = Node(op, inputs, _sources.get())
+    node.outputs = tuple(Value(dtype, shape, node) for dtype, shape in types)
+    return node.outputs
+
+
+def compute(op: Op, *arrays: Array) -> list[Array]:
+    """Run a reference kernel. Overflow and NaN are results here, as they are in machine code."""
+    with np.errstate(all="ignore"):
+        return [np.asarray(result) for result in _listed(op.evaluate(*arrays))]
+
+
+def _fold(op: Op, inputs: Sequence[Value], types: Sequence[Type]) -> tuple[Value, ...]:
+    arrays = [x.data if x.sizes is None else x.sizes for x in inputs]
+    known = [array for array in arrays if array is not None]
+    if len(known) < len(inputs) or _is_symbolic((op, *(shape for _, shape in types))):
+        return ()
+    limit = max(FOLD_ELEMENTS, FOLD_GROWTH * sum(array.size for array in known))
+    if any(size_of(shape) > limit for _, shape in types):
+        return ()
+    if any(x.sizes is not None for x in inputs) and not op.folds_sizes:
+        return ()
+    try:
+        results = compute(op, *known)
+    except (FerruleError, ZeroDivisionError):
+        return ()  # the fault belongs to the run, if that ever reaches this node
+    return tuple(constant(r, dtype) for r, (dtype, _) in zip(results, types, strict=True))
+
+
+def _is_symbolic(item: object) -> bool:
+    if dataclasses.is_dataclass(item):
+        return _is_symbolic(tuple(getattr(item, f.name) for f in dataclasses.fields(item)))
+    return any(map(_is_symbolic, item)) if isinstance(item, tuple) else isinstance(item, Sym)
+
+
+def _listed(results: Any) -> list[Any]:
+    return results if isinstance(results, list) else [results]

@@ -1,0 +1,298 @@
+"""Primitives that compute each element from the elements at the same place.
+
+Operands have one rank and broadcast. Every result is defined, so that machines agree: integers
+wrap, integer division by zero gives zero, and `max` and `min` pass NaN on.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ferrule.errors import FerruleError
+from ferrule.graph import Array, DType, Op, Operand, Sym, Type, Value, apply, constant, same
+from ferrule.ops import fixed_point
+from ferrule.ops.checks import broadcast_shapes, common_dtype, expect, expect_kind
+from ferrule.ops.views import with_rank
+
+BOOL = np.dtype(bool)
+
+
+class Function(NamedTuple):
+    reference: Callable[..., Any]
+    kinds: str = "f"  # the families of types that it takes, in NumPy's letters
+    folds_sizes: bool = False
+    result: DType | None = None  # where that is not the operands' type
+
+
+def _precise(function: Callable[..., Any]) -> Function:
+    """A float function, computed in float64 and rounded once."""
+    return Function(lambda *xs: function(*(x.astype(np.float64) for x in xs)).astype(xs[0].dtype))
+
+
+def _divide(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "f":
+        return a / b
+    quotient = a // b
+    return quotient + ((quotient * b != a) & ((a < 0) != (b < 0)) & (b != 0))
+
+
+def _power(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "f":
+        return np.power(a.astype(np.float64), b.astype(np.float64)).astype(a.dtype)
+    # A negative power truncates to zero unless the base is 1 or -1.
+    return np.where((b < 0) & (abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
+
+
+def _round_away(x: Array) -> Any:
+    whole = np.trunc(x)
+    return np.where(abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
+def _sigmoid(x: Array) -> Any:
+    small = np.exp(-abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+FUNCTIONS: dict[str, Function] = {
+    "add": Function(np.add, "iuf", True),
+    "sub": Function(np.subtract, "iuf", True),
+    "mul": Function(np.multiply, "iuf", True),
+    "div": Function(_divide, "iuf", True),  # integers truncate
+    "rem": Function(np.fmod, "iuf"),  # has the dividend's sign
+    "pow": Function(_power, "iuf"),
+    "neg": Function(np.negative, "iuf", True),
+    "abs": Function(np.abs, "iuf", True),
+    "max": Function(np.maximum, "biuf", True),
+    "min": Function(np.minimum, "biuf", True),
+    "equal": Function(np.equal, "biuf", True, BOOL),
+    "less": Function(np.less, "biuf", True, BOOL),
+    "less_equal": Function(np.less_equal, "biuf", True, BOOL),
+    "and": Function(np.bitwise_and, "biu"),
+    "or": Function(np.bitwise_or, "biu"),
+    "xor": Function(np.bitwise_xor, "biu"),
+    "shift_left": Function(np.left_shift, "iu"),  # a count outside the width shifts all bits out
+    "shift_right": Function(np.right_shift, "iu"),
+    "floor": Function(np.floor),
+    "ceil": Function(np.ceil),
+    "round": Function(np.rint),  # ties to even
+    "round_away": Function(_round_away),
+    "sqrt": Function(np.sqrt),
+    "rsqrt": _precise(lambda x: 1 / np.sqrt(x)),
+    "exp": _precise(np.exp),
+    "expm1": _precise(np.expm1),
+    "log": _precise(np.log),
+    "log1p": _precise(np.log1p),
+    "tanh": _precise(np.tanh),
+    "sigmoid": _precise(_sigmoid),
+    "erf": _precise(np.vectorize(math.erf, otypes=[np.float64])),
+    "sin": _precise(np.sin),
+    "cos": _precise(np.cos),
+    "atan2": _precise(np.arctan2),
+    "leading_zeros": Function(fixed_point.leading_zeros, "iu"),
+    "high_mul": Function(fixed_point.high_mul, "i"),
+    "round_shift": Function(fixed_point.round_shift, "i"),
+    "rescale": Function(fixed_point.rescale, "i"),
+}
+
+
+class Pointwise(Op):
+    """What fusion and the layout pass need to know about all the primitives in this file."""
+
+
+@dataclass(frozen=True)
+class Elementwise(Pointwise):
+    function: str = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.function
+
+    @property
+    def folds_sizes(self) -> bool:
+        return FUNCTIONS[self.function].folds_sizes
+
+    def infer(self, *xs: Value) -> Type:
+        function, dtype = FUNCTIONS[self.function], common_dtype(self.name, xs)
+        expect_kind(self.name, xs[0], function.kinds)
+        if self.function in ("high_mul", "rescale"):
+            expect(dtype == np.int32, f"{self.name} needs int32 tensors, not {dtype}")
+        return Type(function.result or dtype, broadcast_shapes(*(x.shape for x in xs)))
+
+    def evaluate(self, *xs: Array) -> Array:
+        if any(x.dtype == object for x in xs):  # dimensions: keep NumPy from unwrapping scalars
+            xs = tuple(x.astype(object)[None] for x in xs)
+            return np.asarray(FUNCTIONS[self.function].reference(*xs)[0, ...])
+        return np.asarray(FUNCTIONS[self.function].reference(*xs))
+
+    def simplify(self, *xs: Value) -> Value | None:
+        identity = {"mul": 1, "div": 1, "pow": 1, "sub": 0, "shift_left": 0, "shift_right": 0}
+        if xs[0].dtype.kind != "f":  # -0.0 + 0.0 is not -0.0
+            identity["add"] = 0
+        neutral = self.function in identity and scalar_of(xs[1]) == identity[self.function]
+        return xs[0] if neutral and same(self.infer(*xs).shape, xs[0].shape) else None
+
+
+@dataclass(frozen=True)
+class Where(Pointwise):
+    folds_sizes = True
+
+    def infer(self, condition: Value, a: Value, b: Value) -> Type:
+        expect_kind("a condition", condition, "b")
+        shape = broadcast_shapes(condition.shape, a.shape, b.shape)
+        return Type(common_dtype("select", [a, b]), shape)
+
+    def evaluate(self, condition: Array, a: Array, b: Array) -> Array:
+        return np.where(condition, a, b)
+
+
+@dataclass(frozen=True)
+class Cast(Pointwise):
+    """Floats become integers by truncating and saturating, with NaN as zero. Integers wrap."""
+
+    dtype: DType
+
+    @property
+    def folds_sizes(self) -> bool:
+        return self.dtype in (np.int32, np.int64, BOOL)
+
+    def infer(self, x: Value) -> Type:
+        expect(self.dtype.kind in "biuf", f"cannot cast to {self.dtype}")
+        return Type(self.dtype, x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        if x.dtype == object and self.dtype != BOOL:
+            return x
+        if x.dtype.kind != "f" or self.dtype.kind not in "iu":
+            return x.astype(self.dtype)
+        limits, wide = np.iinfo(self.dtype), x.astype(np.float64)
+        inside = np.where(np.isnan(x), 0, np.maximum(wide, limits.min)).astype(self.dtype)
+        return np.where(wide >= limits.max, np.array(limits.max, self.dtype), inside)
+
+    def simplify(self, x: Value) -> Value | None:
+        return x if x.dtype == self.dtype else None
+
+
+@dataclass(frozen=True)
+class Check(Pointwise):
+    """Passes its first input on, and fails the run wherever the second is false."""
+
+    message: str
+
+    def infer(self, x: Value, valid: Value) -> Type:
+        expect_kind("a condition", valid, "b")
+        return Type(x.dtype, broadcast_shapes(x.shape, valid.shape))
+
+    def evaluate(self, x: Array, valid: Array) -> Array:
+        x, valid = np.broadcast_arrays(x, valid)
+        expect(valid.all(), self.message)
+        return x
+
+    def simplify(self, x: Value, valid: Value) -> Value | None:
+        passes = valid.data is not None and valid.data.all()
+        return x if passes and same(self.infer(x, valid).shape, x.shape) else None
+
+
+@dataclass(frozen=True)
+class Lookup(Pointwise):
+    """Any function of an 8-bit value, as a table indexed by its bits."""
+
+    table: bytes = field(repr=False)
+    dtype: DType
+
+    def infer(self, x: Value) -> Type:
+        expect(x.dtype in (np.int8, np.uint8), f"a table needs 8-bit inputs, not {x.dtype}")
+        return Type(self.dtype, x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return np.asarray(np.frombuffer(self.table, self.dtype)[x.view(np.uint8)])
+
+
+def as_value(operand: Operand, dtype: DTypeLike) -> Value:
+    """A value as it is; a number, array or dimension as a constant of `dtype`."""
+    if isinstance(operand, Value):
+        return operand
+    if isinstance(operand, Sym):
+        return cast(constant(operand), dtype)
+    try:
+        with np.errstate(over="ignore"):
+            return constant(operand, dtype)
+    except OverflowError as error:
+        raise FerruleError(f"{operand} does not fit in {np.dtype(dtype)}") from error
+
+
+def scalar_of(x: Value) -> Any:
+    """The Python number in a constant of one element, or None for any other value."""
+    return x.data.item() if x.data is not None and x.data.size == 1 else None
+
+
+def pointwise(op: Pointwise, *values: Value) -> Value:
+    rank = max(x.rank for x in values)
+    return apply(op, *(with_rank(x, rank) for x in values))
+
+
+def elementwise(function: str, *operands: Operand) -> Value:
+    """Apply one of `FUNCTIONS`. Operands that are not values take the type of those that are."""
+    return pointwise(Elementwise(function), *_alike(operands))
+
+
+def where(condition: Value, a: Operand, b: Operand) -> Value:
+    return pointwise(Where(), condition, *_alike((a, b)))
+
+
+def cast(x: Value, dtype: DTypeLike) -> Value:
+    return apply(Cast(np.dtype(dtype)), x)
+
+
+def check(x: Value, valid: Value, message: str) -> Value:
+    return pointwise(Check(message), x, valid)
+
+
+def tabulate(x: Value, function: Callable[[Value], Value]) -> Value:
+    """`function` of an 8-bit tensor, worked out for all 256 inputs by the reference kernels."""
+    table = function(constant(np.arange(256, dtype=np.uint8).view(x.dtype))).data
+    assert table is not None, "the function must depend on its argument alone, and never fail"
+    return apply(Lookup(table.tobytes(), table.dtype), x)
+
+
+def clip(x: Value, low: Operand | None, high: Operand | None) -> Value:
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
+
+
+def _alike(operands: tuple[Operand, ...]) -> list[Value]:
+    dtype = next(x.dtype for x in operands if isinstance(x, Value))
+    return [as_value(x, dtype) for x in operands]
+
+
+Value.elementwise = elementwise
+
+rem = partial(elementwise, "rem")
+power = partial(elementwise, "pow")
+maximum = partial(elementwise, "max")
+minimum = partial(elementwise, "min")
+equal = partial(elementwise, "equal")
+floor = partial(elementwise, "floor")
+ceil = partial(elementwise, "ceil")
+round_even = partial(elementwise, "round")
+round_away = partial(elementwise, "round_away")
+sqrt = partial(elementwise, "sqrt")
+rsqrt = partial(elementwise, "rsqrt")
+exp = partial(elementwise, "exp")
+expm1 = partial(elementwise, "expm1")
+log = partial(elementwise, "log")
+log1p = partial(elementwise, "log1p")
+tanh = partial(elementwise, "tanh")
+sigmoid = partial(elementwise, "sigmoid")
+erf = partial(elementwise, "erf")
+sin = partial(elementwise, "sin")
+cos = partial(elementwise, "cos")
+atan2 = partial(elementwise, "atan2")
+leading_zeros = partial(elementwise, "leading_zeros")
+high_mul = partial(elementwise, "high_mul")
+round_shift = partial(elementwise, "round_shift")
+rescale = partial(elementwise, "rescale")

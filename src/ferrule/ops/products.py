@@ -1,0 +1,158 @@
+"""Matrix products and convolutions.
+
+Both operands have one type, except that 8-bit and 16-bit integers may mix; those sum in int32.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferrule.graph import Array, DType, Op, Type, Value, apply, ceil_div
+from ferrule.ops.checks import broadcast_shapes, common_dtype, expect, expect_kind
+from ferrule.ops.movement import full, pad
+from ferrule.ops.views import reshape, slice_axis, squeeze, transpose, unsqueeze, with_rank
+from ferrule.ops.windows import Window
+
+NARROW = (np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int16))
+
+
+def _sum_dtype(a: DType, b: DType) -> DType:
+    return np.dtype(np.int32) if a in NARROW and b in NARROW else a
+
+
+def _product_dtype(name: str, a: Value, b: Value) -> DType:
+    expect_kind(name, a, "iuf")
+    if a.dtype not in NARROW or b.dtype not in NARROW:
+        common_dtype(name, [a, b])
+    return _sum_dtype(a.dtype, b.dtype)
+
+
+def _wide_matmul(a: Array, b: Array) -> Array:
+    """The product in 64 bits. Integers borrow the much faster float product where it is exact."""
+    if a.dtype.kind == "f":
+        return np.asarray(a.astype(np.float64) @ b.astype(np.float64))
+    x, y = a.astype(np.float64), b.astype(np.float64)
+    if abs(x).max(initial=0) * abs(y).max(initial=0) * a.shape[-1] < 2**53:
+        return np.asarray(x @ y).astype(np.int64)
+    return np.asarray(a.astype(np.int64) @ b.astype(np.int64))
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """[..., M, K] by [..., K, N]. The right side is one matrix, or has the left side's rank."""
+
+    def infer(self, a: Value, b: Value) -> Type:
+        fits = a.rank >= 2 and b.rank in (2, a.rank) and a.shape[-1] == b.shape[-2]
+        expect(fits, f"cannot multiply matrices {list(a.shape)} and {list(b.shape)}")
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return Type(_product_dtype("matmul", a, b), (*batch, a.shape[-2], b.shape[-1]))
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return _wide_matmul(a, b).astype(_sum_dtype(a.dtype, b.dtype))
+
+    def simplify(self, a: Value, b: Value) -> Value | None:
+        dtype, shape = self.infer(a, b)
+        return full(shape, 0, dtype) if a.shape[-1] == 0 else None
+
+
+@dataclass(frozen=True)
+class Conv(Op):
+    """[batch, *spatial, C] by weights [*window, C / groups, outputs], padded with `fill`."""
+
+    window: Window
+    groups: int = 1
+    fill: int = 0
+
+    def infer(self, x: Value, weights: Value) -> Type:
+        fits = x.rank == weights.rank >= 3 and weights.shape[:-2] == self.window.size
+        expect(fits, f"a filter of {list(weights.shape[:-2])} does not match its input or window")
+        depth, outputs = weights.shape[-2:]
+        expect(
+            self.groups > 0 and x.shape[-1] == depth * self.groups and outputs % self.groups == 0,
+            f"{outputs} filters of depth {depth} in {self.groups} groups "
+            f"do not match {x.shape[-1]} input channels",
+        )
+        spatial = self.window.output(x.shape[1:-1])
+        return Type(_product_dtype("convolution", x, weights), (x.shape[0], *spatial, outputs))
+
+    def evaluate(self, x: Array, weights: Array) -> Array:
+        shape = (len(x), *map(int, self.window.output(x.shape[1:-1])), weights.shape[-1])
+        pixels, depth, width = math.prod(shape[:-1]), weights.shape[-2], shape[-1] // self.groups
+        total = sum(
+            _wide_matmul(
+                seen.reshape(pixels, self.groups, depth).swapaxes(0, 1),
+                weights[tap].reshape(depth, self.groups, width).swapaxes(0, 1),
+            )
+            for tap, seen in self.window.taps(x, self.fill)
+        )
+        return np.swapaxes(total, 0, 1).reshape(shape).astype(_sum_dtype(x.dtype, weights.dtype))
+
+    def simplify(self, x: Value, weights: Value) -> Value | None:
+        dtype, shape = self.infer(x, weights)
+        return full(shape, 0, dtype) if x.size == 0 and not self.fill else None
+
+
+def matmul(a: Value, b: Value) -> Value:
+    """NumPy's `matmul`."""
+    expect(a.rank and b.rank, "cannot multiply a scalar as a matrix")
+    if b.rank == 1:
+        return squeeze(matmul(a, unsqueeze(b, 1)), -1)
+    if a.rank == 1:
+        return squeeze(matmul(unsqueeze(a, 0), b), -2)
+    return apply(MatMul(), with_rank(a, b.rank), b if b.rank == 2 else with_rank(b, a.rank))
+
+
+def conv(x: Value, weights: Value, window: Window, groups: int = 1) -> Value:
+    return apply(Conv(window, int(groups)), x, weights)
+
+
+def conv_transpose(x: Value, weights: Value, window: Window, groups: int = 1) -> Value:
+    """Input pixel i adds `x[i] @ weights[t]` to output pixel `i * stride + t * dilation`.
+
+    Weights are laid out as for `conv`. The window's pads are cropped from the result.
+
+    The outputs whose place modulo the stride is p see only the taps whose place is p too. So one
+    ordinary convolution computes every such phase as extra channels, which are then interleaved.
+    """
+    rank, strides = len(window.size), window.strides
+    fits = x.rank == weights.rank == rank + 2 and weights.shape[:-2] == window.size
+    expect(fits, f"a filter of {list(weights.shape[:-2])} does not match its input or window")
+    depth, outputs = weights.shape[-2:]
+    expect(groups > 0 and outputs % groups == 0, f"{outputs} filters in {groups} groups")
+    size = [ceil_div(extent, s) for extent, s in zip(window.extents, strides, strict=True)]
+    for axis in range(rank):
+        weights = _spread(weights, axis, window.dilations[axis], size[axis] * strides[axis])
+
+    taps, phases = range(0, 2 * rank, 2), range(1, 2 * rank, 2)
+    weights = reshape(weights, [*_pairs(size, strides), depth, groups, outputs // groups])
+    weights = transpose(weights, [*taps, -3, -2, *phases, -1])
+    weights = reshape(weights, [*size, depth, outputs * math.prod(strides)])
+    for axis in range(rank):
+        weights = slice_axis(weights, axis, None, None, -1)
+    y = conv(x, weights, Window.of(size, pads=[(n - 1, n - 1) for n in size]), groups)
+
+    batch, *spatial, _ = y.shape
+    y = reshape(y, [batch, *spatial, groups, *strides, outputs // groups])
+    places, phases = range(1, rank + 1), range(rank + 2, 2 * rank + 2)
+    y = transpose(y, [0, *_pairs(places, phases), rank + 1, -1])
+    y = reshape(y, [batch, *(n * s for n, s in zip(spatial, strides, strict=True)), outputs])
+    axes = zip(window.pads, size, strides, window.extents, strict=True)
+    crops = [(-before, extent - n * s - after) for (before, after), n, s, extent in axes]
+    return pad(y, [(0, 0), *crops, (0, 0)])
+
+
+def _spread(x: Value, axis: int, step: int, length: int) -> Value:
+    """Put an axis's entries `step` apart, in `length` entries that are otherwise zero."""
+
+    def grow(x: Value, axis: int, count: int) -> Value:
+        return pad(x, [(0, count if i == axis else 0) for i in range(x.rank)])
+
+    spaced = grow(unsqueeze(x, axis + 1), axis + 1, step - 1)
+    x = reshape(spaced, [dim * step if i == axis else dim for i, dim in enumerate(x.shape)])
+    return grow(x, axis, length - int(x.shape[axis]))
+
+
+def _pairs(firsts: Sequence[int], seconds: Sequence[int]) -> list[int]:
+    return [item for pair in zip(firsts, seconds, strict=True) for item in pair]

@@ -1,0 +1,149 @@
+"""Primitives that combine the elements along axes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ferrule.graph import Array, DType, Op, Type, Value, apply, same, size_of
+from ferrule.ops.checks import expect, expect_kind, wrap_axes, wrap_axis
+from ferrule.ops.elementwise import FUNCTIONS, cast, equal, where
+from ferrule.ops.movement import full, positions
+from ferrule.ops.views import squeeze
+
+Axes = int | Iterable[int] | None
+
+
+def identity(function: str, dtype: DType) -> Any:
+    """What a reduction by "add", "mul", "max" or "min" gives for no elements."""
+    if function in ("add", "mul"):
+        return int(function == "mul")
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).max if function == "min" else np.iinfo(dtype).min
+    low, high = (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
+    return high if function == "min" else low
+
+
+def reduce_array(function: str, x: Array, axes: tuple[int, ...]) -> Array:
+    wide = np.float64 if x.dtype.kind == "f" else x.dtype
+    combine: Any = FUNCTIONS[function].reference
+    start = identity(function, x.dtype)
+    return np.asarray(combine.reduce(x, axes, wide, keepdims=True, initial=start)).astype(x.dtype)
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Combines by "add", "mul", "max" or "min". The reduced axes stay, with size 1."""
+
+    function: str = field(repr=False)
+    axes: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return f"reduce_{self.function}"
+
+    @property
+    def folds_sizes(self) -> bool:
+        return self.function in ("add", "mul")
+
+    def infer(self, x: Value) -> Type:
+        expect_kind(self.name, x, FUNCTIONS[self.function].kinds)
+        return Type(x.dtype, tuple(1 if i in self.axes else d for i, d in enumerate(x.shape)))
+
+    def evaluate(self, x: Array) -> Array:
+        return reduce_array(self.function, x, self.axes)
+
+    def simplify(self, x: Value) -> Value | None:
+        if x.size == 0:
+            return full(self.infer(x).shape, identity(self.function, x.dtype), x.dtype)
+        return x if all(same(x.shape[axis], 1) for axis in self.axes) else None
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    """The softmax of `beta * x`, or its logarithm."""
+
+    axis: int
+    beta: float = 1.0
+    log: bool = False
+
+    @property
+    def name(self) -> str:
+        return "log_softmax" if self.log else "softmax"
+
+    def infer(self, x: Value) -> Type:
+        expect_kind(self.name, x, "f")
+        return x.type
+
+    def evaluate(self, x: Array) -> Array:
+        logits = x.astype(np.float64) * self.beta
+        shifted = logits - logits.max(self.axis, keepdims=True, initial=-np.inf)
+        total = np.exp(shifted).sum(self.axis, keepdims=True)
+        result: Array = shifted - np.log(total) if self.log else np.exp(shifted) / total
+        return result.astype(x.dtype)
+
+
+@dataclass(frozen=True)
+class LRN(Op):
+    """x / (bias + alpha * s) ^ beta, where s sums the squares from `before` to `after` away."""
+
+    axis: int
+    before: int
+    after: int
+    alpha: float
+    beta: float
+    bias: float
+
+    def infer(self, x: Value) -> Type:
+        expect_kind("local response normalization", x, "f")
+        expect(min(self.before, self.after) >= 0, "the normalization window is empty")
+        return x.type
+
+    def evaluate(self, x: Array) -> Array:
+        wide = np.moveaxis(x, self.axis, 0).astype(np.float64)
+        sums = np.empty_like(wide)
+        for c in range(len(wide)):
+            sums[c] = np.square(wide[max(c - self.before, 0) : c + self.after + 1]).sum(0)
+        result = wide / (self.bias + self.alpha * sums) ** self.beta
+        return np.moveaxis(result, 0, self.axis).astype(x.dtype)
+
+
+def reduce(function: str, x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
+    """Reduce by "add", "mul", "max" or "min". On booleans the last two are any and all."""
+    wrapped = wrap_axes(axes, x.rank)
+    result = apply(Reduce(function, wrapped), x)
+    return result if keepdims else squeeze(result, wrapped)
+
+
+def mean(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
+    wrapped = wrap_axes(axes, x.rank)
+    wide = cast(x, np.float32) if x.dtype == np.float16 else x  # the sum alone could overflow
+    result = reduce("add", wide, wrapped, True) / size_of(x.shape[axis] for axis in wrapped)
+    return cast(result, x.dtype) if keepdims else squeeze(cast(result, x.dtype), wrapped)
+
+
+def arg_reduce(function: str, x: Value, axis: int, keepdims: bool, last: bool = False) -> Value:
+    """Where the "max" or "min" first occurs, or last, as int64. A NaN beats every number."""
+    axis = wrap_axis(axis, x.rank)
+    size = x.shape[axis]
+    expect(size > 0, "an empty axis has no largest or smallest element")
+    found = equal(x, reduce(function, x, axis, True))
+    if x.dtype.kind == "f":
+        found = found | ~equal(x, x)
+    places = where(found, positions(x.shape)[axis], -1 if last else size)
+    return reduce("max" if last else "min", places, axis, keepdims)
+
+
+def softmax(x: Value, axis: int = -1, beta: float = 1.0) -> Value:
+    return apply(Softmax(wrap_axis(axis, x.rank), float(beta)), x)
+
+
+def log_softmax(x: Value, axis: int = -1, beta: float = 1.0) -> Value:
+    return apply(Softmax(wrap_axis(axis, x.rank), float(beta), log=True), x)
+
+
+def lrn(
+    x: Value, axis: int, *, before: int, after: int, alpha: float, beta: float, bias: float
+) -> Value:
+    return apply(LRN(wrap_axis(axis, x.rank), before, after, alpha, beta, bias), x)

@@ -1,0 +1,144 @@
+"""Sliding windows over channels-last tensors, [batch, *spatial, channels], and pooling."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ferrule.graph import Array, Dim, Op, Shape, Type, Value, apply, ceil_div, same, size_of
+from ferrule.ops.checks import expect, expect_kind
+from ferrule.ops.elementwise import FUNCTIONS, cast
+from ferrule.ops.movement import full, pad
+from ferrule.ops.reductions import identity, reduce
+
+Pads = tuple[tuple[Dim, Dim], ...]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Each field has one entry per spatial axis."""
+
+    size: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads: Pads
+
+    def __post_init__(self) -> None:
+        ranks = {len(part) for part in (self.size, self.strides, self.dilations, self.pads)}
+        expect(len(ranks) == 1, "the window's size, strides, dilations and pads differ in rank")
+        expect(self.size, "the window has no axes")
+        positive = all(n > 0 for n in self.size + self.strides + self.dilations)
+        expect(positive, "the window's size, strides and dilations must be positive")
+        expect(all(n >= 0 for pair in self.pads for n in pair), "pads must not be negative")
+
+    @staticmethod
+    def of(
+        size: Sequence[Dim],
+        strides: Sequence[int] | None = None,
+        dilations: Sequence[int] | None = None,
+        pads: Sequence[tuple[Dim, Dim]] | None = None,
+    ) -> Window:
+        ones = (1,) * len(size)
+        return Window(
+            tuple(map(int, size)),
+            tuple(map(int, strides or ones)),
+            tuple(map(int, dilations or ones)),
+            tuple((before, after) for before, after in pads or [(0, 0)] * len(size)),
+        )
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        """How far the window reaches, dilation included."""
+        return tuple((n - 1) * d + 1 for n, d in zip(self.size, self.dilations, strict=True))
+
+    @property
+    def is_padded(self) -> bool:
+        return not all(same(pair, (0, 0)) for pair in self.pads)
+
+    def padded_same(self, spatial: Shape, extra_first: bool = False) -> Window:
+        """With the pads that give ceil(size / stride) outputs. An odd one goes last, or first."""
+        self._expect_rank(spatial)
+        pads = []
+        for dim, extent, stride in zip(spatial, self.extents, self.strides, strict=True):
+            total = max((ceil_div(dim, stride) - 1) * stride + extent - dim, 0)
+            less, more = total // 2, total - total // 2
+            pads.append((more, less) if extra_first else (less, more))
+        return replace(self, pads=tuple(pads))
+
+    def output(self, spatial: Shape) -> Shape:
+        self._expect_rank(spatial)
+        axes = zip(spatial, self.pads, self.extents, self.strides, strict=True)
+        dims = tuple((dim + sum(pads) - extent) // stride + 1 for dim, pads, extent, stride in axes)
+        fits = all(dim >= 0 for dim in dims)
+        expect(fits, f"a window of {list(self.extents)} does not fit in {list(spatial)}")
+        return dims
+
+    def taps(self, x: Array, fill: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
+        """Each position in the window, with what every output pixel sees there."""
+        counts = list(map(int, self.output(x.shape[1:-1])))
+        pads = [(0, 0), *((int(a), int(b)) for a, b in self.pads), (0, 0)]
+        padded = np.pad(x, pads, constant_values=np.array(fill, x.dtype))
+        for tap in itertools.product(*map(range, self.size)):
+            axes = zip(tap, self.dilations, self.strides, counts, strict=True)
+            yield tap, padded[:, *(slice(t * d, t * d + n * s, s) for t, d, s, n in axes)]
+
+    def _expect_rank(self, spatial: Shape) -> None:
+        rank = len(self.size)
+        expect(len(spatial) == rank, f"a {rank}-D window over {len(spatial)} spatial axes")
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    """The "max" or "add" of each window. Padding takes no part."""
+
+    function: str = field(repr=False)
+    window: Window
+
+    @property
+    def name(self) -> str:
+        return f"pool_{self.function}"
+
+    def infer(self, x: Value) -> Type:
+        expect_kind("pooling", x, "iuf")
+        spatial = self.window.output(x.shape[1:-1])
+        return Type(x.dtype, (x.shape[0], *spatial, x.shape[-1]))
+
+    def evaluate(self, x: Array) -> Array:
+        wide = x.astype(np.float64) if x.dtype.kind == "f" else x
+        total = fill = identity(self.function, x.dtype)
+        for _, seen in self.window.taps(wide, fill):
+            total = FUNCTIONS[self.function].reference(total, seen)
+        return np.asarray(total).astype(x.dtype)
+
+    def simplify(self, x: Value) -> Value | None:
+        window = self.window
+        if x.size == 0:
+            return full(self.infer(x).shape, identity(self.function, x.dtype), x.dtype)
+        whole = same(window.size, x.shape[1:-1]) and window.size == window.extents
+        if whole and not window.is_padded:
+            return reduce(self.function, x, range(1, x.rank - 1), keepdims=True)
+        return None
+
+
+def pool(function: str, x: Value, window: Window) -> Value:
+    return apply(Pool(function, window), x)
+
+
+def window_counts(x: Value, window: Window, counted: Pads | None = None) -> Value:
+    """How many elements each window covers, with the `counted` part of its padding."""
+    if not window.is_padded or window.pads == counted:
+        return full((1,) * x.rank, size_of(window.size), x.dtype)
+    counted = counted or ((0, 0),) * len(window.size)
+    ones = pad(full((1, *x.shape[1:-1], 1), 1, x.dtype), [(0, 0), *counted, (0, 0)], 1)
+    rest = tuple((a - c, b - d) for (a, b), (c, d) in zip(window.pads, counted, strict=True))
+    return pool("add", ones, replace(window, pads=rest))
+
+
+def average_pool(x: Value, window: Window, counted: Pads | None = None) -> Value:
+    """The mean of each window. The `counted` part of its padding takes part, as zeros."""
+    wide = cast(x, np.float32) if x.dtype == np.float16 else x  # the sum alone could overflow
+    return cast(pool("add", wide, window) / window_counts(wide, window, counted), x.dtype)
