@@ -1,0 +1,1 @@
+"""Races Ferrule against other engines: `python -m benchmarks --help`."""
