@@ -1,0 +1,72 @@
+"""The results of a race as Markdown."""
+
+import os
+import platform
+import re
+import statistics
+import textwrap
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.engines import Engine
+from benchmarks.race import Result
+
+
+def header(engines: list[Engine]) -> str:
+    names = [f"{engine.name}, ms" for engine in engines]
+    return row("Model", "Set", *names, "Speed") + "\n|---|---|" + "---:|" * (len(names) + 1)
+
+
+def line(result: Result, engines: list[Engine]) -> str:
+    speed = "-" if result.speed is None else f"{result.speed:.2f}x"
+    times = [cell(result, engine.name) for engine in engines]
+    return row(f"`{result.case.name}`", result.case.group, *times, speed)
+
+
+def row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def cell(result: Result, engine: str) -> str:
+    if engine not in result.rounds:
+        return result.faults.get(engine, "-").split(":")[0]
+    milliseconds = f"{result.seconds(engine) * 1e3:#.3g}".rstrip(".")
+    return f"**{milliseconds}**" if engine == result.fastest_peer else milliseconds
+
+
+def means(results: list[Result]) -> list[str]:
+    lines = []
+    for group in ("float", "int8"):
+        members = [result for result in results if result.case.group == group]
+        if speeds := [result.speed for result in members if result.speed is not None]:
+            mean = statistics.geometric_mean(speeds)
+            counted = f"{len(speeds)} of {len(members)} models counted"
+            lines.append(f"- Geometric mean, {group}: **{mean:.2f}x** ({counted})")
+    return lines
+
+
+def faults(results: list[Result]) -> list[str]:
+    return [
+        f"- {engine} on `{result.case.name}` {textwrap.shorten(why, 300)}"
+        for result in results
+        for engine, why in result.faults.items()
+    ]
+
+
+def conditions(engines: list[Engine], threads: int, rounds: int) -> str:
+    versions = ", ".join(f"{engine.name} {version(engine.package)}" for engine in engines)
+    return (
+        "Speed is the time of the fastest peer (bold) over Ferrule's: above 1, Ferrule is faster.\n"
+        f"Threads: {threads}. Rounds: {rounds}. Hardware: {hardware()}.\n"
+        f"Python {platform.python_version()}, {versions}."
+    )
+
+
+def hardware() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    name = re.search(r"model name\s*: (.*)", text)
+    notable = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "amx_int8", "asimd", "asimddp", "i8mm")
+    features = " ".join(flag for flag in notable if flag in text.split())
+    processor = name[1] if name else platform.processor() or platform.machine()
+    return ", ".join(filter(None, [processor, f"{os.cpu_count()} CPUs", features]))
