@@ -1,0 +1,80 @@
+"""Turning LLVM text into machine code, and loading that code into this process."""
+
+import itertools
+import threading
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from ferrule.codegen.target import Target
+from ferrule.errors import FerruleError
+
+VERSION = llvm.llvm_version_info
+
+_lock = threading.Lock()  # LLVM's target machines serve one caller at a time
+_library_numbers = itertools.count()
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.feature_flags, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _optimized(text: str, target: Target) -> Any:
+    """Kernels arrive vectorised and unrolled, so a clean-up is all that they need."""
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(_machine(target).target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, _pass_builder(target))
+    return module
+
+
+def _pass_builder(target: Target) -> Any:
+    return llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options())
+
+
+@lru_cache(maxsize=256)
+def compile_object(text: str, target: Target) -> bytes:
+    with _lock:
+        return bytes(_machine(target).emit_object(_optimized(text, target)))
+
+
+def assembly(text: str, target: Target) -> str:
+    with _lock:
+        return str(_machine(target).emit_assembly(_optimized(text, target)))
+
+
+@cache
+def _jit() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+class Library:
+    """Objects linked into this process. Dropping the library frees their code."""
+
+    def __init__(self, objects: Iterable[bytes], exports: Iterable[str]) -> None:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
+        for name in exports:
+            builder.export_symbol(name)
+        try:
+            with _lock:
+                self._linked = builder.link(_jit(), f"ferrule{next(_library_numbers)}")
+        except RuntimeError as error:  # such as a helper that this system's C library lacks
+            raise FerruleError(f"cannot load the compiled code: {error}") from error
+
+    def address(self, name: str) -> int:
+        return int(self._linked[name])

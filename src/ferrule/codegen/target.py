@@ -1,0 +1,96 @@
+"""The CPU that code is written for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from ferrule.errors import FerruleError
+
+_V1 = "64bit cmov sse sse2"
+_V2 = f"{_V1} sse3 ssse3 sse4.1 sse4.2 popcnt"
+_V3 = f"{_V2} avx avx2 fma f16c bmi bmi2 lzcnt movbe"
+_V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
+
+# Each name's architecture, LLVM CPU and features.
+LEVELS = {
+    "x86-64": ("x86_64", "x86-64", _V1),
+    "x86-64-v2": ("x86_64", "x86-64-v2", _V2),
+    "x86-64-v3": ("x86_64", "x86-64-v3", _V3),
+    "x86-64-v4": ("x86_64", "x86-64-v4", _V4),
+    "aarch64": ("aarch64", "generic", "neon"),
+    "aarch64-dotprod": ("aarch64", "generic", "neon dotprod"),
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: frozenset[str]
+    absent: frozenset[str] = frozenset()  # what the CPU's name implies, but this machine lacks
+
+    @staticmethod
+    @cache
+    def host() -> Target:
+        present = llvm.get_host_cpu_features()
+        features = frozenset(name for name, on in present.items() if on)
+        triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+        return Target(triple, cpu, features, frozenset(present) - features)
+
+    @staticmethod
+    def named(name: str | None) -> Target:
+        host = Target.host()
+        if name in (None, "host"):
+            return host
+        if name not in LEVELS:
+            raise FerruleError(f"unknown target {name!r}: choose from host, {', '.join(LEVELS)}")
+        architecture, cpu, features = LEVELS[name]
+        native = architecture == host.architecture
+        triple = host.triple if native else f"{architecture}-unknown-linux-gnu"
+        return Target(triple, cpu, frozenset(features.split()))
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.partition("-")[0].replace("arm64", "aarch64")
+
+    @property
+    def runs_here(self) -> bool:
+        host = Target.host()
+        return self.triple == host.triple and self.features <= host.features | {"neon"}
+
+    def has(self, feature: str) -> bool:
+        return feature in self.features
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
+
+    @property
+    def lanes(self) -> int:
+        """How many 32-bit numbers a vector holds."""
+        return self.vector_bytes // 4
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.has("avx512bw") or self.architecture == "aarch64" else 16
+
+    @property
+    def cache_bytes(self) -> int:
+        """One core's level 2 cache: a typical size, so that equal CPUs get equal code."""
+        return 1 << 20 if self.has("avx512bw") else 1 << 19
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether loading or storing some lanes costs no more than all of them."""
+        return self.has("avx512bw")
+
+    @property
+    def feature_flags(self) -> str:
+        flags = [f"+{name}" for name in self.features] + [f"-{name}" for name in self.absent]
+        return ",".join(sorted(flags))
+
+    def __str__(self) -> str:
+        return f"{self.cpu} ({self.architecture}, {8 * self.vector_bytes}-bit vectors)"
