@@ -1,0 +1,14 @@
+"""TFLite flatbuffers. Importing an operator family enters its functions in the table."""
+
+from ferrule.formats.tflite import (  # noqa: F401
+    activations,
+    arithmetic,
+    conversions,
+    layers,
+    pooling,
+    resize,
+    shapes,
+)
+from ferrule.formats.tflite.source import TFLiteSource
+
+__all__ = ["TFLiteSource"]

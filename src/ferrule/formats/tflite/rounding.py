@@ -1,0 +1,86 @@
+"""How real numbers and wide sums become stored integers. `docs/quantization.md` has the rules."""
+
+from typing import Literal
+
+import numpy as np
+from tflite import ActivationFunctionType as Activation
+
+from ferrule import ops
+from ferrule.formats.tflite.tensors import Spec, along_axis, collapsed
+from ferrule.graph import Array, Value
+
+Rule = Literal["double", "f64", "q15"]
+
+# The fused activations that are clamps.
+CLAMPS: dict[int, tuple[float | None, float | None]] = {
+    Activation.NONE: (None, None),
+    Activation.RELU: (0, None),
+    Activation.RELU_N1_TO_1: (-1, 1),
+    Activation.RELU6: (0, 6),
+}
+
+
+def nearest(x: Array | float | np.floating) -> Array:
+    """Round a constant with ties away from zero."""
+    wide = np.asarray(x, np.float64)
+    return np.asarray(np.trunc(wide + np.copysign(0.5, wide)))
+
+
+def fixed_point(ratio: Array | float | np.floating) -> tuple[Array, Array]:
+    """The int32 q and the exponent e for which ratio = q * 2^(e - 31)."""
+    fraction, exponent = np.frexp(np.asarray(ratio, np.float64))
+    q = nearest(fraction * 2**31).astype(np.int64)
+    carried = q == 2**31
+    q, exponent = q >> carried, exponent + carried
+    return np.where(exponent < -31, 0, q), np.where(exponent < -31, 0, exponent)
+
+
+def multiply_fixed(x: Value, q: Array | int, exponent: Array | int) -> Value:
+    """x * q * 2^(exponent - 31) in int32, rounded twice."""
+    left, right = collapsed(np.maximum(exponent, 0)), collapsed(np.maximum(-exponent, 0))
+    return ops.rescale(x << left, collapsed(q), right)
+
+
+def requantize(x: Value, ratio: Array | float | np.floating, rule: Rule = "double") -> Value:
+    """x * ratio, rounded to a whole number as `rule` says. The ratio may vary on the last axis."""
+    if rule == "f64":
+        return ops.round_away(ops.cast(x, np.float64) * collapsed(np.asarray(ratio)))
+    q, exponent = fixed_point(ratio)
+    if rule == "double":
+        return multiply_fixed(x, q, exponent)
+    ops.expect((exponent < 15).all(), "the output's scale is too small for its inputs")
+    short, shift = collapsed(np.minimum((q + 2**15) >> 16, 2**15 - 1)), collapsed(15 - exponent)
+    return (ops.cast(x, np.int64) * short + (np.int64(1) << shift - 1)) >> shift
+
+
+def stored_limits(out: Spec, low: float | None, high: float | None) -> tuple[int, int]:
+    """The stored integers that stand for real bounds, inside the range of the type."""
+    least, most = out.limits
+
+    def stored(bound: float) -> int:
+        with np.errstate(over="ignore"):
+            steps = nearest(np.float32(bound) / np.float32(out.scale))
+        return int(np.clip(out.zero + steps, least, most))
+
+    return least if low is None else stored(low), most if high is None else stored(high)
+
+
+def clamp_of(activation: int) -> tuple[float | None, float | None]:
+    ops.expect(activation in CLAMPS, f"fused activation {activation} is not supported here")
+    return CLAMPS[activation]
+
+
+def store(steps: Value, out: Spec, activation: int = Activation.NONE) -> Value:
+    """A whole number of the output's steps as its stored integer, after the fused activation."""
+    limits = stored_limits(out, *clamp_of(activation))
+    return ops.cast(ops.clip(steps + out.zero, *limits), out.dtype)
+
+
+def activate(x: Value, activation: int) -> Value:
+    """A fused activation on real numbers."""
+    return ops.tanh(x) if activation == Activation.TANH else ops.clip(x, *clamp_of(activation))
+
+
+def quantize(x: Value, out: Spec) -> Value:
+    scales, zeros = (along_axis(out, numbers) for numbers in out.parameters[:2])
+    return ops.cast(ops.round_away(x / scales) + zeros, out.dtype)  # the cast saturates

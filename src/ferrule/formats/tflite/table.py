@@ -1,0 +1,92 @@
+"""The table from operator names to the functions that import them.
+
+A function's positional parameters are the operator's inputs, with None for an omitted one. Its
+keyword parameters are the operator's options, named as in the schema, and any of `out` (the first
+output's `Spec`) and `intermediates`. The decorator says what it makes of quantized tensors.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+from ferrule import ops
+from ferrule.errors import FerruleError
+from ferrule.formats.tflite.reader import Operator
+from ferrule.formats.tflite.rounding import quantize
+from ferrule.formats.tflite.tensors import Spec, Tensor
+from ferrule.graph import Value
+
+Function = TypeVar("Function", bound=Callable[..., Value | Sequence[Value]])
+
+
+@dataclass(frozen=True)
+class Importer:
+    function: Callable[..., Any]
+    operand: Callable[[Tensor], Any]  # what the function is given for each input
+    hints: Collection[str] = ()  # options that cannot change the result
+    updates: Sequence[int] = ()  # the inputs whose next values it returns after its outputs
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    def unread(self, operator: Operator) -> list[str]:
+        """The options that are set, and that the function knows nothing of."""
+        known = {*self.signature.parameters, *self.hints}
+        return [name for name, value in operator.options.items() if value and name not in known]
+
+    def __call__(self, operator: Operator, inputs: Sequence[Tensor | None]) -> list[Value]:
+        offered = operator.options | {
+            "out": next(iter(operator.outputs), None),
+            "intermediates": operator.intermediates,
+        }
+        keywords = {k: v for k, v in offered.items() if k in self.signature.parameters}
+        results = self._run([x and self.operand(x) for x in inputs], keywords)
+        if self.operand is Tensor.real:
+            return [_stored(y, spec) for y, spec in zip(results, operator.outputs, strict=True)]
+        return results
+
+    def _run(self, operands: list[Any], keywords: dict[str, Any]) -> list[Value]:
+        try:
+            self.signature.bind(*operands, **keywords)
+        except TypeError as error:
+            raise FerruleError(f"its inputs or options are wrong: {error}") from error
+        results = self.function(*operands, **keywords)
+        return [results] if isinstance(results, Value) else list(results)
+
+
+def _stored(y: Value, out: Spec) -> Value:
+    return quantize(y, out) if out.is_quantized else y
+
+
+ON_VALUES: dict[str, Importer] = {}
+ON_TENSORS: dict[str, Importer] = {}
+
+
+def _register(
+    table: dict[str, Importer], operand: Callable[[Tensor], Any], *names: str, **traits: Any
+) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        table.update(dict.fromkeys(names, Importer(function, operand, **traits)))
+        return function
+
+    return register
+
+
+# A function of real numbers. Quantized inputs are dequantized, and the result is rounded.
+on_reals = partial(_register, ON_VALUES, Tensor.real)
+# A function that only moves, picks or counts elements, so that quantization passes through it.
+on_stored = partial(_register, ON_VALUES, lambda x: x.value)
+# A function that reads scales and zero points itself. Where one of the above is there too, this
+# one takes the operators that have a quantized tensor.
+on_tensors = partial(_register, ON_TENSORS, lambda x: x)
+
+
+def find_importer(operator: Operator) -> Importer | None:
+    plain, typed = ON_VALUES.get(operator.kind), ON_TENSORS.get(operator.kind)
+    quantized = any(spec and spec.is_quantized for spec in (*operator.inputs, *operator.outputs))
+    return (typed or plain) if quantized else (plain or typed)

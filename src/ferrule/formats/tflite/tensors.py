@@ -1,0 +1,109 @@
+"""Tensors as a file declares them, and as importers see them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.errors import FerruleError
+from ferrule.graph import Array, DType, Value
+
+
+class Affine(NamedTuple):
+    """real = scale * (stored - zero), with one pair or with one for each entry of `axis`."""
+
+    scales: Array
+    zeros: Array
+    axis: int | None = None
+
+
+@dataclass(eq=False)
+class Spec:
+    """What the file says about a tensor."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    varying: tuple[int, ...] = ()  # the axes whose size may change
+    affine: Affine | None = None
+    data: Array | None = None  # a constant's contents, or a variable's first value
+    is_variable: bool = False
+    defect: str = ""  # why it cannot be used; that matters only if the outputs need it
+
+    @property
+    def is_quantized(self) -> bool:
+        """Wider integers may carry a scale too, but arithmetic takes them as they are."""
+        return self.affine is not None and self.dtype.itemsize <= 2
+
+    @property
+    def parameters(self) -> Affine:
+        if self.affine is None:
+            raise FerruleError(f"tensor {self.name!r} ({self.dtype}) has no scale and zero point")
+        return self.affine
+
+    @property
+    def scale(self) -> float:
+        return float(self._single(self.parameters.scales))
+
+    @property
+    def zero(self) -> int:
+        return int(self._single(self.parameters.zeros))
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        return int(np.iinfo(self.dtype).min), int(np.iinfo(self.dtype).max)
+
+    def _single(self, numbers: Array) -> Any:
+        ops.expect((numbers == numbers[0]).all(), f"tensor {self.name!r} must have one scale")
+        return numbers[0]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A graph value, with the parameters that give its integers their meaning."""
+
+    value: Value
+    spec: Spec
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+    @property
+    def scale(self) -> float:
+        return self.spec.scale
+
+    @property
+    def zero(self) -> int:
+        return self.spec.zero
+
+    def centered(self, dtype: type[np.integer] = np.int32) -> Value:
+        """The stored integers, widened, less their zero point."""
+        return ops.cast(self.value, dtype) - along_axis(self.spec, self.spec.parameters.zeros)
+
+    def real(self) -> Value:
+        """The numbers that the tensor stands for."""
+        if not self.spec.is_quantized:
+            return self.value
+        scales = along_axis(self.spec, self.spec.parameters.scales)
+        return ops.cast(self.centered(), np.float32) * scales
+
+
+def collapsed(numbers: Array | float) -> Array:
+    """Per-channel numbers, or a scalar if they are all equal."""
+    array = np.asarray(numbers)
+    return np.asarray(array.flat[0]) if (array == array.flat[0]).all() else array
+
+
+def along_axis(spec: Spec, numbers: Array) -> Array:
+    """One of a tensor's quantization parameters, shaped to broadcast against it."""
+    axis = spec.parameters.axis
+    trailing = 0 if axis is None else len(spec.shape) - 1 - axis
+    return collapsed(numbers.reshape(-1, *[1] * trailing))
+
+
+def expect_rank(x: Value, rank: int, role: str = "input") -> None:
+    ops.expect(x.rank == rank, f"the {role} must have rank {rank}, not shape {list(x.shape)}")
