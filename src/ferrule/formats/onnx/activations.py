@@ -1,0 +1,104 @@
+"""Activation functions."""
+
+import math
+
+from ferrule import ops
+from ferrule.formats.onnx.arguments import floating, widened
+from ferrule.formats.onnx.registry import expect_one_of, importer
+from ferrule.graph import Value
+
+
+@importer("Relu")
+def relu(x: Value) -> Value:
+    return ops.maximum(x, 0)
+
+
+@importer("Sigmoid")
+def sigmoid(x: Value) -> Value:
+    return ops.sigmoid(x)
+
+
+@importer("LeakyRelu")
+def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    ops.expect_kind("LeakyRelu", x, "f")
+    return ops.where(x < 0, x * alpha, x)
+
+
+@importer("PRelu", since=7)
+def prelu(x: Value, slope: Value) -> Value:
+    return ops.where(x < 0, x * slope, x)
+
+
+@importer("ThresholdedRelu")
+def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
+    ops.expect_kind("ThresholdedRelu", x, "f")
+    return ops.where(x > alpha, x, 0)
+
+
+@importer("Elu")
+def elu(x: Value, *, alpha: float = 1.0) -> Value:
+    return ops.where(x < 0, ops.expm1(x) * alpha, x)
+
+
+@importer("Selu")
+def selu(
+    x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805
+) -> Value:
+    return ops.cast(elu(widened(x), alpha=alpha) * gamma, x.dtype)
+
+
+@importer("Celu")
+def celu(x: Value, *, alpha: float = 1.0) -> Value:
+    return ops.where(x < 0, ops.cast(ops.expm1(widened(x) / alpha) * alpha, x.dtype), x)
+
+
+@importer("HardSigmoid")
+def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    ops.expect_kind("HardSigmoid", x, "f")
+    return ops.cast(ops.clip(widened(x) * alpha + beta, 0, 1), x.dtype)
+
+
+@importer("HardSwish")
+def hard_swish(x: Value) -> Value:
+    return x * hard_sigmoid(x, alpha=1 / 6)
+
+
+@importer("Swish")
+def swish(x: Value, *, alpha: float = 1.0) -> Value:
+    wide = widened(x)
+    return ops.cast(wide * ops.sigmoid(wide * alpha), x.dtype)
+
+
+@importer("Softplus")
+def softplus(x: Value) -> Value:
+    wide = widened(x)
+    return ops.cast(ops.maximum(wide, 0) + ops.log1p(ops.exp(-abs(wide))), x.dtype)
+
+
+@importer("Softsign")
+def softsign(x: Value) -> Value:
+    return x / (abs(x) + 1)
+
+
+@importer("Mish")
+def mish(x: Value) -> Value:
+    wide = widened(x)
+    return ops.cast(wide * ops.tanh(softplus(wide)), x.dtype)
+
+
+@importer("Gelu", "com.microsoft:Gelu")
+def gelu(x: Value, *, approximate: str = "none") -> Value:
+    expect_one_of("approximate", approximate, "none", "tanh")
+    wide = widened(x)
+    if approximate == "tanh":
+        curve = ops.tanh(wide * (wide * wide * 0.044715 + 1) * math.sqrt(2 / math.pi))
+    else:
+        curve = ops.erf(wide * math.sqrt(0.5))
+    return ops.cast(wide * 0.5 * (curve + 1), x.dtype)
+
+
+@importer("Shrink")
+def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    wide = floating(x)
+    shrunk = ops.where(wide < -lambd, wide + bias, ops.where(wide > lambd, wide - bias, 0))
+    return ops.cast(shrunk, x.dtype)

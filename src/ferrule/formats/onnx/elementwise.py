@@ -1,0 +1,218 @@
+"""Arithmetic, comparison, logic and casts."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.formats.onnx.arguments import floating, scalar, widened
+from ferrule.formats.onnx.registry import Tensor, expect_one_of, importer
+from ferrule.formats.onnx.tensors import Widened, dtype_of
+from ferrule.graph import Value
+
+
+def unary(name: str, function: Callable[[Value], Value]) -> None:
+    def one(x: Value) -> Value:
+        return function(x)
+
+    importer(name)(one)
+
+
+def binary(name: str, function: Callable[[Value, Value], Value]) -> None:
+    def two(a: Value, b: Value) -> Value:
+        return function(a, b)
+
+    importer(name)(two)
+
+
+def variadic(name: str, function: Callable[[Value, Value], Value]) -> None:
+    def many(first: Value, *rest: Value) -> Value:
+        return functools.reduce(function, rest, first)
+
+    importer(name)(many)
+
+
+def formula(name: str, function: Callable[[Value], Value]) -> None:
+    """A function of several float steps, which float16 takes in float32."""
+
+    def one(x: Value) -> Value:
+        ops.expect_kind(name, x, "f")
+        return ops.cast(function(widened(x)), x.dtype)
+
+    importer(name)(one)
+
+
+def with_sign(magnitude: Value, x: Value) -> Value:
+    """For odd functions. Zeros and NaN are passed on."""
+    return ops.where(x > 0, magnitude, ops.where(x < 0, -magnitude, x))
+
+
+def sinh(x: Value) -> Value:
+    half = ops.expm1(abs(x) / 2)  # in halves, so that it overflows no sooner than the result
+    return with_sign((half + half / (half + 1)) * (half + 1 + 1 / (half + 1)) / 2, x)
+
+
+def cosh(x: Value) -> Value:
+    half = ops.exp(abs(x) / 2)
+    return half / 2 * half + 0.5 / half / half
+
+
+def asinh(x: Value) -> Value:
+    a = abs(x)
+    small = ops.log1p(a + a * a / (1 + ops.sqrt(a * a + 1)))
+    return with_sign(ops.where(a > 1e9, ops.log(a) + math.log(2), small), x)
+
+
+def acosh(x: Value) -> Value:
+    small = ops.log1p(x - 1 + ops.sqrt(x - 1) * ops.sqrt(x + 1))
+    return ops.where(x > 1e9, ops.log(x) + math.log(2), small)
+
+
+unary("Abs", abs)
+unary("Neg", operator.neg)
+unary("Floor", ops.floor)
+unary("Ceil", ops.ceil)
+unary("Round", ops.round_even)
+unary("Sqrt", ops.sqrt)
+unary("Exp", ops.exp)
+unary("Expm1", ops.expm1)
+unary("Log", ops.log)
+unary("Log1p", ops.log1p)
+unary("Sin", ops.sin)
+unary("Cos", ops.cos)
+unary("Tanh", ops.tanh)
+unary("Not", operator.invert)
+unary("BitwiseNot", operator.invert)
+unary("Erf", lambda x: ops.cast(ops.erf(floating(x)), x.dtype))
+unary("Reciprocal", lambda x: 1 / x)
+unary("IsNaN", lambda x: ~ops.equal(x, x))
+unary("Sign", lambda x: with_sign(ops.as_value(1, x.dtype), x))
+
+formula("Tan", lambda x: ops.sin(x) / ops.cos(x))
+formula("Atan", lambda x: ops.atan2(x, 1))
+formula("Asin", lambda x: ops.atan2(x, ops.sqrt((1 - x) * (1 + x))))
+formula("Acos", lambda x: ops.atan2(ops.sqrt((1 - x) * (1 + x)), x))
+formula("Sinh", lambda x: ops.where(abs(x) > 20, with_sign(cosh(x), x), sinh(x)))
+formula("Cosh", cosh)
+formula("Asinh", asinh)
+formula("Acosh", acosh)
+formula("Atanh", lambda x: (ops.log1p(x) - ops.log1p(-x)) / 2)
+
+binary("Add", operator.add)
+binary("Sub", operator.sub)
+binary("Mul", operator.mul)
+binary("Div", operator.truediv)
+binary("Equal", ops.equal)
+binary("Less", operator.lt)
+binary("LessOrEqual", operator.le)
+binary("Greater", operator.gt)
+binary("GreaterOrEqual", operator.ge)
+binary("And", operator.and_)
+binary("Or", operator.or_)
+binary("Xor", operator.xor)
+binary("BitwiseAnd", operator.and_)
+binary("BitwiseOr", operator.or_)
+binary("BitwiseXor", operator.xor)
+
+variadic("Sum", operator.add)
+variadic("Max", ops.maximum)
+variadic("Min", ops.minimum)
+
+
+@importer("Mean")
+def mean(first: Value, *rest: Value) -> Value:
+    total = functools.reduce(operator.add, map(widened, rest), widened(first))
+    return ops.cast(total / (1 + len(rest)), first.dtype)
+
+
+@importer("Pow")
+def power(x: Value, y: Value) -> Value:
+    exponent = ops.scalar_of(y)
+    if exponent in (2, 3):  # as norms and GELU are exported
+        base = ops.with_rank(widened(x), y.rank)
+        return ops.cast(base * base if exponent == 2 else base * base * base, x.dtype)
+    if x.dtype == y.dtype or "f" not in (x.dtype.kind, y.dtype.kind):
+        return ops.power(x, ops.cast(y, x.dtype))
+    wide = np.result_type(floating(x).dtype, y.dtype if y.dtype.kind == "f" else np.float32)
+    return ops.cast(ops.power(ops.cast(x, wide), ops.cast(y, wide)), x.dtype)
+
+
+@importer("Mod")
+def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+    # Unlike the remainder, a quotient keeps sizes symbolic.
+    rest = ops.rem(a, b) if a.sizes is None else a - a / b * b
+    if fmod or a.dtype.kind == "u":
+        return rest
+    return ops.where(rest < 0, ops.where(b > 0, rest + b, rest), _lowered(rest, b))
+
+
+def _lowered(rest: Value, b: Value) -> Value:
+    """A remainder that is not negative, moved to the divisor's side of zero."""
+    return ops.where(rest > 0, ops.where(b < 0, rest + b, rest), rest)
+
+
+@importer("BitShift")
+def bit_shift(x: Value, y: Value, *, direction: str) -> Value:
+    expect_one_of("direction", direction, "LEFT", "RIGHT")
+    return x << y if direction == "LEFT" else x >> y
+
+
+@importer("IsInf")
+def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    ops.expect_kind("IsInf", x, "f")
+    negative, positive = ops.equal(x, -math.inf), ops.equal(x, math.inf)
+    return (negative & bool(detect_negative)) | (positive & bool(detect_positive))
+
+
+@importer("Where")
+def where(condition: Value, x: Value, y: Value) -> Value:
+    return ops.where(condition, x, y)
+
+
+@importer("Clip")
+def clip_by_attributes(x: Value, *, min: float | None = None, max: float | None = None) -> Value:
+    ops.expect_kind("Clip", x, "f")
+    return ops.clip(x, min, max)
+
+
+@importer("Clip", since=11)
+def clip(x: Value, low: Value | None, high: Value | None) -> Value:
+    return ops.clip(x, *(None if bound is None else scalar(bound) for bound in (low, high)))
+
+
+# `saturate` and `round_mode` only concern 8-bit floats, which `dtype_of` refuses.
+@importer("Cast")
+def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    return ops.cast(x, dtype_of(to))
+
+
+@importer("CastLike")
+def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    ops.expect(not isinstance(like, Widened), "cannot cast to integers narrower than a byte")
+    return ops.cast(x, like.dtype)
+
+
+@importer("Identity")
+def identity(x: Tensor) -> Tensor:
+    return x
+
+
+@importer("Dropout", since=7)
+def dropout_by_attribute(x: Value, *, ratio: float = 0.5) -> list[Value]:
+    return [x, ops.full(x.shape, 1, x.dtype)]
+
+
+@importer("Dropout", since=10)
+def dropout_with_bool_mask(x: Value, *, ratio: float = 0.5) -> list[Value]:
+    return dropout(x, None, None)
+
+
+@importer("Dropout", since=12)
+def dropout(x: Value, ratio: Value | None, training: Value | None, *, seed: int = 0) -> list[Value]:
+    if training is not None and ops.contents(training).any():
+        keeps_all = ratio is not None and not ops.contents(ratio).any()
+        ops.expect(keeps_all, "training mode is not supported")
+    return [x, ops.full(x.shape, True, bool)]

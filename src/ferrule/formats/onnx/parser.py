@@ -1,0 +1,157 @@
+"""From ONNX's messages to blocks: order the nodes that are needed, and check each of them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+from onnx import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, helper
+
+from ferrule.errors import FerruleError, blame
+from ferrule.formats.onnx.blocks import Block, Step
+from ferrule.formats.onnx.registry import find_importer
+from ferrule.formats.onnx.tensors import TensorReader
+from ferrule.graph import Value
+from ferrule.ops import expect
+
+NAMES_SHOWN = 5  # of the nodes that use one unsupported operator
+
+
+@dataclass(frozen=True)
+class Parser:
+    opsets: Mapping[str, int]
+    tensors: TensorReader
+
+    def block(
+        self,
+        graph: GraphProto,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        outer: Set[str] = frozenset(),
+    ) -> Block:
+        """`outer` names the tensors of the graphs around this one."""
+        expect(not graph.sparse_initializer, "sparse initializers are not supported")
+        stored = {x.name: x for x in graph.initializer if x.name not in inputs}
+        nodes = needed_nodes(graph.node, outputs, {*inputs, *stored})
+        visible = {*outer, *inputs, *stored, *(name for node in nodes for name in node.output)}
+        for node in nodes:
+            for name in reads(node):
+                if name not in visible:
+                    source = "is not among the inputs, and no node makes it"
+                    raise FerruleError(f"node {node_name(node)!r} reads {name!r}, which {source}")
+        for name in outputs:
+            expect(name and name in visible, f"there is no tensor named {name!r}")
+
+        steps = [self.step(node, visible) for node in nodes]
+        used = {*outputs, *(name for node in nodes for name in reads(node))}
+        constants: dict[str, Value] = {}
+        if all(step.importer for step in steps):  # else the missing operators are the better news
+            constants = {name: self.tensors.read(x) for name, x in stored.items() if name in used}
+        return Block(tuple(inputs), tuple(outputs), constants, steps)
+
+    def step(self, node: NodeProto, visible: Set[str]) -> Step:
+        domain = domain_of(node.domain)
+        operator = f"{domain}:{node.op_type}" if domain else str(node.op_type)
+        importer = find_importer(operator, self.opsets.get(domain, 1))
+        attributes: dict[str, Any] = {}
+        inputs, outputs = _trimmed(node.input), _trimmed(node.output)
+        step = Step(node_name(node), operator, importer, inputs, outputs, attributes)
+        if importer is not None:
+            with blame(step.place):
+                expect(domain in self.opsets, "the model gives no opset for its domain")
+                importer.check_inputs(inputs)
+                kind_name = AttributeProto.AttributeType.Name
+                importer.check_attributes({a.name: kind_name(a.type) for a in node.attribute})
+                attributes.update({a.name: self.attribute(a, visible) for a in node.attribute})
+        return step
+
+    def attribute(self, attribute: AttributeProto, visible: Set[str]) -> Any:
+        expect(not attribute.ref_attr_name, f"the attribute {attribute.name!r} has no value")
+        match attribute.type:
+            case AttributeProto.TENSOR:
+                return self.tensors.read(attribute.t)
+            case AttributeProto.GRAPH:
+                graph = attribute.g
+                return self.block(graph, fed_names(graph), [x.name for x in graph.output], visible)
+            case AttributeProto.STRING:
+                return attribute.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return [text.decode(errors="replace") for text in attribute.strings]
+        return helper.get_attribute_value(attribute)
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in imports}
+
+
+def domain_of(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def node_name(node: NodeProto) -> str:
+    """Nodes need not have names, but their outputs do."""
+    return str(node.name or next(filter(None, node.output), ""))
+
+
+def fed_names(graph: GraphProto) -> list[str]:
+    """A graph's inputs. Old files list their initializers there too."""
+    stored = {x.name for x in graph.initializer}
+    return [x.name for x in graph.input if x.name not in stored]
+
+
+def reads(node: NodeProto) -> list[str]:
+    """The node's inputs, and the outer tensors that its own graphs read."""
+    names = [name for name in node.input if name]
+    for graph in (a.g for a in node.attribute if a.type == AttributeProto.GRAPH):
+        own = {x.name for x in graph.input} | {x.name for x in graph.initializer}
+        own.update(name for inner in graph.node for name in inner.output)
+        wanted = [name for inner in graph.node for name in reads(inner)]
+        names += [name for name in wanted + [x.name for x in graph.output] if name not in own]
+    return names
+
+
+def needed_nodes(
+    nodes: Sequence[NodeProto], outputs: Sequence[str], given: Set[str]
+) -> list[NodeProto]:
+    """The nodes between the `given` tensors and the outputs, producers first."""
+    makers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            expect(name not in makers, f"the tensor {name!r} is made twice")
+            makers[name] = index
+
+    def producers(names: Iterable[str]) -> list[int]:
+        return [makers[name] for name in names if name in makers and name not in given]
+
+    done: dict[int, None] = {}
+    entered: set[int] = set()
+    stack = producers(outputs)[::-1]
+    while stack:  # not recursive: real graphs are deeper than Python's stack
+        if (index := stack[-1]) in entered:
+            done[stack.pop()] = None
+            continue
+        entered.add(index)
+        waiting = [i for i in producers(reads(nodes[index])) if i not in done]
+        if entered.intersection(waiting):
+            raise FerruleError(f"node {node_name(nodes[index])!r} is part of a cycle")
+        stack += reversed(waiting)
+    return [nodes[index] for index in done]
+
+
+def expect_supported(block: Block) -> None:
+    missing: dict[str, list[str]] = defaultdict(list)
+    for step in block.walk():
+        if step.importer is None:
+            missing[step.operator].append(repr(step.name))
+    listed = []
+    for operator, names in missing.items():
+        more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+        listed.append(f"{operator} (node {', '.join(names[:NAMES_SHOWN])}{more})")
+    expect(not missing, f"unsupported operators: {'; '.join(listed)}")
+
+
+def _trimmed(names: Iterable[str]) -> tuple[str, ...]:
+    listed = list(names)
+    while listed and not listed[-1]:
+        listed.pop()
+    return tuple(listed)

@@ -1,0 +1,61 @@
+"""Matrix products. Where both sides are quantized, the sums are taken in integers."""
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.formats.onnx.affine import Quantized, real
+from ferrule.formats.onnx.registry import Tensor, importer
+from ferrule.graph import Value
+
+
+def is_8_bit(*xs: Quantized) -> bool:
+    return all(x.stored.dtype in (np.int8, np.uint8) for x in xs)
+
+
+def scaled(sums: Value, a_scale: Value, b_scale: Value) -> Value:
+    """The real values of integer sums of products."""
+    scale = ops.cast(a_scale, np.float32) * ops.cast(b_scale, np.float32)
+    return ops.cast(ops.cast(sums, np.float32) * scale, a_scale.dtype)
+
+
+@importer("MatMul")
+def matmul(a: Tensor, b: Tensor) -> Value:
+    if isinstance(a, Quantized) and isinstance(b, Quantized) and is_8_bit(a, b):
+        matrices = min(a.rank, b.rank) >= 2
+        if matrices and a.varies_only_along(-2) and b.varies_only_along(-1):
+            return scaled(ops.matmul(a.centred, b.centred), a.scale, b.scale)
+    ops.expect(a.dtype == b.dtype, f"cannot multiply {a.dtype} by {b.dtype}")
+    return ops.matmul(real(a), real(b))
+
+
+def transposed(x: Tensor) -> Tensor:
+    if isinstance(x, Value):
+        return ops.transpose(x, [1, 0])
+    parts = (x.stored, x.scale, x.zero)
+    return Quantized(*(ops.transpose(part, range(part.rank)[::-1]) for part in parts))
+
+
+@importer("Gemm")
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Value | None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    ops.expect(a.rank == b.rank == 2, f"expected matrices, not {list(a.shape)} and {list(b.shape)}")
+    y = _times(matmul(transposed(a) if transA else a, transposed(b) if transB else b), alpha)
+    if c is None or beta == 0:
+        return y
+    total = y + _times(c, beta)
+    ops.expect(total.shape == y.shape, f"cannot add {list(c.shape)} to {list(y.shape)}")
+    return total
+
+
+def _times(x: Value, factor: float) -> Value:
+    if x.dtype.kind == "f" or factor.is_integer():
+        return x * factor
+    return ops.cast(ops.cast(x, np.float64) * factor, x.dtype)

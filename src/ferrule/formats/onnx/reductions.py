@@ -1,0 +1,113 @@
+"""Reductions, running totals and the softmax family."""
+
+import math
+from collections.abc import Callable
+
+from ferrule import ops
+from ferrule.formats.onnx.arguments import dim_of, floating, given, widened
+from ferrule.formats.onnx.registry import Ints, importer
+from ferrule.graph import Value, size_of
+
+Reduction = Callable[[Value, tuple[int, ...]], Value]  # it keeps the reduced axes
+
+
+def reduction(name: str, function: Reduction, axes_input_since: int = 18) -> None:
+    def run(x: Value, axes: Ints | None, keepdims: int) -> Value:
+        wrapped = ops.wrap_axes(axes, x.rank)
+        result = ops.cast(function(x, wrapped), x.dtype)
+        return result if keepdims else ops.squeeze(result, wrapped)
+
+    @importer(name)
+    def by_attribute(x: Value, *, axes: Ints = (), keepdims: int = 1) -> Value:
+        return run(x, axes or None, keepdims)
+
+    @importer(name, since=axes_input_since)
+    def by_input(
+        x: Value, axes: Value | None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Value:
+        if (axes := given(axes)) is None:
+            return run(x, () if noop_with_empty_axes else None, keepdims)
+        return run(x, ops.ints(axes), keepdims)
+
+
+def total(x: Value, axes: tuple[int, ...]) -> Value:
+    return ops.reduce("add", x, axes, True)
+
+
+def sum_of_squares(x: Value, axes: tuple[int, ...]) -> Value:
+    wide = widened(x)
+    return total(wide * wide, axes)
+
+
+def log_sum_exp(x: Value, axes: tuple[int, ...]) -> Value:
+    wide = floating(x)
+    top = ops.reduce("max", wide, axes, True)
+    shift = ops.where(abs(top) < math.inf, top, 0)
+    return ops.log(total(ops.exp(wide - shift), axes)) + shift
+
+
+reduction("ReduceSum", total, axes_input_since=13)
+reduction("ReduceProd", lambda x, axes: ops.reduce("mul", x, axes, True))
+reduction("ReduceMax", lambda x, axes: ops.reduce("max", x, axes, True))
+reduction("ReduceMin", lambda x, axes: ops.reduce("min", x, axes, True))
+reduction("ReduceMean", lambda x, axes: ops.mean(x, axes, True))
+reduction("ReduceL1", lambda x, axes: total(abs(x), axes))
+reduction("ReduceL2", lambda x, axes: ops.sqrt(sum_of_squares(floating(x), axes)))
+reduction("ReduceSumSquare", sum_of_squares)
+reduction("ReduceLogSum", lambda x, axes: ops.log(total(floating(x), axes)))
+reduction("ReduceLogSumExp", log_sum_exp)
+
+
+@importer("ArgMax")
+def arg_max(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+    return ops.arg_reduce("max", x, axis, bool(keepdims), bool(select_last_index))
+
+
+@importer("ArgMin")
+def arg_min(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+    return ops.arg_reduce("min", x, axis, bool(keepdims), bool(select_last_index))
+
+
+def running(name: str, function: str, start: int) -> None:
+    @importer(name)
+    def accumulate(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+        def step(states: list[Value], entries: list[Value]) -> tuple[list[Value], list[Value]]:
+            after = [Value.elementwise(function, states[0], entries[0])]
+            return after, states if exclusive else after
+
+        place, order = int(dim_of(axis)), -1 if reverse else 1
+        rows = ops.slice_axis(ops.move_axis(widened(x), place, 0), 0, None, None, order)
+        _, (totals,) = ops.scan(step, [ops.full(rows.shape[1:], start, rows.dtype)], [rows])
+        totals = ops.slice_axis(totals, 0, None, None, order)
+        return ops.cast(ops.move_axis(totals, 0, place), x.dtype)
+
+
+running("CumSum", "add", 0)
+running("CumProd", "mul", 1)
+
+
+def over_flattened(function: Callable[[Value, int], Value], x: Value, axis: int) -> Value:
+    """`function` over all the axes from `axis` on, taken as one."""
+    axis = ops.wrap_axis(axis, x.rank)
+    rows = ops.reshape(x, [*x.shape[:axis], size_of(x.shape[axis:])])
+    return ops.reshape(function(rows, -1), x.shape)
+
+
+def softmax_like(name: str, function: Callable[[Value, int], Value]) -> None:
+    @importer(name)
+    def flattened(x: Value, *, axis: int = 1) -> Value:
+        return over_flattened(function, x, axis)
+
+    @importer(name, since=13)
+    def on_one_axis(x: Value, *, axis: int = -1) -> Value:
+        return function(x, axis)
+
+
+def hardmax(x: Value, axis: int) -> Value:
+    first = ops.arg_reduce("max", x, axis, True)
+    return ops.cast(ops.equal(ops.positions(x.shape)[axis], first), x.dtype)
+
+
+softmax_like("Softmax", ops.softmax)
+softmax_like("LogSoftmax", ops.log_softmax)
+softmax_like("Hardmax", hardmax)

@@ -1,0 +1,128 @@
+"""The table of operators. Each importer's signature is also the check on the nodes that use it.
+
+Positional parameters are the node's inputs, and keyword-only ones its attributes. An input may be
+left out if its annotation allows None. A parameter named `outputs` gets the number of outputs.
+"""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import NoneType, UnionType
+from typing import Any, Protocol, TypeVar, get_args
+
+from ferrule.formats.onnx.affine import Quantized, real
+from ferrule.graph import Value
+from ferrule.ops import expect
+
+Tensor = Value | Quantized
+Ints = Sequence[int]
+Floats = Sequence[float]
+Strings = Sequence[str]
+
+
+class Subgraph(Protocol):
+    """A graph attribute. Calling it imports the graph, on these inputs."""
+
+    def __call__(self, *inputs: Value) -> list[Value]: ...
+
+
+KINDS: dict[object, str] = {
+    int: "INT",
+    float: "FLOAT",
+    str: "STRING",
+    Value: "TENSOR",
+    Subgraph: "GRAPH",
+    Ints: "INTS",
+    Floats: "FLOATS",
+    Strings: "STRINGS",
+}
+
+
+@dataclass(frozen=True)
+class Importer:
+    function: Callable[..., Any]
+    since: int = 1
+    moves: bool = False  # it only picks elements of its first input, so these can stay quantized
+
+    @cached_property
+    def inputs(self) -> list[inspect.Parameter]:
+        parameters = inspect.signature(self.function).parameters.values()
+        return [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.VAR_POSITIONAL)]
+
+    @cached_property
+    def attributes(self) -> dict[str, inspect.Parameter]:
+        parameters = inspect.signature(self.function).parameters.values()
+        return {p.name: p for p in parameters if p.kind == p.KEYWORD_ONLY}
+
+    def parameter(self, position: int) -> inspect.Parameter:
+        """The parameter that takes the input at this position."""
+        return self.inputs[min(position, len(self.inputs) - 1)]
+
+    def check_inputs(self, names: Sequence[str]) -> None:
+        fixed = [p for p in self.inputs if p.kind != p.VAR_POSITIONAL]
+        fits = len(names) <= len(fixed) or len(fixed) < len(self.inputs)
+        expect(fits, f"it has {len(names)} inputs, but takes at most {len(fixed)}")
+        for position, name in enumerate([*names, *[""] * (len(fixed) - len(names))]):
+            parameter = self.parameter(position)
+            optional = NoneType in _alternatives(parameter)
+            expect(name or optional, f"its input {position} ({parameter.name}) is missing")
+
+    def check_attributes(self, kinds: Mapping[str, str]) -> None:
+        """`kinds` has the type of each attribute of a node, as ONNX names it."""
+        for name, kind in kinds.items():
+            known = name in self.attributes and name != "outputs"
+            expect(known, f"the attribute {name!r} is not supported")
+            wanted = KINDS[_alternatives(self.attributes[name])[0]]
+            expect(kind == wanted, f"the attribute {name!r} must be {wanted}, not {kind}")
+        for name, parameter in self.attributes.items():
+            given = name in kinds or name == "outputs" or parameter.default is not parameter.empty
+            expect(given, f"the attribute {name!r} is missing")
+
+    def __call__(
+        self, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any], outputs: int
+    ) -> list[Tensor]:
+        first = inputs[0] if inputs else None
+        if self.moves and isinstance(first, Quantized) and first.is_uniform:
+            moved = self([first.stored, *inputs[1:]], attributes, outputs)
+            return [first.holding(real(stored)) for stored in moved]
+        if "outputs" in self.attributes:
+            attributes = {**attributes, "outputs": outputs}
+        arguments = [
+            x if x is None or Quantized in _alternatives(self.parameter(i)) else real(x)
+            for i, x in enumerate(inputs)
+        ]
+        absent = [None for p in self.inputs[len(inputs) :] if p.kind != p.VAR_POSITIONAL]
+        results = self.function(*arguments, *absent, **attributes)
+        return list(results) if isinstance(results, Sequence) else [results]
+
+
+IMPORTERS: dict[str, list[Importer]] = defaultdict(list)
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def importer(*operators: str, since: int = 1, moves: bool = False) -> Callable[[F], F]:
+    """Register a function, from opset `since` on. Outside ONNX's domain, name it "domain:Op"."""
+
+    def register(function: F) -> F:
+        for operator in operators:
+            IMPORTERS[operator].append(Importer(function, since, moves))
+        return function
+
+    return register
+
+
+def find_importer(operator: str, opset: int) -> Importer | None:
+    usable = [entry for entry in IMPORTERS.get(operator, ()) if entry.since <= opset]
+    return max(usable, key=lambda entry: entry.since, default=None)
+
+
+def expect_one_of(name: str, choice: object, *choices: object) -> None:
+    listed = ", ".join(map(repr, choices))
+    expect(choice in choices, f"{name} is {choice!r}, but must be one of {listed}")
+
+
+def _alternatives(parameter: inspect.Parameter) -> tuple[object, ...]:
+    annotation = parameter.annotation
+    return get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)

@@ -1,0 +1,230 @@
+"""Constants, shapes, and operators that rearrange a tensor in a fixed way."""
+
+import math
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.formats.onnx.affine import Quantized, real
+from ferrule.formats.onnx.arguments import dim_of, distinct_axes, given, scalar, widened
+from ferrule.formats.onnx.registry import Floats, Ints, Tensor, expect_one_of, importer
+from ferrule.formats.onnx.tensors import dtype_of
+from ferrule.graph import Dim, Value, ceil_div, constant, same, size_of
+
+# Exporters write "to the end" as a huge index. Knowing that spares a guard on the axis's size.
+FAR = 2**31 - 1
+
+
+@importer("Constant")
+def literal(
+    *,
+    value: Value | None = None,
+    value_float: float | None = None,
+    value_floats: Floats | None = None,
+    value_int: int | None = None,
+    value_ints: Ints | None = None,
+) -> Value:
+    found = [] if value is None else [value]
+    found += [constant(x, np.float32) for x in (value_float, value_floats) if x is not None]
+    found += [constant(x, np.int64) for x in (value_int, value_ints) if x is not None]
+    ops.expect(len(found) == 1, f"it must have one value, not {len(found)}")
+    return found[0]
+
+
+@importer("ConstantOfShape")
+def constant_of_shape(shape: Value, *, value: Value | None = None) -> Value:
+    fill = constant(0, np.float32) if value is None else scalar(value)
+    return ops.broadcast_to(fill, ops.dims(shape))
+
+
+@importer("EyeLike")
+def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+    ops.expect(x.rank == 2, f"expected a matrix, not {list(x.shape)}")
+    rows, columns = ops.positions(x.shape)
+    return ops.cast(ops.equal(columns - rows, k), x.dtype if dtype is None else dtype_of(dtype))
+
+
+@importer("Range")
+def range_of(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    dtype, count = start.dtype, max(_range_count(start, limit, delta), 0)
+    start, delta = widened(scalar(start)), widened(scalar(delta))
+    return ops.cast(ops.cast(ops.iota(count), start.dtype) * delta + start, dtype)
+
+
+def _range_count(*bounds: Value) -> Dim:
+    exact = [_as_integer(scalar(x)) for x in bounds]
+    if all(x.dtype.kind in "iu" for x in exact):
+        start, limit, delta = map(dim_of, exact)
+        ops.expect(delta != 0, "its step is zero")
+        span: Dim = ceil_div(limit - start, delta) if delta > 0 else ceil_div(start - limit, -delta)
+        return span
+    first, last, step = (ops.contents(widened(scalar(x))) for x in bounds)
+    ops.expect(step != 0, "its step is zero")
+    return math.ceil(float(last - first) / float(step))
+
+
+def _as_integer(x: Value) -> Value:
+    """The integer behind a float, if there is one: PyTorch casts sizes to make float ranges."""
+    if x.op is not None and x.op.name == "cast" and x.operands[0].sizes is not None:
+        return x.operands[0]
+    number = ops.scalar_of(x)
+    return constant(int(number)) if isinstance(number, float) and number.is_integer() else x
+
+
+@importer("Shape")
+def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Value:
+    return constant(x.shape[start:end], np.int64)
+
+
+@importer("Size")
+def size(x: Tensor) -> Value:
+    return constant(size_of(x.shape), np.int64)
+
+
+@importer("Reshape", since=5, moves=True)
+def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    dims = ops.dims(shape)
+    if not allowzero:
+        ops.expect(0 not in dims[x.rank :], f"cannot reshape {list(x.shape)} to {dims}")
+        dims[: x.rank] = [old if new == 0 else new for old, new in zip(x.shape, dims, strict=False)]
+    return ops.reshape(x, dims)
+
+
+@importer("Flatten", moves=True)
+def flatten(x: Value, *, axis: int = 1) -> Value:
+    ops.expect(abs(axis) <= x.rank, f"axis {axis} is out of range for rank {x.rank}")
+    return ops.reshape(x, [size_of(x.shape[:axis]), size_of(x.shape[axis:])])
+
+
+@importer("Squeeze", moves=True)
+def squeeze_by_attribute(x: Value, *, axes: Ints = ()) -> Value:
+    return ops.squeeze(x, axes or None)
+
+
+@importer("Squeeze", since=13, moves=True)
+def squeeze(x: Value, axes: Value | None) -> Value:
+    return squeeze_by_attribute(x, axes=() if axes is None else ops.ints(axes))
+
+
+@importer("Unsqueeze", moves=True)
+def unsqueeze_by_attribute(x: Value, *, axes: Ints) -> Value:
+    return ops.unsqueeze(x, axes)
+
+
+@importer("Unsqueeze", since=13, moves=True)
+def unsqueeze(x: Value, axes: Value) -> Value:
+    return ops.unsqueeze(x, ops.ints(axes))
+
+
+@importer("Transpose", moves=True)
+def transpose(x: Value, *, perm: Ints = ()) -> Value:
+    return ops.transpose(x, perm or range(x.rank)[::-1])
+
+
+@importer("Expand", moves=True)
+def expand(x: Value, shape: Value) -> Value:
+    return ops.broadcast_to(x, ops.broadcast_shapes(x.shape, tuple(ops.dims(shape))))
+
+
+@importer("Tile", since=6, moves=True)
+def tile(x: Value, repeats: Value) -> Value:
+    return ops.tile(x, ops.dims(repeats))
+
+
+@importer("Concat", since=4)
+def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
+    parts = [first, *rest]
+    if isinstance(first, Quantized):
+        coded = [x for x in parts if isinstance(x, Quantized)]
+        alike = [x.stored for x in coded if x.is_coded_as(first.scale, first.zero)]
+        if len(alike) == len(parts):
+            return first.holding(ops.concat(alike, axis))
+    # PyTorch lets an empty list join tensors of any rank, and exports it so.
+    return ops.concat([real(x) for x in parts if not same(x.shape, (0,))] or [real(first)], axis)
+
+
+@importer("Split", since=2, moves=True)
+def split_by_attribute(x: Value, *, axis: int = 0, split: Ints = (), outputs: int) -> list[Value]:
+    return split_by_input(x, constant(split, np.int64), axis=axis, outputs=outputs)
+
+
+@importer("Split", since=13, moves=True)
+def split_by_input(
+    x: Value, split: Value | None, *, axis: int = 0, num_outputs: int | None = None, outputs: int
+) -> list[Value]:
+    if (split := given(split)) is not None:
+        return ops.split(x, axis, ops.dims(split))
+    ops.expect(num_outputs in (None, outputs), f"{num_outputs} parts for {outputs} outputs")
+    length = x.shape[ops.wrap_axis(axis, x.rank)]
+    part = ceil_div(length, outputs)
+    last = part if num_outputs is None else length - part * (outputs - 1)
+    return ops.split(x, axis, [part] * (outputs - 1) + [last])
+
+
+@importer("Slice", moves=True)
+def slice_by_attributes(x: Value, *, starts: Ints, ends: Ints, axes: Ints = ()) -> Value:
+    first, last, places = (constant(item, np.int64) for item in (starts, ends, axes))
+    return slice_by_inputs(x, first, last, places, None)
+
+
+@importer("Slice", since=10, moves=True)
+def slice_by_inputs(
+    x: Value, starts: Value, ends: Value, axes: Value | None, steps: Value | None
+) -> Value:
+    firsts, lasts, axes, steps = ops.dims(starts), ops.dims(ends), given(axes), given(steps)
+    places = distinct_axes(range(len(firsts)) if axes is None else ops.ints(axes), x.rank)
+    strides = [1] * len(firsts) if steps is None else ops.ints(steps)
+    fits = len(firsts) == len(lasts) == len(places) == len(strides)
+    ops.expect(fits, "its starts, ends, axes and steps differ in length")
+    for axis, start, end, step in zip(places, firsts, lasts, strides, strict=True):
+        if step < 0 and start < -x.shape[axis]:
+            start = 0  # where Python would take nothing, ONNX takes the first entry
+        to_the_end = isinstance(end, int) and (end >= FAR if step > 0 else end <= -FAR)
+        x = ops.slice_axis(x, axis, start, None if to_the_end else end, step)
+    return x
+
+
+@importer("Pad", since=2)
+def pad_by_attributes(x: Value, *, pads: Ints, mode: str = "constant", value: float = 0.0) -> Value:
+    return pad(x, constant(pads, np.int64), ops.cast(constant(value), x.dtype), None, mode=mode)
+
+
+@importer("Pad", since=11)
+def pad(
+    x: Value, pads: Value, value: Value | None, axes: Value | None, *, mode: str = "constant"
+) -> Value:
+    expect_one_of("mode", mode, "constant", "reflect", "edge", "wrap")
+    counts, places = ops.dims(pads), distinct_axes(None if axes is None else ops.ints(axes), x.rank)
+    ops.expect(len(counts) == 2 * len(places), f"{len(counts)} pads for {len(places)} axes")
+    pairs: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
+    for i, axis in enumerate(places):
+        pairs[axis] = (counts[i], counts[i + len(places)])
+    if mode != "constant":
+        return ops.pad_border(x, pairs, mode)
+    return ops.pad(x, pairs, 0 if (value := given(value)) is None else scalar(value))
+
+
+@importer("DepthToSpace", moves=True)
+def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, depth, height, width = _image_shape(x, blocksize, mode)
+    b, depth = blocksize, depth // blocksize**2
+    if mode == "DCR":
+        y = ops.transpose(ops.reshape(x, [batch, b, b, depth, height, width]), [0, 3, 4, 1, 5, 2])
+    else:
+        y = ops.transpose(ops.reshape(x, [batch, depth, b, b, height, width]), [0, 1, 4, 2, 5, 3])
+    return ops.reshape(y, [batch, depth, height * b, width * b])
+
+
+@importer("SpaceToDepth", moves=True)
+def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, depth, height, width = _image_shape(x, blocksize, mode)
+    b, height, width = blocksize, height // blocksize, width // blocksize
+    y = ops.reshape(x, [batch, depth, height, b, width, b])
+    y = ops.transpose(y, [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4])
+    return ops.reshape(y, [batch, depth * b * b, height, width])
+
+
+def _image_shape(x: Value, blocksize: int, mode: str) -> tuple[Dim, ...]:
+    expect_one_of("mode", mode, "DCR", "CRD")
+    ops.expect(x.rank == 4 and blocksize > 0, f"blocks of {blocksize} in {list(x.shape)}")
+    return x.shape

@@ -1,0 +1,106 @@
+"""An ONNX file as a `Source`: its inputs and outputs, or those of a cut through it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from ferrule.errors import FerruleError, blame
+from ferrule.formats.onnx.parser import Parser, expect_supported, fed_names, opsets_of
+from ferrule.formats.onnx.tensors import TensorReader, describe, is_typed
+from ferrule.formats.source import Selection, Source, TensorInfo
+from ferrule.graph import Scope, Sym, Value, placeholder
+from ferrule.ops import expect
+
+EXAMPLE_SIZE = 64  # stands in for each varying size, when an inner tensor's type is worked out
+
+
+class OnnxSource(Source):
+    format = "onnx"
+
+    def __init__(self, data: bytes, folder: Path | None, selection: Selection) -> None:
+        model = parse_model(data)
+        expect(selection.signature is None, "an ONNX model has no signatures")
+        graph = model.graph
+        inputs = fed_names(graph) if selection.inputs is None else selection.inputs
+        outputs = [x.name for x in graph.output] if selection.outputs is None else selection.outputs
+        expect(outputs, "the model has no outputs")
+        expect(len(set(inputs)) == len(inputs), f"the inputs {list(inputs)} repeat a name")
+
+        parser = Parser(opsets_of(model.opset_import), TensorReader(folder))
+        self._block = parser.block(graph, inputs, outputs)
+        expect_supported(self._block)
+        infos = _find_types(model, parser, [*inputs, *outputs])
+        self.inputs = [infos[name] for name in inputs]
+        self.outputs = [infos[name] for name in outputs]
+        self.operators = dict(Counter(step.operator for step in self._block.walk()))
+        self.state = {}
+        self.side_digest = parser.tensors.digest
+
+    def build(self, feeds: Mapping[str, Value]) -> list[Value]:
+        results = self._block.call({}, *(feeds[x.name] for x in self.inputs))
+        for info, x in zip(self.outputs, results, strict=True):
+            mismatch = f"the output {info.name!r} is declared as {info.dtype}, but is {x.dtype}"
+            expect(x.dtype == info.dtype, mismatch)
+        return results
+
+
+def parse_model(data: bytes) -> onnx.ModelProto:
+    start = data[:256].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    is_pointer = start.startswith(b"version https://git-lfs")
+    expect(not is_pointer, "this is a Git LFS pointer, not the model: run `git lfs pull`")
+    is_page = start.startswith((b"<!doctype", b"<html"))
+    expect(not is_page, "this is a web page, not the model: download the raw file")
+    unreadable = "this is not an ONNX or TFLite model, or it is damaged or cut short"
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError as error:
+        raise FerruleError(unreadable) from error
+    expect(model.HasField("graph") and model.opset_import, unreadable)
+    return model
+
+
+def _find_types(
+    model: onnx.ModelProto, parser: Parser, names: Sequence[str]
+) -> dict[str, TensorInfo]:
+    """As declared; failing that, as ONNX infers them; failing that, as importing them shows."""
+    infos = _declared(model.graph, names)
+    if infos.keys() < set(names):
+        with suppress(
+            onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError
+        ):
+            infos = _declared(onnx.shape_inference.infer_shapes(model).graph, names) | infos
+    if unknown := [name for name in names if name not in infos]:
+        with blame(f"finding the types of {unknown}"):
+            infos |= _imported(model.graph, parser, unknown)
+    return infos
+
+
+def _declared(graph: onnx.GraphProto, names: Sequence[str]) -> dict[str, TensorInfo]:
+    wanted = set(names)
+    stored = [
+        onnx.helper.make_tensor_value_info(x.name, x.data_type, x.dims)
+        for x in graph.initializer
+        if x.name in wanted
+    ]
+    listed = [*stored, *graph.value_info, *graph.output, *graph.input]
+    return {x.name: describe(x) for x in listed if x.name in wanted and is_typed(x)}
+
+
+def _imported(graph: onnx.GraphProto, parser: Parser, names: list[str]) -> dict[str, TensorInfo]:
+    block = parser.block(graph, fed_names(graph), names)
+    expect_supported(block)
+    declared, size = _declared(graph, block.inputs), Scope().symbol("?", EXAMPLE_SIZE)
+    feeds = []
+    for name in block.inputs:
+        if name not in declared or (shape := declared[name].shape) is None:
+            raise FerruleError(f"the input {name!r} has no declared type or rank")
+        dims = [size if isinstance(dim, str) else dim for dim in shape]
+        feeds.append(placeholder(declared[name].dtype, dims, name))
+    return {
+        name: TensorInfo(name, x.dtype, tuple("?" if isinstance(n, Sym) else n for n in x.shape))
+        for name, x in zip(names, block.call({}, *feeds), strict=True)
+    }

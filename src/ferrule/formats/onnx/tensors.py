@@ -1,0 +1,127 @@
+"""Element types, declared shapes, and the tensors stored in a model or beside it."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
+
+from ferrule.errors import FerruleError, blame
+from ferrule.formats.source import TensorInfo
+from ferrule.graph import Array, DType, Value, constant
+from ferrule.ops import expect
+
+TYPE_NAMES = {code: name for name, code in TensorProto.DataType.items()}
+PLAIN = {"BOOL", "FLOAT16", "FLOAT", "DOUBLE"} | {
+    f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
+}
+NARROW = {"INT4": (-8, 7), "UINT4": (0, 15), "INT2": (-2, 1), "UINT2": (0, 3)}
+
+
+@dataclass(eq=False, repr=False)
+class Widened(Value):
+    """A constant of integers narrower than a byte, held one to a byte."""
+
+    limits: tuple[int, int] = (0, 0)
+
+
+def dtype_of(code: int) -> DType:
+    name = TYPE_NAMES.get(code, str(code))
+    expect(name in PLAIN, f"tensors of type {name} are not supported")
+    return np.dtype(helper.tensor_dtype_to_np_dtype(code))
+
+
+def code_of(dtype: DType) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def from_array(array: Array, code: int) -> Value:
+    """A constant of the type with this ONNX code."""
+    if (limits := NARROW.get(TYPE_NAMES.get(code, ""))) is None:
+        return constant(array, dtype_of(code))
+    wide = constant(array.astype(np.int8 if limits[0] else np.uint8))
+    return Widened(wide.dtype, wide.shape, data=wide.data, limits=limits)
+
+
+def is_typed(info: ValueInfoProto) -> bool:
+    kind = info.type.WhichOneof("value")
+    return bool(info.type.tensor_type.elem_type) if kind == "tensor_type" else kind is not None
+
+
+def describe(info: ValueInfoProto) -> TensorInfo:
+    with blame(f"tensor {info.name!r}"):
+        expect(info.type.HasField("tensor_type"), "sequences, maps and optionals are not supported")
+        declared = info.type.tensor_type
+        shape = tuple(
+            dim.dim_value
+            if dim.HasField("dim_value") and dim.dim_value >= 0
+            else str(dim.dim_param or "?")
+            for dim in declared.shape.dim
+        )
+        dtype = dtype_of(declared.elem_type)
+        return TensorInfo(info.name, dtype, shape if declared.HasField("shape") else None)
+
+
+class TensorReader:
+    """Turns stored tensors into constants, hashing whatever it reads from side files."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder and folder.absolute()
+        self.digests: dict[tuple[str, int, int], str] = {}
+
+    @property
+    def digest(self) -> str:
+        listed = repr(sorted(self.digests.items())).encode()
+        return hashlib.sha256(listed).hexdigest() if self.digests else ""
+
+    def read(self, tensor: TensorProto) -> Value:
+        with blame(f"tensor {tensor.name!r}"):
+            if TYPE_NAMES.get(tensor.data_type) not in NARROW:
+                dtype_of(tensor.data_type)
+            expect(min(tensor.dims, default=0) >= 0, f"its shape is {list(tensor.dims)}")
+            try:
+                if tensor.data_location == TensorProto.EXTERNAL:
+                    tensor = self._fetch(tensor)
+                array = numpy_helper.to_array(tensor)
+            except (ValueError, TypeError) as error:
+                raise FerruleError(f"its data is damaged: {error}") from error
+            if array.dtype == bool:
+                array = array.view(np.uint8) != 0  # a stored byte may be any number
+            return from_array(array, tensor.data_type)
+
+    def _fetch(self, tensor: TensorProto) -> TensorProto:
+        fields = {entry.key: entry.value for entry in tensor.external_data}
+        location = str(fields.get("location", ""))
+        path, offset = self._locate(location), int(fields.get("offset", 0))
+        size = path.stat().st_size
+        length = int(fields.get("length", min(size - offset, _byte_count(tensor))))
+        inside = offset >= 0 and length >= 0 and offset + length <= size
+        expect(inside, f"the side file {location!r} is cut short, at {size} bytes")
+        try:
+            with path.open("rb") as file:
+                file.seek(offset)
+                data = file.read(length)
+        except OSError as error:
+            raise FerruleError(f"cannot read the side file {location!r}: {error}") from error
+        self.digests[location, offset, length] = hashlib.sha256(data).hexdigest()
+        return TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+
+    def _locate(self, location: str) -> Path:
+        if self.folder is None:
+            raise FerruleError(f"it is in the side file {location!r}: load the model by its path")
+        # Links are followed: a Hugging Face cache is a folder of them.
+        inside = not Path(location).anchor and ".." not in Path(location).parts
+        expect(inside, f"the side file {location!r} is outside the model's folder")
+        path = self.folder / location
+        expect(path.is_file(), f"the side file {location!r} is missing")
+        return path
+
+
+def _byte_count(tensor: TensorProto) -> int:
+    limits = NARROW.get(TYPE_NAMES[tensor.data_type])
+    bits = (
+        (limits[1] - limits[0]).bit_length() if limits else 8 * dtype_of(tensor.data_type).itemsize
+    )
+    return (math.prod(tensor.dims) * bits + 7) // 8
