@@ -1,26 +1,27 @@
-"""Vector math functions for float32 and float64."""
+"""Vector math functions for float32 and float64. `docs/accuracy.md` gives their errors.
 
-from functools import partial
+Each table of coefficients is a minimax fit to the function's relative error over the stated range:
+Lawson's reweighted least squares on 1,000 Chebyshev nodes in float64, then rounded to float32.
+A ratio P/Q is fitted the same way, as P - f Q weighted by the previous round's Q.
+"""
 
-from ferrule.codegen.vec import Vec, align, from_lanes
+from ferrule.codegen.math.exponential import exp, expm1, sigmoid
+from ferrule.codegen.math.logarithm import log, log1p
+from ferrule.codegen.math.powers import power, rsqrt
+from ferrule.codegen.math.saturating import erf, tanh
+from ferrule.codegen.math.trigonometry import atan2, cos, sin
 
-
-def _libm(name: str, *xs: Vec) -> Vec:
-    operands = align(*xs)
-    x, scalar = operands[0], operands[0][0].type
-    symbol = x.f.external(name + "f" * (x.bits == 32), scalar, *[scalar] * len(xs))
-    calls = (", ".join(str(v[lane]) for v in operands) for lane in range(x.lanes))
-    return from_lanes([x.emit(f"call {scalar} {symbol}({c})", lanes=1) for c in calls], x.lanes)
-
-
-exp, expm1, log, log1p, tanh, erf, sin, cos, atan2, power = (
-    partial(_libm, name) for name in "exp expm1 log log1p tanh erf sin cos atan2 pow".split()
-)
-
-
-def sigmoid(x: Vec) -> Vec:
-    return 1 / (1 + exp(-x))
-
-
-def rsqrt(x: Vec) -> Vec:
-    return 1 / x.intrinsic("sqrt")
+__all__ = [
+    "atan2",
+    "cos",
+    "erf",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "power",
+    "rsqrt",
+    "sigmoid",
+    "sin",
+    "tanh",
+]

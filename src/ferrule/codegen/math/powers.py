@@ -1,0 +1,64 @@
+"""x to the power y, with C99's special cases."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ferrule.codegen.math.exponential import HIGHEST, LN2, LOWEST, scaled_exp
+from ferrule.codegen.math.logarithm import wide_log
+from ferrule.codegen.math.parts import clamp, libm, nearest
+from ferrule.codegen.vec import Vec, align, select
+
+_ALL_EVEN = 2.0**24  # from here on, every float32 is an even number
+
+
+def rsqrt(x: Vec) -> Vec:
+    """The CPU's own estimate would differ from one maker to the next."""
+    return 1 / _root(x)
+
+
+def power(x: Vec, y: Vec) -> Vec:
+    x, y = align(x, y)
+    if y.number in _PRODUCTS:
+        return _PRODUCTS[y.number](x)
+    if x.dtype == np.float64:
+        return libm("pow", x, y)
+    size = _ROOTS[y.number](abs(x)) if y.number in _ROOTS else _positive_power(abs(x), y)
+
+    whole = select(abs(y) < _ALL_EVEN, y, 0).to(np.int32)
+    is_whole = whole.to(np.float32).equals(y) | (abs(y) >= _ALL_EVEN)
+    sign = x.view(np.int32) & whole << 31
+    signed = (size.view(np.int32) | sign).view(np.float32)
+    undefined = (x < 0) & (x > -math.inf)
+    fractional = select(undefined, math.nan, size)
+    result: Vec = select(is_whole, signed, fractional)
+    return result
+
+
+def _positive_power(x: Vec, y: Vec) -> Vec:
+    """exp(y log x). The product's absolute error is the result's relative one, so it is wide."""
+    product = clamp(y.to(np.float64) * wide_log(x), LOWEST, HIGHEST)
+    n, exponent = nearest(product, 1 / LN2)
+    r = n.fma(-LN2, product)
+    general = scaled_exp(r.to(np.float32), n.to(np.float32), exponent.to(np.int32))
+    result: Vec = select(x.equals(1) | y.equals(0), 1, general)
+    return result
+
+
+def _root(x: Vec) -> Vec:
+    return x.intrinsic("sqrt")
+
+
+# Constant exponents that models use, and that have a shorter way.
+_PRODUCTS: dict[float, Callable[[Vec], Vec]] = {
+    -1: lambda x: 1 / x,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+}
+_ROOTS: dict[float, Callable[[Vec], Vec]] = {
+    -0.75: lambda x: 1 / (_root(x) * _root(_root(x))),
+    -0.5: rsqrt,
+    0.5: _root,
+    0.75: lambda x: _root(x) * _root(_root(x)),
+}
