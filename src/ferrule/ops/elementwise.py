@@ -134,6 +134,7 @@ class Elementwise(Pointwise):
         if xs[0].dtype.kind != "f":  # -0.0 + 0.0 is not -0.0
             identity["add"] = 0
         neutral = self.function in identity and scalar_of(xs[1]) == identity[self.function]
+        neutral = neutral and not np.signbit(scalar_of(xs[1]))  # nor is -0.0 - -0.0
         return xs[0] if neutral and same(self.infer(*xs).shape, xs[0].shape) else None
 
 
