@@ -47,4 +47,5 @@ def _unless_huge(name: str, x: Vec, y: Vec) -> Vec:
     huge, result = abs(x) >= _HUGE, Variable(y)
     with x.f.when(huge.any()):
         result.value = select(huge, libm(name, x), y)
-    return result.value
+    chosen: Vec = result.value
+    return chosen
