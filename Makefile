@@ -1,0 +1,35 @@
+# Every target does its own set-up, in .venv. All it needs is Python 3.11 or later.
+# ARGS goes to the tool: make bench ARGS="int8 --threads 2", make test ARGS="-k softmax".
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test conformance bench lint
+
+demo: .venv/.has-demo
+	$(BIN)/python examples/search.py $(ARGS)
+
+test: .venv/.has-test
+	$(BIN)/python -m pytest -n auto --dist worksteal --ignore tests/conformance $(ARGS)
+
+conformance: .venv/.has-test
+	$(BIN)/python -m pytest -n auto --dist worksteal tests/conformance $(ARGS)
+
+bench: .venv/.has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: .venv/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Set PYTHON to 3.11 or later")'
+	$(PYTHON) -m venv .venv
+
+# One stamp for each extra in pyproject.toml. OpenVINO brings a package that reports usage.
+.venv/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(if $(filter bench,$*),$(BIN)/pip uninstall --quiet --yes openvino-telemetry)
+	@touch $@
