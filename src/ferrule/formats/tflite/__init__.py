@@ -4,8 +4,13 @@ from ferrule.formats.tflite import (  # noqa: F401
     activations,
     arithmetic,
     conversions,
+    indexing,
     layers,
+    lstm,
+    normalizations,
     pooling,
+    recurrent,
+    reductions,
     resize,
     shapes,
 )

@@ -25,3 +25,17 @@ def dequantize(x: Tensor, *, out: Spec) -> Value:
 @on_stored("CAST", hints=["in_data_type", "out_data_type"])
 def cast(x: Value, *, out: Spec) -> Value:
     return ops.cast(x, out.dtype)
+
+
+on_stored("DENSIFY")(lambda x: x)  # the reader has done it
+
+
+@on_stored("FAKE_QUANT")
+def fake_quant(x: Value, *, min: float, max: float, num_bits: int) -> Value:
+    """Rounds to a grid from `min` to `max`, which is first moved to include zero."""
+    ops.expect(min < max and 2 <= num_bits <= 16, f"{num_bits} bits from {min} to {max}")
+    last = np.float32(2**num_bits - 1)
+    scale = (np.float32(max) - np.float32(min)) / last
+    zero = np.float32(rounding.nearest(np.clip(-min / scale, 0, last)))
+    low, high = -zero * scale, (last - zero) * scale
+    return ops.round_away((ops.clip(x, low, high) - low) * (1 / scale)) * scale + low

@@ -16,12 +16,13 @@ import numpy as np
 import tflite
 
 from ferrule.errors import FerruleError
+from ferrule.formats.tflite.sparse import sparse_coordinates
 from ferrule.formats.tflite.tensors import Affine, Spec
 from ferrule.graph import Array
 from ferrule.ops import expect
 
-# What following a wrong offset raises inside the flatbuffers library.
-DAMAGE = (struct.error, IndexError, KeyError, ValueError, TypeError, OverflowError)
+# What Python raises on following a wrong offset, or on operands that no converter writes.
+DAMAGE = (struct.error, LookupError, ValueError, TypeError, AttributeError, ArithmeticError)
 
 
 def _names(enum: type) -> dict[int, str]:
@@ -118,7 +119,9 @@ def _buffer(table: Any, data: bytes) -> Array:
 
 
 def _kind(code: Any) -> str:
-    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    # Files set either field or both. The package's `BuiltinCode` overlooks those with one.
+    wide = code._tab.GetSlot(10, 0, flatbuffers.number_types.Int32Flags)
+    number = max(wide, code.DeprecatedBuiltinCode())
     name = OPERATORS.get(number, f"builtin operator {number}")
     return _text(code.CustomCode()) if name == "CUSTOM" else name
 
@@ -235,12 +238,19 @@ def _affine(table: Any, spec: Spec) -> Affine | None:
 
 
 def _contents(raw: Array, spec: Spec, type_name: str, sparsity: Any) -> Array:
-    expect(sparsity is None, "sparse tensors are not supported")
-    count = math.prod(spec.shape)
-    needed = (count + 1) // 2 if type_name == "INT4" else count * spec.dtype.itemsize
-    expect(raw.size >= needed, f"{raw.size} bytes do not fill the shape {list(spec.shape)}")
+    if sparsity is None:
+        return _elements(raw, math.prod(spec.shape), type_name).reshape(spec.shape)
+    places = np.ravel_multi_index(sparse_coordinates(sparsity, spec.shape), spec.shape)
+    dense = np.zeros(spec.shape, spec.dtype)
+    dense.put(places, _elements(raw, np.size(places), type_name))
+    return dense
+
+
+def _elements(raw: Array, count: int, type_name: str) -> Array:
+    needed = (count + 1) // 2 if type_name == "INT4" else count * DTYPES[type_name].itemsize
+    expect(raw.size >= needed, f"{raw.size} bytes are too few for {count} elements")
     raw = raw[:needed]
     if type_name == "INT4":  # the low half of each byte comes first
         signed = raw.view(np.int8)
-        return (np.stack([signed << 4, signed], -1) >> 4).ravel()[:count].reshape(spec.shape)
-    return (raw != 0 if type_name == "BOOL" else raw.view(spec.dtype)).reshape(spec.shape)
+        return np.ravel(np.stack([signed << 4, signed], -1) >> 4)[:count]
+    return raw != 0 if type_name == "BOOL" else raw.view(DTYPES[type_name])

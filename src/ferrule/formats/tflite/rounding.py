@@ -1,5 +1,7 @@
 """How real numbers and wide sums become stored integers. `docs/quantization.md` has the rules."""
 
+import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -7,7 +9,7 @@ from tflite import ActivationFunctionType as Activation
 
 from ferrule import ops
 from ferrule.formats.tflite.tensors import Spec, along_axis, collapsed
-from ferrule.graph import Array, Value
+from ferrule.graph import Array, Operand, Value
 
 Rule = Literal["double", "f64", "q15"]
 
@@ -35,10 +37,24 @@ def fixed_point(ratio: Array | float | np.floating) -> tuple[Array, Array]:
     return np.where(exponent < -31, 0, q), np.where(exponent < -31, 0, exponent)
 
 
-def multiply_fixed(x: Value, q: Array | int, exponent: Array | int) -> Value:
-    """x * q * 2^(exponent - 31) in int32, rounded twice."""
-    left, right = collapsed(np.maximum(exponent, 0)), collapsed(np.maximum(-exponent, 0))
-    return ops.rescale(x << left, collapsed(q), right)
+def float32_ratio(top: Sequence[float], bottom: Sequence[float]) -> float:
+    """A product of scales over another, for the operators that work it out in float32."""
+    with np.errstate(all="ignore"):
+        ratio = np.prod(top, dtype=np.float32) / np.prod(bottom, dtype=np.float32)
+    ops.expect(np.isfinite(ratio), "the output's scale is too small for its inputs")
+    return float(ratio)
+
+
+def power_of_two(scale: float) -> int | None:
+    """The exponent of a scale that is a power of two, to within what converters lose."""
+    exponent = round(math.log2(scale))
+    return exponent if abs(math.log2(scale) - exponent) < 1e-3 else None
+
+
+def rescale_by(x: Value, q: Operand, exponent: Value) -> Value:
+    """x * q * 2^(exponent - 31) by the double rule, where the graph computes the exponent."""
+    scaled = ops.rescale(x << ops.maximum(exponent, 0), q, ops.clip(-exponent, 0, 31))
+    return ops.where(exponent < -31, 0, scaled)
 
 
 def requantize(x: Value, ratio: Array | float | np.floating, rule: Rule = "double") -> Value:
@@ -47,7 +63,8 @@ def requantize(x: Value, ratio: Array | float | np.floating, rule: Rule = "doubl
         return ops.round_away(ops.cast(x, np.float64) * collapsed(np.asarray(ratio)))
     q, exponent = fixed_point(ratio)
     if rule == "double":
-        return multiply_fixed(x, q, exponent)
+        left, right = collapsed(np.maximum(exponent, 0)), collapsed(np.maximum(-exponent, 0))
+        return ops.rescale(x << left, collapsed(q), right)
     ops.expect((exponent < 15).all(), "the output's scale is too small for its inputs")
     short, shift = collapsed(np.minimum((q + 2**15) >> 16, 2**15 - 1)), collapsed(15 - exponent)
     return (ops.cast(x, np.int64) * short + (np.int64(1) << shift - 1)) >> shift
@@ -74,6 +91,10 @@ def store(steps: Value, out: Spec, activation: int = Activation.NONE) -> Value:
     """A whole number of the output's steps as its stored integer, after the fused activation."""
     limits = stored_limits(out, *clamp_of(activation))
     return ops.cast(ops.clip(steps + out.zero, *limits), out.dtype)
+
+
+def saturate(stored: Value, out: Spec) -> Value:
+    return ops.cast(ops.clip(stored, *out.limits), out.dtype)
 
 
 def activate(x: Value, activation: int) -> Value:

@@ -2,7 +2,7 @@
 
 A function's positional parameters are the operator's inputs, with None for an omitted one. Its
 keyword parameters are the operator's options, named as in the schema, and any of `out` (the first
-output's `Spec`) and `intermediates`. The decorator says what it makes of quantized tensors.
+output's `Spec`), `outputs` and `intermediates`. The decorator says how it treats quantized tensors.
 """
 
 from __future__ import annotations
@@ -42,6 +42,7 @@ class Importer:
     def __call__(self, operator: Operator, inputs: Sequence[Tensor | None]) -> list[Value]:
         offered = operator.options | {
             "out": next(iter(operator.outputs), None),
+            "outputs": operator.outputs,
             "intermediates": operator.intermediates,
         }
         keywords = {k: v for k, v in offered.items() if k in self.signature.parameters}

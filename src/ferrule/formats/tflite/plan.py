@@ -1,0 +1,129 @@
+"""Which operators some outputs need, and importing those in order."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from ferrule.errors import FerruleError, blame
+from ferrule.formats.tflite.reader import DAMAGE, Operator
+from ferrule.formats.tflite.table import find_importer
+from ferrule.formats.tflite.tensors import Spec, Tensor
+from ferrule.graph import Value, constant, origin
+from ferrule.ops import expect
+from ferrule.ops.known import NeedsValues
+
+
+class Plan:
+    """Making one refuses whatever can be refused without knowing the shapes."""
+
+    def __init__(
+        self, operators: list[Operator], inputs: Iterable[Spec], outputs: Iterable[Spec]
+    ) -> None:
+        self.inputs, self.outputs = set(inputs), list(outputs)
+        self.operators, self.used = _needed(operators, self.inputs, self.outputs)
+        self.variables = [x for x in self.used if x.is_variable and x not in self.inputs]
+        _refuse_unsupported(self.operators)
+        expect_sound(self.used)
+        self._check_order()
+
+    def build(self, feeds: Mapping[Spec, Value]) -> list[Value]:
+        """The outputs, and then the variables' next values."""
+        values = _Values(feeds)
+        for operator in self.operators:
+            with origin(operator.name):
+                results = _import(operator, values)
+            values.update({spec: x for spec, x in results.items() if spec not in self.inputs})
+        return [values[spec] for spec in (*self.outputs, *self.variables)]
+
+    def _check_order(self) -> None:
+        """Everything that is read must be there by then, which also rules out cycles."""
+        ready = {*self.inputs, *self.variables}
+
+        def expect_ready(specs: Iterable[Spec | None]) -> None:
+            for spec in filter(None, specs):
+                there = spec in ready or spec.data is not None or 0 in spec.shape
+                expect(there, f"tensor {spec.name!r} is needed, but is neither fed nor computed")
+
+        for operator in self.operators:
+            expect_ready(operator.inputs)
+            ready.update(operator.outputs)
+        expect_ready(self.outputs)
+
+
+class _Values(dict[Spec, Value]):
+    def __missing__(self, spec: Spec) -> Value:
+        """A constant, an empty tensor, or a variable that nothing has set."""
+        zero = np.array(spec.zero if spec.is_quantized and spec.data is None else 0, spec.dtype)
+        self[spec] = constant(np.broadcast_to(zero, spec.shape) if spec.data is None else spec.data)
+        return self[spec]
+
+
+def expect_sound(specs: Iterable[Spec]) -> None:
+    for spec in specs:
+        expect(not spec.defect, f"tensor {spec.name!r}: {spec.defect}")
+
+
+def _written(operator: Operator) -> list[Spec | None]:
+    """The outputs, and then the inputs that the operator updates."""
+    importer = find_importer(operator)
+    updates = importer.updates if importer else ()
+    return [*operator.outputs, *(operator.inputs[i] for i in updates if i < len(operator.inputs))]
+
+
+def _needed(
+    operators: list[Operator], fed: set[Spec], outputs: Iterable[Spec]
+) -> tuple[list[Operator], list[Spec]]:
+    """The operators and tensors that the outputs depend on, in this call or in the next."""
+    writers = defaultdict(list)
+    for operator in operators:
+        for spec in _written(operator):
+            writers[spec].append(operator)
+    needed: set[Operator] = set()
+    used: dict[Spec, None] = {}
+    waiting = list(outputs)
+    while waiting:
+        if (spec := waiting.pop()) not in used:
+            used[spec] = None
+            for operator in () if spec in fed else set(writers[spec]) - needed:
+                needed.add(operator)
+                waiting += filter(None, operator.inputs)
+    return [operator for operator in operators if operator in needed], list(used)
+
+
+def _refuse_unsupported(operators: list[Operator]) -> None:
+    missing = defaultdict(list)
+    for operator in operators:
+        if (importer := find_importer(operator)) is None:
+            missing[operator.kind].append(operator.name)
+        elif unread := importer.unread(operator):
+            missing[f"{operator.kind} with the option {', '.join(unread)}"].append(operator.name)
+    listed = "; ".join(
+        f"{kind} (node {', '.join(map(repr, names))})" for kind, names in missing.items()
+    )
+    expect(not missing, f"unsupported operators: {listed}")
+
+
+def _import(operator: Operator, values: _Values) -> dict[Spec, Value]:
+    importer = find_importer(operator)
+    assert importer is not None
+    try:
+        results = importer(operator, [x and Tensor(values[x], x) for x in operator.inputs])
+        return _checked(_written(operator), results)
+    except NeedsValues:
+        raise
+    except (FerruleError, *DAMAGE) as error:
+        with blame(f"node {operator.name!r} ({operator.kind})"):
+            if isinstance(error, FerruleError):
+                raise
+            raise FerruleError(f"its inputs or options are malformed ({error!r})") from error
+
+
+def _checked(specs: list[Spec | None], results: list[Value]) -> dict[Spec, Value]:
+    expect(len(specs) == len(results), f"it gives {len(results)} results, not {len(specs)}")
+    written = {spec: x for spec, x in zip(specs, results, strict=True) if spec}
+    for spec, x in written.items():
+        expect(x.dtype == spec.dtype, f"tensor {spec.name!r} is {spec.dtype}, but gets {x.dtype}")
+        if spec.is_variable:
+            expect(x.shape == spec.shape, f"the variable {spec.name!r} changes its shape")
+    return written
