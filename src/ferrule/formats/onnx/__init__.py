@@ -2,12 +2,19 @@
 
 from ferrule.formats.onnx import (  # noqa: F401
     activations,
+    control,
+    einsum,
     elementwise,
     indexing,
+    microsoft,
     normalization,
     products,
+    quantized,
+    recurrent,
     reductions,
     resize,
+    sampling,
+    scatter,
     shapes,
     windows,
 )

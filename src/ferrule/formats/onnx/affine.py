@@ -6,6 +6,7 @@ integers asks for one in its signature; every other importer gets the real value
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -64,6 +65,13 @@ class Quantized:
         """Whether the scale is the same along every other axis, and so factors out of sums."""
         kept = ops.wrap_axes(axes, self.rank)
         return all(same(dim, 1) or axis in kept for axis, dim in enumerate(self.scale.shape))
+
+
+def moved(x: Value | Quantized, function: Callable[[Value], Value]) -> Value | Quantized:
+    """Apply a function that only picks among elements, to the integers if that is the same."""
+    if isinstance(x, Quantized) and x.is_uniform:
+        return x.holding(function(x.stored))
+    return function(real(x))
 
 
 def real(x: Value | Quantized) -> Value:

@@ -142,16 +142,12 @@ def power(x: Value, y: Value) -> Value:
 
 @importer("Mod")
 def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
-    # Unlike the remainder, a quotient keeps sizes symbolic.
-    rest = ops.rem(a, b) if a.sizes is None else a - a / b * b
+    of_sizes = a.sizes is not None or b.sizes is not None
+    rest = a - a / b * b if of_sizes else ops.rem(a, b)  # a quotient keeps sizes symbolic
     if fmod or a.dtype.kind == "u":
         return rest
-    return ops.where(rest < 0, ops.where(b > 0, rest + b, rest), _lowered(rest, b))
-
-
-def _lowered(rest: Value, b: Value) -> Value:
-    """A remainder that is not negative, moved to the divisor's side of zero."""
-    return ops.where(rest > 0, ops.where(b < 0, rest + b, rest), rest)
+    as_positive = ops.where(rest < 0, rest + b, abs(rest))
+    return ops.where(b < 0, ops.where(rest > 0, rest + b, -abs(rest)), as_positive)
 
 
 @importer("BitShift")

@@ -1,26 +1,41 @@
 """From ONNX's messages to blocks: order the nodes that are needed, and check each of them."""
 
+import copy
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
-from onnx import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, helper
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, helper
 
 from ferrule.errors import FerruleError, blame
+from ferrule.formats.onnx import functions
 from ferrule.formats.onnx.blocks import Block, Step
-from ferrule.formats.onnx.registry import find_importer
+from ferrule.formats.onnx.registry import Importer, Subgraph, Tensor, find_importer
 from ferrule.formats.onnx.tensors import TensorReader
 from ferrule.graph import Value
 from ferrule.ops import expect
 
+MAX_NODES = 1_000_000  # once functions are expanded
+MAX_NESTING = 32  # of graphs and functions
 NAMES_SHOWN = 5  # of the nodes that use one unsupported operator
+
+
+def _call(*inputs: Value, body: Subgraph) -> list[Value]:
+    return body(*inputs)
+
+
+CALL = Importer(_call)
 
 
 @dataclass(frozen=True)
 class Parser:
     opsets: Mapping[str, int]
     tensors: TensorReader
+    local_functions: Mapping[tuple[str, str, str], FunctionProto]  # by domain, name and overload
+    depth: int = 0
+    counter: Iterator[int] = field(default_factory=count)
 
     def block(
         self,
@@ -30,6 +45,7 @@ class Parser:
         outer: Set[str] = frozenset(),
     ) -> Block:
         """`outer` names the tensors of the graphs around this one."""
+        expect(self.depth <= MAX_NESTING, f"graphs and functions nest more than {MAX_NESTING} deep")
         expect(not graph.sparse_initializer, "sparse initializers are not supported")
         stored = {x.name: x for x in graph.initializer if x.name not in inputs}
         nodes = needed_nodes(graph.node, outputs, {*inputs, *stored})
@@ -49,21 +65,54 @@ class Parser:
             constants = {name: self.tensors.read(x) for name, x in stored.items() if name in used}
         return Block(tuple(inputs), tuple(outputs), constants, steps)
 
+    def inner(self, graph: GraphProto, opsets: Mapping[str, int], outer: Set[str]) -> Block:
+        parser = replace(self, opsets=opsets, depth=self.depth + 1)
+        return parser.block(graph, fed_names(graph), [x.name for x in graph.output], outer)
+
     def step(self, node: NodeProto, visible: Set[str]) -> Step:
+        expect(next(self.counter) < MAX_NODES, f"the model has more than {MAX_NODES} nodes")
         domain = domain_of(node.domain)
         operator = f"{domain}:{node.op_type}" if domain else str(node.op_type)
-        importer = find_importer(operator, self.opsets.get(domain, 1))
-        attributes: dict[str, Any] = {}
-        inputs, outputs = _trimmed(node.input), _trimmed(node.output)
-        step = Step(node_name(node), operator, importer, inputs, outputs, attributes)
-        if importer is not None:
-            with blame(step.place):
-                expect(domain in self.opsets, "the model gives no opset for its domain")
-                importer.check_inputs(inputs)
-                kind_name = AttributeProto.AttributeType.Name
-                importer.check_attributes({a.name: kind_name(a.type) for a in node.attribute})
-                attributes.update({a.name: self.attribute(a, visible) for a in node.attribute})
-        return step
+        step = Step(
+            node_name(node), operator, None, _trimmed(node.input), _trimmed(node.output), {}
+        )
+        with blame(step.place):
+            if local := self.local_functions.get((node.domain, node.op_type, node.overload)):
+                return self.call(step, node, local)
+            opset = self.opsets.get(domain, 1)
+            if (importer := find_importer(operator, opset)) is None:
+                return self.defined_by_body(step, node, opset) if not domain else step
+            expect(domain in self.opsets, "the model gives no opset for its domain")
+            importer.check_inputs(step.inputs)
+            kind_name = AttributeProto.AttributeType.Name
+            importer.check_attributes({a.name: kind_name(a.type) for a in node.attribute})
+            attributes = {a.name: self.attribute(a, visible) for a in node.attribute}
+            return replace(step, importer=importer, attributes=attributes)
+
+    def call(self, step: Step, node: NodeProto, function: FunctionProto) -> Step:
+        """The step that runs a function's body on the inputs and outputs that the node has."""
+        opsets = {**self.opsets, **opsets_of(function.opset_import)}
+        body = self.inner(functions.instantiate(function, node), opsets, frozenset())
+        inputs, outputs = tuple(filter(None, step.inputs)), tuple(filter(None, step.outputs))
+        return Step(step.name, step.operator, CALL, inputs, outputs, {"body": body})
+
+    def defined_by_body(self, step: Step, node: NodeProto, opset: int) -> Step:
+        """An operator that the standard defines by other ones. Any other stays unsupported."""
+        if (schema := functions.schema_with_body(node, opset)) is None:
+            return step
+        if not schema.has_context_dependent_function:
+            return self.call(step, node, functions.standard_body(schema, node, opset, []))
+        node = copy.deepcopy(node)  # or it would keep the whole file in memory
+
+        def expand(*inputs: Value | None) -> list[Tensor | None]:
+            function = functions.standard_body(schema, node, opset, inputs)
+            call = replace(self, counter=count()).call(step, node, function)
+            body: Block = call.attributes["body"]
+            expect_supported(body)
+            results = iter(body.call({}, *(x for x in inputs if x is not None)))
+            return [next(results) if name else None for name in step.outputs]
+
+        return replace(step, importer=Importer(expand))
 
     def attribute(self, attribute: AttributeProto, visible: Set[str]) -> Any:
         expect(not attribute.ref_attr_name, f"the attribute {attribute.name!r} has no value")
@@ -71,8 +120,7 @@ class Parser:
             case AttributeProto.TENSOR:
                 return self.tensors.read(attribute.t)
             case AttributeProto.GRAPH:
-                graph = attribute.g
-                return self.block(graph, fed_names(graph), [x.name for x in graph.output], visible)
+                return self.inner(attribute.g, self.opsets, visible)
             case AttributeProto.STRING:
                 return attribute.s.decode(errors="replace")
             case AttributeProto.STRINGS:

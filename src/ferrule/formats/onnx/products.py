@@ -12,6 +12,10 @@ def is_8_bit(*xs: Quantized) -> bool:
     return all(x.stored.dtype in (np.int8, np.uint8) for x in xs)
 
 
+def expect_8_bit(*xs: Quantized) -> None:
+    ops.expect(is_8_bit(*xs), f"expected 8-bit tensors, not {[str(x.stored.dtype) for x in xs]}")
+
+
 def scaled(sums: Value, a_scale: Value, b_scale: Value) -> Value:
     """The real values of integer sums of products."""
     scale = ops.cast(a_scale, np.float32) * ops.cast(b_scale, np.float32)
@@ -28,11 +32,9 @@ def matmul(a: Tensor, b: Tensor) -> Value:
     return ops.matmul(real(a), real(b))
 
 
-def transposed(x: Tensor) -> Tensor:
-    if isinstance(x, Value):
-        return ops.transpose(x, [1, 0])
+def transposed(x: Quantized) -> Quantized:
     parts = (x.stored, x.scale, x.zero)
-    return Quantized(*(ops.transpose(part, range(part.rank)[::-1]) for part in parts))
+    return Quantized(*(ops.move_axis(part, -1, -2) if part.rank else part for part in parts))
 
 
 @importer("Gemm")
@@ -46,13 +48,18 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    ops.expect(a.rank == b.rank == 2, f"expected matrices, not {list(a.shape)} and {list(b.shape)}")
-    y = _times(matmul(transposed(a) if transA else a, transposed(b) if transB else b), alpha)
+    ops.expect(b.rank == 2, f"expected a matrix, not {list(b.shape)}")
+    a = _flipped(a) if transA and a.rank > 1 else a
+    y = _times(matmul(a, _flipped(b) if transB else b), alpha)
     if c is None or beta == 0:
         return y
     total = y + _times(c, beta)
     ops.expect(total.shape == y.shape, f"cannot add {list(c.shape)} to {list(y.shape)}")
     return total
+
+
+def _flipped(x: Tensor) -> Tensor:
+    return transposed(x) if isinstance(x, Quantized) else ops.move_axis(x, -1, -2)
 
 
 def _times(x: Value, factor: float) -> Value:

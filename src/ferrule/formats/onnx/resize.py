@@ -15,7 +15,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.errors import FerruleError
-from ferrule.formats.onnx.affine import Quantized, real
+from ferrule.formats.onnx.affine import moved, real
 from ferrule.formats.onnx.arguments import along, distinct_axes, floating, given
 from ferrule.formats.onnx.registry import Floats, Ints, Tensor, expect_one_of, importer
 from ferrule.graph import Dim, Value, constant, same
@@ -188,9 +188,7 @@ def resize(
             y = ops.where(inside, y, ops.cast(constant(extrapolation_value), y.dtype))
         return ops.cast(ops.round_even(y) if y.dtype.kind != x.dtype.kind else y, x.dtype)
 
-    if isinstance(x, Quantized) and x.is_uniform and mode == "nearest" and not crops:
-        return x.holding(run(x.stored))
-    return run(real(x))
+    return moved(x, run) if mode == "nearest" and not crops else run(real(x))
 
 
 def _stretches(

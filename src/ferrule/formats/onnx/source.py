@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.onnx.parser import Parser, expect_supported, fed_names, opsets_of
+from ferrule.formats.onnx.scales import check_scales
 from ferrule.formats.onnx.tensors import TensorReader, describe, is_typed
 from ferrule.formats.source import Selection, Source, TensorInfo
 from ferrule.graph import Scope, Sym, Value, placeholder
@@ -30,9 +31,11 @@ class OnnxSource(Source):
         expect(outputs, "the model has no outputs")
         expect(len(set(inputs)) == len(inputs), f"the inputs {list(inputs)} repeat a name")
 
-        parser = Parser(opsets_of(model.opset_import), TensorReader(folder))
+        functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        parser = Parser(opsets_of(model.opset_import), TensorReader(folder), functions)
         self._block = parser.block(graph, inputs, outputs)
         expect_supported(self._block)
+        check_scales(self._block, {})
         infos = _find_types(model, parser, [*inputs, *outputs])
         self.inputs = [infos[name] for name in inputs]
         self.outputs = [infos[name] for name in outputs]
@@ -56,7 +59,7 @@ def parse_model(data: bytes) -> onnx.ModelProto:
     expect(not is_page, "this is a web page, not the model: download the raw file")
     unreadable = "this is not an ONNX or TFLite model, or it is damaged or cut short"
     try:
-        model = onnx.ModelProto.FromString(data)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError as error:
         raise FerruleError(unreadable) from error
     expect(model.HasField("graph") and model.opset_import, unreadable)

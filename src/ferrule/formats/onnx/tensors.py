@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -77,7 +77,8 @@ class TensorReader:
         return hashlib.sha256(listed).hexdigest() if self.digests else ""
 
     def read(self, tensor: TensorProto) -> Value:
-        with blame(f"tensor {tensor.name!r}"):
+        name = tensor.name
+        with blame(f"tensor {name!r}"):
             if TYPE_NAMES.get(tensor.data_type) not in NARROW:
                 dtype_of(tensor.data_type)
             expect(min(tensor.dims, default=0) >= 0, f"its shape is {list(tensor.dims)}")
@@ -89,7 +90,7 @@ class TensorReader:
                 raise FerruleError(f"its data is damaged: {error}") from error
             if array.dtype == bool:
                 array = array.view(np.uint8) != 0  # a stored byte may be any number
-            return from_array(array, tensor.data_type)
+            return replace(from_array(array, tensor.data_type), name=name)
 
     def _fetch(self, tensor: TensorProto) -> TensorProto:
         fields = {entry.key: entry.value for entry in tensor.external_data}

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.onnx.affine import Quantized, real
+from ferrule.formats.onnx.affine import Quantized, moved, real
 from ferrule.formats.onnx.arguments import along, channels_first, channels_last, widened
 from ferrule.formats.onnx.products import is_8_bit, scaled
 from ferrule.formats.onnx.registry import Ints, Tensor, expect_one_of, importer
@@ -35,11 +35,11 @@ def filter_size(w: Tensor, kernel_shape: Ints) -> Shape:
 
 
 def with_bias(y: Value, bias: Value | None) -> Value:
-    """Adds to a channels-last result, and gives it back channels first."""
-    if bias is not None:
-        ops.expect(bias.size == y.shape[-1], f"{bias.size} biases for {y.shape[-1]} channels")
-        y = y + along(bias, -1, y.rank)
-    return channels_first(y)
+    """`y` is channels-last."""
+    if bias is None:
+        return y
+    ops.expect(bias.size == y.shape[-1], f"{bias.size} biases for {y.shape[-1]} channels")
+    return y + along(bias, -1, y.rank)
 
 
 def convolve(x: Value, w: Value, window: Window, group: int) -> Value:
@@ -64,13 +64,20 @@ def conv(
     window = auto_padded(window, x.shape, auto_pad)
     if isinstance(x, Quantized) and isinstance(w, Quantized) and _in_integers(x, w, 0):
         sums = convolve(x.centred, w.centred, window, group)
-        return with_bias(scaled(sums, x.scale, along(w.scale, -1, sums.rank)), bias)
-    ops.expect(x.dtype == w.dtype, f"cannot convolve {x.dtype} with {w.dtype}")
-    return with_bias(convolve(real(x), real(w), window, group), bias)
+        y = scaled(sums, x.scale, along(w.scale, -1, sums.rank))
+    else:
+        y = convolve(*floats(x, w), window, group)
+    return channels_first(with_bias(y, bias))
 
 
-def _in_integers(x: Quantized, w: Quantized, *output_axes: int) -> bool:
-    return is_8_bit(x, w) and x.scale.rank == 0 and w.varies_only_along(*output_axes)
+def floats(x: Tensor, w: Tensor) -> tuple[Value, Value]:
+    image, weights = real(x), real(w)
+    ops.expect_kind("a convolution", image, "f")
+    return image, weights
+
+
+def _in_integers(x: Quantized, w: Quantized, output_axis: int) -> bool:
+    return is_8_bit(x, w) and x.scale.rank == 0 and w.varies_only_along(output_axis)
 
 
 @importer("ConvTranspose")
@@ -100,9 +107,10 @@ def conv_transpose(
     if isinstance(x, Quantized) and isinstance(w, Quantized) and _in_integers(x, w, 1):
         scales = ops.broadcast_to(along(w.scale, 1, 2), [group, w.shape[1]])
         sums = spread(x.centred, w.centred)
-        return with_bias(scaled(sums, x.scale, along(scales, -1, sums.rank)), bias)
-    ops.expect(x.dtype == w.dtype, f"cannot convolve {x.dtype} with {w.dtype}")
-    return with_bias(spread(real(x), real(w)), bias)
+        y = scaled(sums, x.scale, along(scales, -1, sums.rank))
+    else:
+        y = spread(*floats(x, w))
+    return channels_first(with_bias(y, bias))
 
 
 def _transposed_filter(w: Value, group: int) -> Value:
@@ -169,8 +177,7 @@ def max_pool(
     def largest(x: Value) -> Value:
         return channels_first(ops.pool("max", channels_last(x), window))
 
-    y = x.holding(largest(x.stored)) if isinstance(x, Quantized) and x.is_uniform else None
-    y = largest(real(x)) if y is None else y
+    y = moved(x, largest)
     return [y] if outputs == 1 else [y, _places(real(x), real(y), window, storage_order)]
 
 
