@@ -1,41 +1,212 @@
-"""Loading and running a model on the reference kernels."""
+"""`load` and `Model`."""
 
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ferrule import formats
-from ferrule.graph import Graph, constant, placeholder
-from ferrule.ops.known import NeedsValues
+from ferrule.codegen import Target
+from ferrule.compiler.cache import Cache
+from ferrule.errors import FerruleError, blame
+from ferrule.formats import Selection, TensorInfo
+from ferrule.graph import Array
+from ferrule.interface import Interface
+from ferrule.runtime import Plan
+from ferrule.variants import MOST_VARIANTS, Runner, Tracer, Variants, reference_runner
+
+ENGINES = ("native", "reference")
+MOST_THREADS = 256
+
+
+def load(
+    source: str | os.PathLike[str] | bytes,
+    threads: int | None = None,
+    engine: str = "native",
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    signature: str | None = None,
+    target: str | None = None,
+) -> Model:
+    """Load an ONNX or TFLite model from a path, from bytes, or from `hf://owner/repo/path`.
+
+    `threads` defaults to the CPUs that this process may use. `engine="reference"` runs the NumPy
+    kernels. `inputs` and `outputs` cut the graph at named tensors, and `signature` picks one of a
+    TFLite file's. `target` compiles for a lesser CPU than this one, such as "x86-64".
+    """
+    if engine not in ENGINES:
+        raise FerruleError(f"unknown engine {engine!r}: choose from {', '.join(ENGINES)}")
+    if not (cpu := Target.named(target)).runs_here:
+        raise FerruleError(f"this CPU cannot run code for the target {target!r}")
+    selection = Selection(_names("inputs", inputs), _names("outputs", outputs), signature)
+    count = _thread_count(threads)
+    name, data, folder = formats.fetch(source)
+    with blame(name):
+        return Model(name, data, folder, selection, cpu if engine == "native" else None, count)
+
+
+def _names(option: str, names: Sequence[str] | None) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    listed = [names] if isinstance(names, str) or not np.iterable(names) else list(names)
+    if not all(isinstance(name, str) for name in listed):
+        raise FerruleError(f"{option} must be a list of tensor names, not {names!r}")
+    return tuple(map(str, listed))
+
+
+def _thread_count(threads: int | None) -> int:
+    if threads is None:
+        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+        return min(len(usable) if usable else os.cpu_count() or 1, MOST_THREADS)
+    if not isinstance(threads, int | np.integer) or not 1 <= threads <= MOST_THREADS:
+        raise FerruleError(f"threads must be a number from 1 to {MOST_THREADS}, not {threads!r}")
+    return int(threads)
 
 
 class Model:
-    def __init__(self, source):
-        self.source, self.inputs, self.outputs = source, source.inputs, source.outputs
-        self.graphs, self.keyed = {}, set()
-        self.reset()
+    """A loaded model. `load` makes one."""
 
-    def reset(self):
-        self.state = dict(self.source.state)
+    def __init__(
+        self,
+        name: str,
+        data: bytes,
+        folder: Path | None,
+        selection: Selection,
+        target: Target | None,
+        threads: int,
+    ) -> None:
+        source = cache(lambda: formats.read(data, folder, selection))
+        key = (
+            hashlib.sha256(data).digest(),
+            selection,
+            target and (str(target), target.feature_flags),
+        )
+        disk = Cache(*key) if target else None
+        stored = disk and disk.read_interface()
+        self._interface = face = Interface.from_json(stored) if stored else Interface.of(source())
+        self._name, self._threads = name, threads
+        self._input_names = [info.name for info in face.inputs]
+        self._output_names = [info.name for info in face.outputs]
 
-    def run(self, feeds):
-        arrays = {x.name: np.asarray(feeds[x.name]) for x in self.inputs} | self.state
-        key = tuple((a.shape, n in self.keyed and a.tobytes()) for n, a in arrays.items())
-        while key not in self.graphs:
-            inputs = {n: placeholder(a.dtype, a.shape, n) for n, a in arrays.items()}
+        self._tracer = Tracer(source, [*self._input_names, *face.state])
+        if not stored:
+            self._check_if_static()
+            if disk and source().side_digest:  # the file alone does not say what the model is
+                disk = Cache(*key, source().side_digest)
+            elif disk:
+                disk.write_interface(face.to_json())
+
+        labels = [[str(dim) for dim in info.shape or ()] for info in face.inputs]
+        labels += [[] for _ in face.state]
+        self._variants = target and disk and Variants(self._tracer, labels, target, threads, disk)
+        self._runners: dict[Hashable, Runner] = {}
+        self._lock = threading.RLock()  # held while compiling, and through any call with state
+        self._state = list(face.state.values())
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return list(self._interface.inputs)
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return list(self._interface.outputs)
+
+    @property
+    def format(self) -> str:
+        return self._interface.format
+
+    @property
+    def operators(self) -> dict[str, int]:
+        """How many of each of the file's operators the outputs need."""
+        return dict(self._interface.operators)
+
+    @property
+    def threads(self) -> int:
+        return self._threads
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        """The outputs by name, in the model's order. They are the caller's to keep."""
+        try:
+            arrays = self._plain(feeds) or self._interface.check(feeds)
+            if self._state:
+                results = self._run_with_state(feeds, arrays)
+            else:
+                results = self._runner(feeds, arrays)(arrays)
+        except FerruleError:
+            with blame(self._name):
+                raise
+        return dict(zip(self._output_names, results, strict=False))
+
+    def reset(self) -> None:
+        """Forget the state that a recurrent model keeps between calls."""
+        with self._lock:
+            self._state = list(self._interface.state.values())
+
+    def plan(self, feeds: Mapping[str, Any]) -> Plan:
+        """Compile for these inputs without running, and describe the result."""
+        with blame(self._name), self._lock:
+            if not self._variants:
+                raise FerruleError("the reference engine compiles nothing, so it has no plan")
+            return self._variants.bind(self._interface.check(feeds) + self._state).plan()
+
+    def __repr__(self) -> str:
+        return f"<ferrule.Model {self._name!r}: {self._input_names} -> {self._output_names}>"
+
+    def _check_if_static(self) -> None:
+        arrays = []
+        for info in self._interface.inputs:
+            sizes = [dim for dim in info.shape or () if isinstance(dim, int)]
+            if info.shape is None or len(sizes) < len(info.shape):
+                return
             try:
-                outputs = self.source.build(inputs | {n: constant(arrays[n]) for n in self.keyed})
-            except NeedsValues as needs:
-                self.keyed.update(needs.names)
-                return self.run(feeds)
-            self.graphs[key] = Graph(inputs.values(), outputs)
-        results = [np.array(a) for a in self.graphs[key].evaluate(list(arrays.values()))]
-        self.state = dict(zip(self.state, results[len(self.outputs) :], strict=True))
-        return {x.name: a for x, a in zip(self.outputs, results, strict=False)}
+                arrays.append(np.broadcast_to(np.zeros((), info.dtype), sizes))
+            except ValueError as error:
+                raise FerruleError(f"input {info.name!r} cannot have the shape {sizes}") from error
+        self._tracer.check([*arrays, *self._interface.state.values()])
 
+    def _plain(self, feeds: Mapping[str, Any]) -> list[Array]:
+        """The inputs if they can be used as they are, else nothing. A small model is all calls."""
+        if type(feeds) is not dict or len(feeds) != len(self._input_names):
+            return []
+        arrays = []
+        for name in self._input_names:
+            array = feeds.get(name)
+            if type(array) is not np.ndarray or not array.flags.c_contiguous:
+                return []
+            if not array.dtype.isnative:
+                return []
+            arrays.append(array)
+        return arrays
 
-def load(source, threads=None, engine="native", inputs=None, outputs=None, signature=None):
-    data = source if isinstance(source, bytes) else Path(source).read_bytes()
-    folder = None if isinstance(source, bytes) else Path(source).parent
-    cut = formats.Selection(inputs and tuple(inputs), outputs and tuple(outputs), signature)
-    return Model(formats.read(data, folder, cut))
+    def _key(self, arrays: list[Array]) -> Hashable:
+        types = tuple([(array.shape, array.dtype) for array in arrays])
+        if not (deciding := self._tracer.deciding):
+            return types
+        return types, *[(i, arrays[i].tobytes()) for i in deciding]
+
+    def _runner(self, feeds: Mapping[str, Any], arrays: list[Array]) -> Runner:
+        """Inputs are checked, and a variant found, once for each combination of types and shapes."""
+        if runner := self._runners.get(self._key(arrays)):
+            return runner
+        self._interface.check(feeds)
+        with self._lock:
+            variants = self._variants
+            runner = variants.bind(arrays) if variants else reference_runner(self._tracer, arrays)
+            if len(self._runners) >= MOST_VARIANTS:
+                del self._runners[next(iter(self._runners))]
+            self._runners[self._key(arrays)] = runner
+        return runner
+
+    def _run_with_state(self, feeds: Mapping[str, Any], arrays: list[Array]) -> list[Array]:
+        with self._lock:
+            arrays = arrays + self._state
+            results = self._runner(feeds, arrays)(arrays)
+            self._state = results[len(self._output_names) :]
+        return results

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -265,6 +265,10 @@ def from_lanes(scalars: Sequence[Vec], lanes: int) -> Vec:
     return vector
 
 
+@overload
+def select(condition: Vec, a: Number, b: Number) -> Vec: ...
+@overload
+def select(condition: Vec | bool, a: Number, b: Number) -> Any: ...
 def select(condition: Vec | bool, a: Number, b: Number) -> Any:
     if not isinstance(condition, Vec):
         return a if condition else b

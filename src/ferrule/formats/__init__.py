@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from ferrule.formats.fetch import fetch
 from ferrule.formats.source import Quantization, Selection, Source, TensorInfo
 
-__all__ = ["Quantization", "Selection", "Source", "TensorInfo", "read"]
+__all__ = ["Quantization", "Selection", "Source", "TensorInfo", "fetch", "read"]
 
 
 def read(data: bytes, folder: Path | None, selection: Selection) -> Source:

@@ -12,7 +12,7 @@ from ferrule.graph.dims import hint
 from ferrule.graph.values import Array, Node, Type, Value, apply_many, compute, origin
 
 # A rule sees the old node and its rewritten inputs. It returns a replacement, or None to keep it.
-Rule = Callable[[Node, tuple[Value, ...]], Value | None]
+Rule = Callable[[Node, tuple[Value, ...]], Value | tuple[Value, ...] | None]
 
 
 class Graph:
@@ -50,10 +50,12 @@ class Graph:
         for node in self.nodes:
             inputs = tuple(new.get(x, x) for x in node.inputs)
             with origin(*node.sources):
-                if (replacement := rule(node, inputs)) is not None:
-                    new[node.output] = replacement
-                elif inputs != node.inputs:
-                    new.update(zip(node.outputs, apply_many(node.op, *inputs), strict=True))
+                results = rule(node, inputs)
+                if results is None and inputs != node.inputs:
+                    results = apply_many(node.op, *inputs)
+            if results is not None:
+                listed = results if isinstance(results, tuple) else (results,)
+                new.update(zip(node.outputs, listed, strict=True))
         return Graph(self.inputs, (new.get(x, x) for x in self.outputs))
 
     def evaluate(self, arrays: Sequence[Array]) -> list[Array]:

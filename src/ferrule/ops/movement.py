@@ -18,7 +18,7 @@ from ferrule.ops.checks import (
 from ferrule.ops.elementwise import as_value, cast, check, clip, minimum, rem, where
 from ferrule.ops.views import broadcast_to, narrow, reshape, squeeze, unsqueeze, with_rank
 
-OUT_OF_RANGE = "an index is out of range for an axis of size {}"
+OUT_OF_RANGE = "an index is out of range"
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,9 @@ class Gather(Op):
 
     def evaluate(self, x: Array, indices: Array) -> Array:
         indices, size = indices.astype(np.int64), x.shape[self.axis]
-        expect(((indices >= 0) & (indices < size)).all(), OUT_OF_RANGE.format(size))
+        if 0 in (shape := replace_dim(x.shape, self.axis, len(indices))):
+            return np.empty(tuple(map(int, shape)), x.dtype)  # nothing is read
+        expect(((indices >= 0) & (indices < size)).all(), OUT_OF_RANGE)
         return x.take(indices, self.axis)
 
 
@@ -183,7 +185,7 @@ def gather_at(x: Value, coordinates: Sequence[Value], *, negative: bool = True) 
     for index, size in zip(coordinates, x.shape, strict=False):
         expect_kind("an index", index, "iu")
         index = _from_start(index, size) if negative else cast(index, np.int64)
-        flat = check(index, (index >= 0) & (index < size), OUT_OF_RANGE.format(size)) + flat * size
+        flat = check(index, (index >= 0) & (index < size), OUT_OF_RANGE) + flat * size
     rows = reshape(x, (size_of(x.shape[:count]), *x.shape[count:]))
     return gather(rows, flat, negative=False)
 

@@ -8,7 +8,7 @@ import numpy as np
 from ferrule.graph import Array, Graph, Node, Op, Type, Value, apply_many, origin, placeholder
 from ferrule.ops.checks import expect
 from ferrule.ops.elementwise import Pointwise
-from ferrule.ops.reductions import Reduce
+from ferrule.ops.reductions import Reduce, Softmax
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Fused(Op):
     @property
     def anchor(self) -> Node | None:
         """The node, if any, whose kernel runs the others as its epilogue."""
-        return next((n for n in self.body.nodes if not isinstance(n.op, Pointwise | Reduce)), None)
+        loops = (Pointwise, Reduce, Softmax)
+        return next((node for node in self.body.nodes if not isinstance(node.op, loops)), None)
 
     def infer(self, *inputs: Value) -> list[Type]:
         return [x.type for x in self.body.outputs]

@@ -1,0 +1,103 @@
+"""The multiply-add at the heart of every product, with the widening forms of each CPU.
+
+A lane of a widening form holds a word: two 16-bit or four 8-bit neighbours along the axis being
+summed. Every form is exact. That rules out x86's `pmaddubsw`, which saturates.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from ferrule.codegen.target import Target
+from ferrule.codegen.vec import Vec, align
+from ferrule.graph import Array, DType
+
+INT8, UINT8, INT16, INT32 = map(np.dtype, ("int8", "uint8", "int16", "int32"))
+
+
+@dataclass(frozen=True)
+class Dot:
+    left: DType
+    right: DType
+    word: DType  # the type of a lane, in operands and in sums
+    instruction: Callable[[Vec, Vec, Vec], Vec]
+    temporaries: int = 0  # the registers that it needs besides
+
+    @property
+    def group(self) -> int:
+        """How many products each lane sums at once."""
+        return self.word.itemsize // self.left.itemsize
+
+    def add(self, total: Vec, a: Vec, b: Vec) -> Vec:
+        return self.instruction(*align(total, a, b))
+
+    def join(self, parts: Sequence[Vec]) -> Vec:
+        """Words from up to `group` vectors of elements; missing ones are zero."""
+        if self.group == 1:
+            return parts[0].to(self.word)
+        bits = 8 * self.left.itemsize
+        fields = (x.to(self.left).view(f"u{bits // 8}").to(self.word) for x in parts)
+        return reduce(Vec.__or__, (field << i * bits for i, field in enumerate(fields)))
+
+    def words(self, weights: Array) -> Array:
+        """[..., depth, width] as [..., depth / group, width] words, the last padded with zeros."""
+        *batch, depth, width = weights.shape
+        pads = [(0, 0)] * len(batch) + [(0, -depth % self.group), (0, 0)]
+        groups = np.pad(weights.astype(self.right), pads).reshape(*batch, -1, self.group, width)
+        return np.ascontiguousarray(groups.swapaxes(-1, -2)).view(self.word)[..., 0]
+
+
+def byte_dot(target: Target) -> Dot | None:
+    """The form for 8-bit operands, where the CPU has one."""
+    if target.has("avx512vnni" if target.has_masks else "avxvnni"):
+        return Dot(UINT8, INT8, INT32, _vnni("vpdpbusd", INT8))
+    if target.has("dotprod"):
+        return Dot(INT8, INT8, INT32, _dotprod)
+    return None
+
+
+def pair_dot(target: Target) -> Dot:
+    """The form for 16-bit operands, and for 8-bit ones once they are widened."""
+    if target.has("avx512vnni" if target.has_masks else "avxvnni"):
+        return Dot(INT16, INT16, INT32, _vnni("vpdpwssd", INT16))
+    forms = {"x86_64": _pmaddwd, "aarch64": _neon}
+    return Dot(INT16, INT16, INT32, forms.get(target.architecture, portable_pairs), 1)
+
+
+def choose_dot(target: Target, left: DType, right: DType) -> Dot:
+    if left.itemsize > 2 or left.kind == "f" or left == np.uint16:
+        return Dot(left, right, left, lambda total, a, b: a.fma(b, total))
+    form = byte_dot(target)
+    return form if form and (form.left, form.right) == (left, right) else pair_dot(target)
+
+
+def _vnni(name: str, part: DType) -> Callable[[Vec, Vec, Vec], Vec]:
+    def instruction(total: Vec, a: Vec, b: Vec) -> Vec:
+        intrinsic = f"@llvm.x86.avx512.{name}.{32 * total.lanes}"
+        return total.emit(f"call {total.type} {intrinsic}({total}, {a.view(part)}, {b.view(part)})")
+
+    return instruction
+
+
+def _pmaddwd(total: Vec, a: Vec, b: Vec) -> Vec:
+    name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[total.lanes]
+    call = f"call {total.type} @llvm.x86.{name}({a.view(INT16)}, {b.view(INT16)})"
+    return total + total.emit(call)
+
+
+def _dotprod(total: Vec, a: Vec, b: Vec) -> Vec:
+    intrinsic = "@llvm.aarch64.neon.sdot.v4i32.v16i8"
+    return total.emit(f"call {total.type} {intrinsic}({total}, {a.view(INT8)}, {b.view(INT8)})")
+
+
+def _neon(total: Vec, a: Vec, b: Vec) -> Vec:
+    for x, y in ((a, b), (a >> 16, b >> 16)):
+        intrinsic = "@llvm.aarch64.neon.smull.v4i32"
+        total += total.emit(f"call {total.type} {intrinsic}({x.to(INT16)}, {y.to(INT16)})")
+    return total
+
+
+def portable_pairs(total: Vec, a: Vec, b: Vec) -> Vec:
+    return total + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)

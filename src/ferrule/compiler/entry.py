@@ -1,0 +1,111 @@
+"""The one function that runs all of a program's steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferrule.codegen import Function, Index, Pointer, Target, Variable, Vec, maximum
+from ferrule.codegen.memory import CACHE_LINE
+from ferrule.compiler import arena
+from ferrule.compiler.schedule import Fill, Launch, Step
+from ferrule.compiler.views import Buffer, View
+from ferrule.graph import Dim, Sym
+from ferrule.graph.dims import evaluate, formula_of
+from ferrule.kernels.kernel import PARAMETERS
+from ferrule.runtime import Slot
+
+WORTH_SHARING = 20_000  # vector instructions: less than this is over before helpers can join in
+MOST_SHARED_TASKS = 2**31 - 1
+
+
+@dataclass
+class Compiled:
+    """What the entry point needs to know about a launch."""
+
+    name: str
+    arguments: list[View | Sym]
+    tasks: Dim
+    work: Dim
+    scratch_bytes: Dim
+    errors: list[str]
+
+
+class Entry(Function):
+    """The program's entry point, as `ferrule.runtime.program` describes it."""
+
+    def __init__(
+        self, target: Target, tensors: int, segments: list[str], symbols: list[str]
+    ) -> None:
+        super().__init__(target, 1)
+        self.frame = Pointer.at(self.parameters[0], np.int64)
+        rest = self.frame + (Slot.TENSORS + tensors)
+        self.segments = {name: rest[i] for i, name in enumerate(segments)}
+        self.sizes: dict[str, Index] = {s: rest[len(segments) + i] for i, s in enumerate(symbols)}
+        self.starts: dict[Buffer, tuple[Vec, Index]] = {}  # a base address and an offset from it
+        self.errors: list[str] = []
+        self.is_parallel = False
+
+    def write(self, steps: Sequence[Step], compiled: dict[Launch, Compiled]) -> None:
+        workspace = self.frame[Slot.WORKSPACE]
+        offsets, size = arena.lay_out(steps, self._size)
+        self.starts |= {buffer: (workspace, offset) for buffer, offset in offsets.items()}
+        self.scratch, self.scratch_stride = workspace + size, self.index(CACHE_LINE)
+        for need in {
+            formula_of(c.scratch_bytes): c.scratch_bytes for c in compiled.values()
+        }.values():
+            self.scratch_stride = maximum(self.scratch_stride, self._size(need))
+        needed = self.frame[Slot.THREADS] * self.scratch_stride + size
+        self.return_if(self.frame[Slot.CAPACITY] < needed, -needed)
+
+        most = max((len(c.arguments) for c in compiled.values()), default=0)
+        self.arguments = self.stack(np.int64, most)
+        self._steps(steps, compiled)
+
+    def _steps(self, steps: Sequence[Step], compiled: dict[Launch, Compiled]) -> None:
+        for step in steps:
+            if isinstance(step, Launch):
+                self._launch(compiled[step])
+            elif isinstance(step, Fill):
+                output = Pointer.at(self._address(step.output), step.output.dtype)
+                for i, dim in enumerate(step.dims):
+                    output[i] = self.index(self._size(dim)).to(output.dtype)
+            else:
+                for counter in self.loop(self._size(step.count)):
+                    self.sizes[step.counter] = counter
+                    self._steps(step.steps, compiled)
+
+    def _launch(self, kernel: Compiled) -> None:
+        for i, argument in enumerate(kernel.arguments):
+            self.arguments[i] = (
+                self._address(argument) if isinstance(argument, View) else self._size(argument)
+            )
+        code, arguments = self.address_of(kernel.name, PARAMETERS), self.arguments.address
+        tasks, status = self._size(kernel.tasks), Variable(self.index(0))
+
+        worth = (
+            (self._size(kernel.work) >= WORTH_SHARING) & (tasks > 1) & (tasks < MOST_SHARED_TASKS)
+        )
+        self.is_parallel |= worth is not False
+        pool = self.frame[Slot.POOL]
+        for shared in self.branches(worth is not False and pool.to(bool) & worth):
+            if shared:
+                job = code, arguments, self.scratch, self.scratch_stride, tasks
+                status.value = self.call(self.frame[Slot.DISPATCH], pool, *job)
+            else:
+                Pointer.at(self.scratch, np.int64)[0] = -1  # see `Kernel.once`
+                status.value = self.call(code, arguments, self.scratch, 0, tasks)
+        if kernel.errors:
+            self.return_if(status.value.to(bool), status.value + len(self.errors))
+            self.errors += kernel.errors
+
+    def _size(self, dim: Dim) -> Index:
+        size: Index = evaluate(formula_of(dim), self.sizes)
+        return size
+
+    def _address(self, view: View) -> Vec:
+        slot = view.buffer.slot
+        base, start = (
+            self.starts[view.buffer] if slot is None else (self.frame[Slot.TENSORS + slot], 0)
+        )
+        return base + start + self._size(view.offset * view.dtype.itemsize)

@@ -1,0 +1,167 @@
+"""Turning an optimised graph into steps on views of memory.
+
+Working backwards first, a value may get a home: its part of a concat, or the caller's output array,
+seen through any reshapes and transposes in between. Its producer then writes straight there.
+Working forwards, views become strides, and a copy is made only where neither of these works.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ferrule.compiler.views import View
+from ferrule.graph import Dim, Graph, Node, Scope, Value, placeholder
+from ferrule.kernels import Layout, dense_operands
+from ferrule.ops.movement import Concat
+from ferrule.ops.regions import Fused, Scan
+from ferrule.ops.views import Reshape, Transpose
+
+
+@dataclass(eq=False)
+class Launch:
+    """Run the kernel of `op`."""
+
+    op: Fused
+    inputs: list[View]
+    output: View
+    sources: tuple[str, ...]
+
+
+@dataclass(eq=False)
+class Fill:
+    """Write dimensions into a dense tensor."""
+
+    dims: list[Dim]
+    output: View
+
+
+@dataclass(eq=False)
+class Loop:
+    counter: str  # the symbol that views inside the loop depend on
+    count: Dim
+    steps: list[Step] = field(default_factory=list)
+
+
+Step = Launch | Fill | Loop
+
+
+def schedule(graph: Graph, scope: Scope) -> list[Step]:
+    tensors = [View.new(x.type, slot) for slot, x in enumerate(graph.inputs + graph.outputs)]
+    count = len(graph.inputs)
+    return _Scheduler(graph, scope, tensors[:count], tensors[count:]).run()
+
+
+class _Scheduler:
+    def __init__(
+        self, graph: Graph, scope: Scope, inputs: Sequence[View], outputs: Sequence[View]
+    ) -> None:
+        self.graph, self.scope, self.outputs = graph, scope, outputs
+        self.views = dict(zip(graph.inputs, inputs, strict=True))
+        self.homes: dict[Value, View] = {}
+        self.parts: dict[Node, list[View]] = {}  # where a node wants each of its inputs
+        self.steps: list[Step] = []
+
+    def run(self) -> list[Step]:
+        for x, home in zip(self.graph.outputs, self.outputs, strict=True):
+            self.homes.setdefault(x, home)
+        for node in reversed(self.graph.nodes):
+            if parts := self._parts(node):
+                self.parts[node] = parts
+                for x, home in zip(node.inputs, parts, strict=True):
+                    self.homes.setdefault(x, home)
+        for node in self.graph.nodes:
+            self._schedule(node)
+        for x, home in zip(self.graph.outputs, self.outputs, strict=True):
+            self._copy(self._view(x), home, x.node.sources if x.node else ())
+        return self.steps
+
+    def _home(self, x: Value) -> View:
+        return self.homes.setdefault(x, View.new(x.type))
+
+    def _parts(self, node: Node) -> list[View]:
+        op, y = node.op, node.outputs[0]
+        if isinstance(op, Concat):
+            counts = [x.shape[op.axis] for x in node.inputs]
+            return [self._home(y).part(op.axis, sum(counts[:i]), n) for i, n in enumerate(counts)]
+        part = None
+        if isinstance(op, Reshape) and (y in self.homes or _needs_copy(op, node.inputs[0])):
+            part = self._home(y).through(Reshape(node.inputs[0].shape))
+        elif isinstance(op, Transpose) and y in self.homes:
+            part = self.homes[y].through(Transpose(op.inverse))
+            part = part if part and part.layout.has_dense_rows else None
+        return [part] if part else []
+
+    def _schedule(self, node: Node) -> None:
+        op, y = node.op, node.outputs[0]
+        if isinstance(op, Scan):
+            self._scan(node, op)
+        elif y.size == 0:
+            self.views[y] = self._home(y)
+        elif node in self.parts:
+            for x, part in zip(node.inputs, self.parts[node], strict=True):
+                self._copy(self._view(x), part, node.sources)
+            self.views[y] = self.homes[y]
+        elif isinstance(op, Fused):
+            dense = dense_operands(op)
+            inputs = [
+                self._dense(x, node) if inner in dense else self._view(x)
+                for x, inner in zip(node.inputs, op.body.inputs, strict=True)
+            ]
+            self.views[y] = self._home(y)
+            self.steps.append(Launch(op, inputs, self.views[y], node.sources))
+        else:
+            (x,) = node.inputs
+            view = self._view(x).through(op) or self._copied(x, node).through(op)
+            assert view
+            self.views[y] = view
+
+    def _view(self, x: Value) -> View:
+        if x not in self.views:
+            self.views[x] = View.new(x.type, data=x.data)
+            if x.sizes is not None:
+                self.steps.append(Fill(x.sizes.ravel().tolist(), self.views[x]))
+        return self.views[x]
+
+    def _dense(self, x: Value, reader: Node) -> View:
+        return view if (view := self._view(x)).layout.has_dense_rows else self._copied(x, reader)
+
+    def _copied(self, x: Value, reader: Node) -> View:
+        """Give `x` a dense buffer of its own, from here on."""
+        copy = View.new(x.type)
+        self._copy(self._view(x), copy, reader.sources)
+        self.views[x] = copy
+        return copy
+
+    def _copy(self, source: View, destination: View, sources: tuple[str, ...]) -> None:
+        if source is not destination and 0 not in destination.layout.shape:
+            x = placeholder(*destination.type)
+            self.steps.append(Launch(Fused(Graph([x], [x])), [source], destination, sources))
+
+    def _scan(self, node: Node, op: Scan) -> None:
+        inputs = [self._view(x) for x in node.inputs]
+        results = [self._home(y) for y in node.outputs]
+        self.views.update(zip(node.outputs, results, strict=True))
+        states, stacks = results[: op.states], results[op.states :]
+        for first, state in zip(inputs, states, strict=False):
+            self._copy(first, state, node.sources)
+
+        end = op.states + op.sequences
+        loop = Loop(f"#{len(self.scope.examples)}", inputs[op.states].layout.shape[0])
+        t = self.scope.symbol(loop.counter, 0)
+        entries = [sequence.entry(t) for sequence in inputs[op.states : end]]
+        # The next states go aside first, since the body may read a state after it writes one.
+        following = [View.new(state.type) for state in states]
+        written = following + [stack.entry(t) for stack in stacks]
+        body = _Scheduler(op.body, self.scope, states + entries + inputs[end:], written)
+        loop.steps = body.run()
+        for new, state in zip(following, states, strict=True):
+            body._copy(new, state, node.sources)
+        self.steps.append(loop)
+
+
+def _needs_copy(op: Reshape, x: Value) -> bool:
+    """Whether this is a reshape of a transpose that no strides can describe."""
+    if not isinstance(x.op, Transpose):
+        return False
+    return Layout.dense(x.operands[0].shape).transposed(x.op.perm).reshaped(op.shape) is None

@@ -1,0 +1,52 @@
+"""Packed weights, held once however many kernels and variants read them."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferrule.codegen.memory import CACHE_LINE
+from ferrule.graph import Array, ceil_div
+from ferrule.runtime import aligned_empty
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The weights that one variant was the first to need."""
+
+    offsets: dict[str, int]  # by the hash of each array
+    data: Array
+
+
+class WeightStore:
+    def __init__(self) -> None:
+        self.segments: dict[str, Segment] = {}
+
+    def add(self, arrays: Iterable[Array]) -> list[tuple[str, int]]:
+        """Each array's segment and offset. Those not seen before make up a new segment."""
+        flats = [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays]
+        digests = [hashlib.sha256(flat.data).hexdigest()[:32] for flat in flats]
+        places = self._places()
+        new = {d: flat for d, flat in zip(digests, flats, strict=True) if d not in places}
+        if new:
+            name = hashlib.sha256("".join(new).encode()).hexdigest()[:32]
+            self.segments[name] = _segment(new)
+            places = self._places()
+        return [places[digest] for digest in digests]
+
+    def keep_only(self, names: set[str]) -> None:
+        self.segments = {name: s for name, s in self.segments.items() if name in names}
+
+    def _places(self) -> dict[str, tuple[str, int]]:
+        segments = self.segments.items()
+        return {d: (name, offset) for name, s in segments for d, offset in s.offsets.items()}
+
+
+def _segment(flats: dict[str, Array]) -> Segment:
+    lengths = [max(ceil_div(flat.size, CACHE_LINE), 1) * CACHE_LINE for flat in flats.values()]
+    data, offsets, start = aligned_empty(sum(lengths)), {}, 0
+    for (digest, flat), length in zip(flats.items(), lengths, strict=True):
+        data[start : start + flat.size], data[start + flat.size : start + length] = flat, 0
+        offsets[digest], start = start, start + length
+    return Segment(offsets, data)

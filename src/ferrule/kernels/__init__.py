@@ -1,0 +1,58 @@
+"""Machine code for fused nodes. A kernel reads and writes tensors of any strides."""
+
+from collections.abc import Callable, Mapping
+
+from ferrule.codegen import Target
+from ferrule.graph import Op, Value
+from ferrule.kernels import axis, loops, products, sliding, winograd
+from ferrule.kernels.kernel import Kernel
+from ferrule.kernels.layout import Layout
+from ferrule.kernels.pointwise import Epilogue
+from ferrule.ops.movement import Gather, Iota, Resample
+from ferrule.ops.products import Conv, MatMul
+from ferrule.ops.reductions import LRN
+from ferrule.ops.regions import Fused
+from ferrule.ops.windows import Pool
+
+__all__ = ["Kernel", "Layout", "dense_operands", "emit"]
+
+
+def _emit_conv(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> None:
+    if weights.data is not None and weights.shape[-2:] == (1, op.groups):
+        sliding.emit_depthwise(k, out, op, x, weights)
+    elif scheme := winograd.choose_scheme(k, out, op, weights):
+        winograd.Winograd(k, out, op, x, weights, scheme).emit()
+    else:
+        products.emit_patches(k, out, op, x, weights)
+
+
+# Each is called with the kernel, its epilogue, the primitive and the primitive's inputs.
+KERNELS: dict[type[Op], Callable[..., None]] = {
+    Conv: _emit_conv,
+    Gather: axis.emit_gather,
+    Iota: axis.emit_iota,
+    LRN: axis.emit_lrn,
+    MatMul: products.emit_matmul,
+    Pool: sliding.emit_pool,
+    Resample: axis.emit_resample,
+}
+
+
+def dense_operands(op: Fused) -> tuple[Value, ...]:
+    """The inputs of the body whose last axis must be contiguous."""
+    if (anchor := op.anchor) is None:
+        return ()
+    if isinstance(anchor.op, MatMul):
+        return anchor.inputs[1:]
+    return anchor.inputs if isinstance(anchor.op, Conv | Pool) else ()
+
+
+def emit(op: Fused, result: Value, layouts: Mapping[Value, Layout], target: Target) -> Kernel:
+    """Write the kernel, given the layouts of the body's inputs and of `result`."""
+    k = Kernel(target, layouts)
+    if anchor := op.anchor:
+        out = Epilogue(k, op.body, result, anchor)
+        KERNELS[type(anchor.op)](k, out, anchor.op, *anchor.inputs)
+    else:
+        loops.emit_loops(k, op.body, result)
+    return k

@@ -1,0 +1,165 @@
+"""A kernel being written: its arguments, its tasks and its scratch memory.
+
+Every kernel is `status = kernel(arguments, scratch, first_task, end_task)`. Tasks write different
+outputs, or equal values, and do not depend on who runs them: so neither do results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ferrule.codegen import SCALAR, Function, Index, Pointer, Span, Target, Vec, minimum
+from ferrule.codegen.memory import CACHE_LINE
+from ferrule.graph import Array, Dim, DType, Shape, Sym, Value, ceil_div, same, size_of
+from ferrule.graph.graph import describe
+from ferrule.kernels.layout import Layout
+
+PARAMETERS = 4
+Argument = Value | Array | Sym  # a tensor's address, some constants' address, or a size
+
+
+class Kernel(Function):
+    def __init__(self, target: Target, layouts: Mapping[Value, Layout]) -> None:
+        super().__init__(target, PARAMETERS)
+        self.layouts = layouts
+        self.arguments: list[Argument] = []
+        self.errors: list[str] = []  # status n stands for errors[n - 1]
+        self.task_count: Dim = 0
+        self.work: Dim = 0  # roughly the vector instructions of all tasks
+        self.scratch_bytes: Dim = CACHE_LINE  # the first line belongs to `once`
+        self._loaded: dict[Hashable, Vec] = {}
+
+    def lanes(self, dtype: DType) -> int:
+        return self.target.vector_bytes // dtype.itemsize
+
+    def dim(self, dim: Dim) -> Index:
+        return self._argument(dim, dim.formula) if isinstance(dim, Sym) else int(dim)
+
+    def weights(self, array: Array) -> Pointer:
+        """Constants, which are stored outside the code."""
+        with self.at_entry():
+            return Pointer.at(self._argument(array, id(array)), array.dtype, frozen=True)
+
+    def tensor(self, x: Value, *, written: bool = False) -> Tensor:
+        if x.data is not None:
+            return Tensor(self, self.weights(x.data), Layout.dense(x.shape))
+        with self.at_entry():
+            pointer = Pointer.at(self._argument(x, x), x.dtype, frozen=not written)
+        return Tensor(self, pointer, self.layouts[x])
+
+    def scratch(self, dtype: DTypeLike, count: Dim) -> Pointer:
+        """Memory of the calling thread's own, with any contents."""
+        start = self.scratch_bytes
+        self.scratch_bytes += ceil_div(count * np.dtype(dtype).itemsize, CACHE_LINE) * CACHE_LINE
+        with self.at_entry():
+            return (Pointer.at(self.parameters[1], np.uint8) + self.dim(start)).view(dtype)
+
+    def tasks(self, *counts: Dim, work: Dim) -> Iterator[list[Index]]:
+        """The loop over a grid of tasks, which threads share out."""
+        self.task_count, self.work = size_of(counts), work
+        for task in self.range(self.parameters[2], self.parameters[3]):
+            yield self.unravel(task, counts)
+
+    def vector_tasks(
+        self, outer: Shape, count: Dim, lanes: int, *, cost: Dim, chunk: int = 256
+    ) -> Iterator[tuple[list[Index], Index, Span]]:
+        """Tasks that cover `count` elements, `chunk` vectors each, at every place in `outer`."""
+        chunks = ceil_div(count, chunk * lanes)
+        work = size_of(outer) * ceil_div(count, lanes) * cost
+        for *place, piece in self.tasks(*outer, chunks, work=work):
+            first, whole = piece * (chunk * lanes), self.dim(count) // lanes * lanes
+            for start in self.range(first, minimum(first + chunk * lanes, whole), lanes):
+                yield place, start, Span(lanes)
+            if not same(count % lanes, 0):
+                with self.when((whole < self.dim(count)) & (piece >= self.dim(chunks) - 1)):
+                    yield place, whole, Span(lanes, self.dim(count) - whole)
+
+    @contextmanager
+    def once(self, key: Index) -> Iterator[None]:
+        """Skip the body if this thread's previous task ran it with the same key.
+
+        This lets tasks share what they put in scratch memory. Callers reset the key to -1.
+        """
+        last = Pointer.at(self.parameters[1], np.int64)
+        with self.when(~last[0].equals(key)):
+            last[0] = self.index(key)
+            yield
+
+    def fail_if(self, condition: Vec, span: Span, sources: Sequence[str], cause: str) -> None:
+        message = f"{describe(sources)}: {cause}"
+        if message not in self.errors:
+            self.errors.append(message)
+        self.return_if(span.blend(condition, False).any(), self.errors.index(message) + 1)
+
+    def unravel(self, flat: Index, shape: Iterable[Dim]) -> list[Index]:
+        """The coordinates of element number `flat`."""
+        dims, coordinates = list(shape), list[Index]()
+        while dims:
+            size = self.dim(dims.pop())
+            if isinstance(size, int) and size == 1:
+                coordinates.append(0)
+            else:
+                coordinates.append(flat if same(size_of(dims), 1) else flat % size)
+                flat = flat // size
+        return coordinates[::-1]
+
+    def _argument(self, argument: Argument, key: Hashable) -> Vec:
+        if key not in self._loaded:
+            with self.at_entry():
+                self._loaded[key] = Pointer.at(self.parameters[0], np.int64)[len(self.arguments)]
+            self.arguments.append(argument)
+        return self._loaded[key]
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A tensor in memory. It takes a coordinate for each axis, or for each of `groups` of axes."""
+
+    k: Kernel
+    pointer: Pointer
+    layout: Layout
+    groups: tuple[Sequence[int], ...] | None = None
+
+    def broadcast(self, shape: Shape) -> Tensor:
+        return replace(self, layout=self.layout.broadcast(shape))
+
+    def grouped(self, *groups: Sequence[int]) -> Tensor:
+        return replace(self, groups=groups)
+
+    def stride(self, axis: int) -> Index:
+        return self.k.dim(self.layout.strides[axis])
+
+    def at(self, *coordinates: Index) -> Pointer:
+        """Where an element lies. Coordinates left out are zero."""
+        pointer = self.pointer
+        for axes, coordinate in zip(self._groups, coordinates, strict=False):
+            pointer += self._offset(axes, coordinate)
+        return pointer
+
+    def load(self, coordinates: Sequence[Index], span: Span = SCALAR) -> Vec:
+        """A vector along the last coordinate, whose axes must form one run."""
+        return self.at(*coordinates).load(span, self._step(span))
+
+    def store(self, coordinates: Sequence[Index], span: Span, x: Vec) -> None:
+        self.at(*coordinates).store(x, span, self._step(span))
+
+    @property
+    def _groups(self) -> Sequence[Sequence[int]]:
+        return self.groups or [[axis] for axis in range(len(self.layout.shape))]
+
+    def _step(self, span: Span) -> Index:
+        runs = self.layout.runs(self._groups[-1]) if span.reach > 1 else []
+        assert len(runs) <= 1
+        return self.k.dim(runs[0][1]) if runs else 0
+
+    def _offset(self, axes: Sequence[int], flat: Index) -> Index:
+        runs = self.layout.runs(axes)
+        parts = zip(self.k.unravel(flat, (size for size, _ in runs)), runs, strict=True)
+        offset: Any = sum(i * self.k.dim(stride) for i, (_, stride) in parts if not same(stride, 0))
+        return offset  # type: ignore[no-any-return]

@@ -1,0 +1,134 @@
+"""Depthwise convolution and pooling: windows that slide over each channel by itself.
+
+A tile is a few neighbouring output pixels, one vector of channels deep. Each input vector is
+loaded once per window row and added to every pixel of the tile that sees it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from ferrule.codegen import Index, Span, Variable, Vec, minimum
+from ferrule.graph import Value, ceil_div, size_of
+from ferrule.kernels.kernel import Kernel
+from ferrule.kernels.pixels import PixelTable
+from ferrule.kernels.pointwise import EMITTERS, Epilogue
+from ferrule.kernels.products import dot_for
+from ferrule.kernels.tiles import even_part
+from ferrule.ops.products import Conv, flipped
+from ferrule.ops.reductions import identity
+from ferrule.ops.windows import Pool, Window
+
+WIDEST_UNROLLED = 9  # a wider window's taps are looped over, as if each were a row
+TILES_PER_TASK = 32
+
+# Adds a tap to a pixel's total: (total, input, tap along the row) -> total.
+Update = Callable[[Vec, Vec, int], Vec]
+
+
+class Slider:
+    """The window as `bands` of `members` rows of `across` taps. A band's rows share a lane."""
+
+    def __init__(
+        self, k: Kernel, out: Epilogue, window: Window, x: Value, fill: float, group: int = 1
+    ) -> None:
+        self.k, self.out, self.window = k, out, window
+        self.across = window.size[-1] if window.size[-1] <= WIDEST_UNROLLED else 1
+        self.rows = int(size_of(window.size)) // self.across
+        self.bands = ceil_div(self.rows, group)
+        self.members = ceil_div(self.rows, self.bands)
+        self.pixels = even_part(out.shape[-2], 8)
+
+        self.seen_by: dict[int, list[tuple[int, int]]] = {}  # column: the (pixel, tap) there
+        for pixel, tap in np.ndindex(self.pixels, self.across):
+            column = pixel * window.strides[-1] + tap * window.dilations[-1]
+            self.seen_by.setdefault(column, []).append((pixel, tap))
+        self.table = PixelTable(k, x, fill, self.bands * self.members, sorted(self.seen_by))
+
+    def emit(
+        self,
+        start: Vec,
+        join: Callable[[Sequence[Vec]], Vec],
+        updater: Callable[[Index, Index], Update],
+    ) -> None:
+        """`updater(channel, band)` loads what a band needs. `join` merges the band's rows."""
+        k = self.k
+        for place, first in self._tiles(start.lanes):
+            for channel, span in k.vectors(int(self.out.shape[-1]), start.lanes):
+                totals = [Variable(start) for _ in range(self.pixels)]
+                for band in k.loop(self.bands):
+                    update = updater(channel, band)
+                    for i, column in enumerate(self.table.offsets):
+                        rows = (band * self.members + m for m in range(self.members))
+                        x = join([self.table.load(row, i, channel, span) for row in rows])
+                        for pixel, tap in self.seen_by[column]:
+                            totals[pixel].value = update(totals[pixel].value, x, tap)
+                self._store([total.value for total in totals], place, first, channel, span)
+
+    def _tiles(self, lanes: int) -> Iterator[tuple[Sequence[Index], Index]]:
+        k, (*outer, width, channels) = self.k, self.out.shape
+        cost = self.bands * self.across + self.out.cost
+        work = size_of(outer) * width * ceil_div(channels, lanes) * cost
+        length = TILES_PER_TASK * self.pixels
+        for *place, piece in k.tasks(*outer, ceil_div(width, length), work=work):
+            end = minimum((piece + 1) * length, k.dim(width))
+            for first in k.range(piece * length, end, self.pixels):
+                if isinstance(width, int) and width % self.pixels:
+                    first = minimum(first, width - self.pixels)  # overlap, rather than overhang
+                self._point(place, first)
+                yield place, first
+
+    def _point(self, place: Sequence[Index], first: Index) -> None:
+        k, window, count = self.k, self.window, self.bands * self.members
+        size = (*window.size[:-1], window.size[-1] // self.across)
+        for row in k.loop(count, unroll=count if count <= 6 else 1):
+            axes = zip((*place[1:], first), k.unravel(row, size), range(len(size)), strict=True)
+            places = [
+                at * window.strides[i] + tap * window.dilations[i] - k.dim(window.pads[i][0])
+                for at, tap, i in axes
+            ]
+            self.table.set_row(row, place[0], places, row < self.rows)
+
+    def _store(
+        self, totals: list[Vec], place: Sequence[Index], first: Index, channel: Index, span: Span
+    ) -> None:
+        width = self.k.dim(self.out.shape[-2])
+        for pixel, total in enumerate(totals):
+            for inside in self.k.branches(isinstance(width, int) or first + pixel < width):
+                if inside:
+                    self.out.store((*place, first + pixel, channel), span, total)
+
+
+def emit_pool(k: Kernel, out: Epilogue, op: Pool, x: Value) -> None:
+    empty, combine = identity(op.function, x.dtype), EMITTERS[op.function]
+    Slider(k, out, op.window, x, empty).emit(
+        k.constant(empty, x.dtype, k.lanes(x.dtype)),
+        lambda rows: rows[0],
+        lambda channel, band: lambda total, seen, tap: combine(total, seen),
+    )
+
+
+def emit_depthwise(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> None:
+    assert weights.data is not None
+    dot = dot_for(k, op, x, weights)
+    slider, lanes = Slider(k, out, op.window, x, op.fill, dot.group), k.lanes(dot.word)
+    bands, members, across = slider.bands, slider.members, slider.across
+
+    taps = weights.data.reshape(slider.rows, across, -1)
+    taps = np.pad(taps, [(0, bands * members - slider.rows), (0, 0), (0, -taps.shape[2] % lanes)])
+    words = dot.words(taps.reshape(bands, members, -1)).reshape(bands * across, -1, lanes)
+    packed = k.weights(np.ascontiguousarray(words.swapaxes(0, 1)))
+
+    def join(rows: Sequence[Vec]) -> Vec:
+        if not op.flip:
+            return dot.join(rows)
+        if dot.group == 4:
+            return dot.join(rows) ^ 0x80808080
+        return dot.join([(row ^ 0x80).view(flipped(row.dtype)) for row in rows])
+
+    def updater(channel: Index, band: Index) -> Update:
+        start = packed + channel * (bands * across) + band * (across * lanes)
+        factors = [(start + tap * lanes).load(Span(lanes)) for tap in range(across)]
+        return lambda total, seen, tap: dot.add(total, seen, factors[tap])
+
+    slider.emit(k.constant(0, dot.word, lanes), join, updater)

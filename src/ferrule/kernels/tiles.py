@@ -1,0 +1,159 @@
+"""The register tile that all matrix products share, and the right-hand operand that feeds it.
+
+A tile holds rows x vectors of sums in registers for the whole depth. Each step broadcasts one
+element of each left row and multiplies it by one row of a panel: a few vectors' worth of columns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ferrule.codegen import Index, Pointer, Span, Variable, Vec, minimum, select
+from ferrule.codegen.dot import Dot
+from ferrule.codegen.memory import CACHE_LINE
+from ferrule.graph import Array, Dim, ceil_div, same
+from ferrule.kernels.kernel import Kernel, Tensor
+
+MOST_ROWS = 10  # each row may need an address register
+
+
+def even_part(count: Dim, most: int) -> int:
+    """A part size up to `most` that covers `count` with the least waste, and large if it can be."""
+    if not isinstance(count, int):
+        return most
+    return min(range(most, 0, -1), key=lambda part: ceil_div(count, part) * (part + 0.5))
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    lanes: int
+
+    @staticmethod
+    def choose(k: Kernel, dot: Dot, rows: Dim, columns: Dim) -> Tile:
+        lanes, registers = k.lanes(dot.word), k.target.registers
+        # With one row, only more vectors can keep enough sums in flight.
+        widest = 8 if same(rows, 1) else registers // 8
+        vectors = widest
+        if isinstance(columns, int):
+            needed = ceil_div(columns, lanes)
+            vectors = ceil_div(needed, ceil_div(needed, widest + (needed == 3)))
+        spare = vectors + 1 + dot.temporaries
+        most = max(min((registers - spare) // vectors, MOST_ROWS), 1)
+        return Tile(even_part(rows, most), vectors, lanes)
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    def panels(self, k: Kernel, panel: Index, columns: Dim) -> Iterator[tuple[Index, list[Span]]]:
+        """The first column and the vectors of panel number `panel`. The last one is narrower."""
+        first, end = panel * self.width, k.dim(columns)
+        if isinstance(end, int) and (end < self.width or end % self.width == 0):
+            first, is_whole = (0, False) if end < self.width else (first, True)
+            cases: Iterator[bool] = iter([is_whole])
+        else:
+            cases = k.branches(first + self.width <= end)
+        for whole in cases:
+            if whole:
+                yield first, [Span(self.lanes)] * self.vectors
+            elif isinstance(end, int):
+                rest = end % self.width
+                starts = range(0, rest, self.lanes)
+                yield end - rest, [Span.of(self.lanes, rest - start) for start in starts]
+            else:
+                for column in k.range(first, end, self.lanes):
+                    yield column, [Span(self.lanes, minimum(end - column, self.lanes))]
+
+
+Panel = Callable[[Index], list[Vec]]  # the vectors at one step of the depth
+
+
+class Packed:
+    """Constant matrices, stored in the order that tiles read them."""
+
+    def __init__(self, k: Kernel, dot: Dot, tile: Tile, matrices: Array) -> None:
+        words = dot.words(matrices)
+        self.count, self.steps, columns = words.shape
+        padded = np.pad(words, [(0, 0), (0, 0), (0, -columns % tile.width)])
+        panels = padded.reshape(self.count, self.steps, -1, tile.width).transpose(2, 0, 1, 3)
+        self.k, self.tile, self.pointer = k, tile, k.weights(np.ascontiguousarray(panels))
+        self.is_large = panels.nbytes > k.target.cache_bytes // 8
+
+    def panel(
+        self, matrix: Index, column: Index, spans: Sequence[Span], turn: Index, turns: int
+    ) -> Panel:
+        """This is use number `turn` of the panel, out of about `turns` in a row.
+
+        Large weights come from far away, and the first use would wait for them. So each use also
+        fetches its share of the next panel.
+        """
+        width, lanes, size = self.tile.width, self.tile.lanes, self.steps * self.tile.width
+        start = self.pointer + (column // width * self.count + matrix) * size
+        share = ceil_div(width, turns)
+        ahead = start + (size + turn * (self.steps * share))
+
+        def vectors(step: Index) -> list[Vec]:
+            if self.is_large and turns > 1:
+                for offset in range(0, share, CACHE_LINE // start.dtype.itemsize):
+                    (ahead + step * share + offset).prefetch()
+            row = start + step * width
+            return [(row + i * lanes).load(Span(lanes)) for i in range(len(spans))]
+
+        return vectors
+
+
+class InPlace:
+    """Matrices that are known only at run time, read where they lie: [matrix, depth, column]."""
+
+    def __init__(
+        self,
+        dot: Dot,
+        depth: Dim,
+        locate: Callable[[Index, Index, Index], Sequence[Index]],
+        x: Tensor,
+    ) -> None:
+        self.dot, self.depth, self.locate, self.x = dot, depth, locate, x
+
+    def panel(
+        self, matrix: Index, column: Index, spans: Sequence[Span], turn: Index, turns: int
+    ) -> Panel:
+        group, depth = self.dot.group, self.x.k.dim(self.depth)
+
+        def element(row: Index, column: Index, span: Span) -> Vec:
+            if same(self.depth % group, 0):
+                return self.x.load(self.locate(matrix, row, column), span)
+            seen = self.x.load(self.locate(matrix, minimum(row, depth - 1), column), span)
+            return select(self.x.k.index(row) < depth, seen, 0)
+
+        return lambda step: [
+            self.dot.join(
+                [element(step * group + j, column + i * span.lanes, span) for j in range(group)]
+            )
+            for i, span in enumerate(spans)
+        ]
+
+
+def multiply(
+    k: Kernel,
+    dot: Dot,
+    rows: Sequence[Pointer],
+    stride: Index,
+    panel: Panel,
+    vectors: int,
+    steps: Dim,
+) -> list[list[Vec]]:
+    """Accumulate rows x panel in registers. A row's words lie `stride` apart."""
+    zero = k.constant(0, dot.word, k.lanes(dot.word))
+    sums = [[Variable(zero) for _ in range(vectors)] for _ in rows]
+    for step in k.loop(k.dim(steps), unroll=2 if isinstance(steps, int) else 1):
+        weights = panel(step)
+        for row, totals in zip(rows, sums, strict=True):
+            x = row.view(dot.word)[step * stride]
+            for w, total in zip(weights, totals, strict=True):
+                total.value = dot.add(total.value, x, w)
+    return [[total.value for total in totals] for totals in sums]

@@ -1,0 +1,104 @@
+"""Grouping nodes into kernels.
+
+A group grows backwards from its last node, taking in producers that nothing outside it reads, so
+it has one result. It first tries to become a row kernel: reductions over the same axes, with the
+pointwise nodes between them. Failing that it is a pointwise chain, which becomes the epilogue of
+the node that feeds it if it can.
+"""
+
+import heapq
+from collections.abc import Callable
+
+from ferrule.graph import Graph, Node, Op, Shape, Value, apply_many, origin, same
+from ferrule.ops.elementwise import Pointwise
+from ferrule.ops.movement import Concat
+from ferrule.ops.reductions import Reduce, Softmax
+from ferrule.ops.regions import Fused, Scan, extract
+from ferrule.ops.views import ViewOp
+
+MOST_NODES = 96  # in one kernel, whose registers and compile time are finite
+UNFUSED = (ViewOp, Concat, Scan)  # the compiler handles these without a kernel of their own
+
+
+def fuse(graph: Graph) -> Graph:
+    groups = _Grouper(graph).groups()
+    new: dict[Value, Value] = {}
+    op: Op
+    for node in graph.nodes:
+        if isinstance(node.op, UNFUSED):
+            op, inputs, members = node.op, list(node.inputs), [node]
+        elif members := groups.get(node, []):
+            body, inputs = extract(members, node.outputs)
+            op = Fused(body)
+        else:
+            continue
+        with origin(*(source for member in members for source in member.sources)):
+            results = apply_many(op, *(new.get(x, x) for x in inputs))
+        new.update(zip(node.outputs, results, strict=True))
+    return Graph(graph.inputs, (new.get(x, x) for x in graph.outputs))
+
+
+class _Grouper:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.order = {node: i for i, node in enumerate(graph.nodes)}
+
+    def groups(self) -> dict[Node, list[Node]]:
+        """Each group's nodes in order, by its last one."""
+        groups, taken = {}, set[Node]()
+        for root in reversed(self.graph.nodes):
+            if root not in taken and not isinstance(root.op, UNFUSED):
+                members = self._rows(root) or self._chain(root)
+                groups[root] = sorted(members, key=self.order.__getitem__)
+                taken |= members
+        return groups
+
+    def _grow(self, root: Node, accepts: Callable[[Node, set[Node]], bool]) -> set[Node]:
+        """Latest first, so that a producer's readers are settled before it is."""
+        members, waiting = set[Node](), [-self.order[root]]
+        while waiting and len(members) < MOST_NODES:
+            node = self.graph.nodes[-heapq.heappop(waiting)]
+            if node not in members and (node is root or self._is_private(node, members)):
+                if accepts(node, members):
+                    members.add(node)
+                    for x in node.inputs:
+                        if x.node:
+                            heapq.heappush(waiting, -self.order[x.node])
+        return members
+
+    def _is_private(self, node: Node, members: set[Node]) -> bool:
+        return all(reader in members for x in node.outputs for reader in self.graph.readers[x])
+
+    def _rows(self, root: Node) -> set[Node]:
+        shapes: list[Shape] = []  # of the whole and of one value per row, once a reduction is in
+
+        def fits(node: Node, shapes: list[Shape]) -> bool:
+            return any(same(node.output.shape, shape) for shape in shapes)
+
+        def accepts(node: Node, members: set[Node]) -> bool:
+            if not isinstance(node.op, Reduce | Softmax):
+                return isinstance(node.op, Pointwise) and (not shapes or fits(node, shapes))
+            axes = node.op.axes if isinstance(node.op, Reduce) else (node.op.axis,)
+            whole = node.inputs[0].shape
+            own = [whole, tuple(1 if i in axes else dim for i, dim in enumerate(whole))]
+            if not shapes and all(fits(member, own) for member in members):
+                shapes.extend(own)
+            return bool(shapes) and all(map(same, shapes, own))
+
+        members = self._grow(root, accepts)
+        return members if shapes else set()
+
+    def _chain(self, root: Node) -> set[Node]:
+        def full_size(node: Node) -> bool:
+            return same(node.outputs[0].shape, root.output.shape)
+
+        members = self._grow(root, lambda n, _: isinstance(n.op, Pointwise) and full_size(n))
+        feeders = {x.node for node in members for x in node.inputs if x.node} - members
+        anchors = [
+            node
+            for node in feeders
+            if not isinstance(node.op, (Pointwise, Reduce, Softmax, *UNFUSED))
+            and full_size(node)
+            and self._is_private(node, members)
+        ]
+        return members | {max(anchors, key=self.order.__getitem__, default=root)}

@@ -1,0 +1,78 @@
+"""Moving views towards the outputs, out of the way of the nodes that compute.
+
+The ONNX importer wraps each convolution in transposes to and from channels-last. Pushed forward
+through whatever lies between two convolutions, they meet and cancel.
+"""
+
+from dataclasses import replace
+
+from ferrule import ops
+from ferrule.graph import Graph, Node, Op, Value, apply, hint, same
+from ferrule.ops.elementwise import Pointwise
+from ferrule.ops.movement import Concat, Gather, Pad, Resample
+from ferrule.ops.reductions import LRN, Reduce, Softmax
+from ferrule.ops.views import Reshape, Slice, Transpose
+
+
+def sink_transpose(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+    """op(transpose(x)) -> transpose(op(x)), unless that leaves more data to transpose."""
+    count = len(inputs) if isinstance(node.op, Pointwise | Concat) else 1
+    moving = [x for x in inputs[:count] if x.data is None]
+    transposed = [x for x in moving if isinstance(x.op, Transpose)]
+    if not transposed:
+        return None
+    view = max(transposed, key=lambda x: hint(x.size)).op
+    assert isinstance(view, Transpose)
+    gain = sum(hint(x.size) * (1 if _is(x.op, view) else -1) for x in moving)
+    if gain < 0 or (op := _beneath(node.op, view)) is None:
+        return None
+    plain = [ops.transpose(x, view.inverse) for x in inputs[:count]]
+    return apply(view, apply(op, *plain, *inputs[count:]))
+
+
+def _is(op: Op | None, view: Transpose) -> bool:
+    return isinstance(op, Transpose) and op.perm == view.perm
+
+
+def _beneath(op: Op, view: Transpose) -> Op | None:
+    """The primitive that does the same before the transpose."""
+    match op:
+        case Pointwise():
+            return op
+        case Concat() | Slice() | Gather() | Resample() | Softmax() | LRN():
+            return replace(op, axis=view.perm[op.axis])
+        case Reduce():
+            return replace(op, axes=tuple(sorted(view.perm[axis] for axis in op.axes)))
+        case Pad():
+            return Pad(tuple(op.pads[axis] for axis in view.inverse))
+    return None
+
+
+def sink_reshapes(graph: Graph) -> Graph:
+    """pointwise(reshape(x), bias) -> reshape(pointwise(x, bias)), where it can fuse with x."""
+
+    def rule(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+        moving = {x for x in inputs if x.data is None}
+        if not isinstance(node.op, Pointwise) or len(moving) != 1:
+            return None
+        (view,) = moving
+        if not isinstance(view.op, Reshape) or not same(view.shape, node.output.shape):
+            return None
+        (x,), old = view.operands, node.inputs[inputs.index(view)]
+        if len(graph.readers[old]) > 1 or x.node is None or isinstance(x.op, Transpose | Slice):
+            return None
+        if not all(c is view or _follows_rows(c, view, x) for c in inputs):
+            return None
+        row = (1,) * (x.rank - 1) + (-1,) * (x.rank > 0)
+        return apply(
+            view.op, apply(node.op, *(x if c is view else ops.reshape(c, row) for c in inputs))
+        )
+
+    return graph.rewrite(rule)
+
+
+def _follows_rows(constant: Value, view: Value, x: Value) -> bool:
+    """Whether the constant is one number, or varies along a last axis that the reshape keeps."""
+    if same(constant.size, 1):
+        return True
+    return same(constant.size, constant.shape[-1]) and same(view.shape[-1:], x.shape[-1:])

@@ -1,0 +1,57 @@
+"""Rewrites that save a pass over memory or a slow function."""
+
+from dataclasses import replace
+
+from ferrule.graph import Node, Value, apply, same
+from ferrule.ops.elementwise import Elementwise, scalar_of
+from ferrule.ops.movement import Pad
+from ferrule.ops.products import Conv
+from ferrule.ops.reductions import Softmax
+
+# A beta outside this range might not survive being rounded to float32.
+LEAST_BETA, MOST_BETA = 1e-30, 1e30
+
+
+def fold_beta(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+    """softmax(x * c) -> softmax(x, beta=c)"""
+    if not isinstance(op := node.op, Softmax):
+        return None
+    (x,) = inputs
+    while scaled := _scaled(x):
+        beta = op.beta * scaled[1]
+        if not LEAST_BETA < abs(beta) < MOST_BETA:
+            break
+        x, op = scaled[0], replace(op, beta=beta)
+    return None if x is inputs[0] else apply(op, x)
+
+
+def _scaled(x: Value) -> tuple[Value, float] | None:
+    """x as a tensor times a number."""
+    if x.op not in (Elementwise("mul"), Elementwise("div")):
+        return None
+    a, b = x.operands
+    if x.op == Elementwise("div"):
+        return (a, 1 / scalar_of(b)) if scalar_of(b) else None
+    a, b = (b, a) if scalar_of(b) is None else (a, b)
+    return None if scalar_of(b) is None else (a, scalar_of(b))
+
+
+def expand_power(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+    """x ^ 2 -> x * x, and likewise for 3."""
+    if node.op != Elementwise("pow") or (exponent := scalar_of(inputs[1])) not in (2, 3):
+        return None
+    x = inputs[0]
+    return x * x if exponent == 2 else x * x * x
+
+
+def fold_padding(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+    """conv(pad(x)) -> conv(x) with wider pads."""
+    if not isinstance(op := node.op, Conv) or not isinstance(pad := inputs[0].op, Pad):
+        return None
+    x, fill = inputs[0].operands
+    spatial_only = same(pad.pads[0] + pad.pads[-1], (0,) * 4)
+    if not spatial_only or scalar_of(fill) != op.fill or x.size == 0:
+        return None
+    pairs = zip(op.window.pads, pad.pads[1:-1], strict=True)
+    window = replace(op.window, pads=tuple((a + c, b + d) for (a, b), (c, d) in pairs))
+    return apply(replace(op, window=window), x, inputs[1])
