@@ -22,6 +22,8 @@ def test_bench_reports_latency(cli, negate, engine):
         (["n", 3, "h", "w"], [1, 3, 224, 224]),
         (["n", "tokens"], [1, 128]),
         (["time", "batch", 8], [1, 1, 8]),
+        ([2, None, 8], [2, 1, 8]),
+        ([1, None, 8], [1, 128, 8]),
         ([None], [128]),
         ([], []),
     ],

@@ -136,7 +136,7 @@ class Feeds:
             if isinstance(dim, str) and dim not in self.sizes and name not in self.guessed:
                 self.guessed.append(name)
             if isinstance(dim, str):
-                dim = self.sizes.get(dim, default_size(dim, axis, len(declared)))
+                dim = self.sizes.get(dim, default_size(declared, axis))
             shape.append(dim)
         return limited(tuple(shape))
 
@@ -170,8 +170,10 @@ class Feeds:
         print_table(title + (" (--shape changes the default sizes)" if self.guessed else ""), rows)
 
 
-def default_size(dim: str, axis: int, rank: int) -> int:
-    if "batch" in dim.lower() or (axis == 0 and rank > 1):
+def default_size(shape: tuple[int | str, ...], axis: int) -> int:
+    rank, fixed = len(shape), [size for size in shape if isinstance(size, int)]
+    is_state = (rank, axis, len(fixed)) == (3, 1, 2) and fixed[0] > 1  # [layers, batch, width]
+    if "batch" in str(shape[axis]).lower() or (axis == 0 and rank > 1) or is_state:
         return 1
     return PICTURE_SIZE if rank == 4 else OTHER_SIZE
 
