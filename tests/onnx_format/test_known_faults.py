@@ -1,0 +1,118 @@
+"""Cases that other engines get wrong, with the right values."""
+
+import numpy as np
+import pytest
+from numpy import inf, nan
+from numpy.testing import assert_allclose, assert_array_equal
+from onnx.helper import make_attribute
+
+from tests.onnx_format.helpers import apply, f32, parse, run, single
+
+
+def line(*values):
+    return f32(*values).reshape(1, 1, -1)
+
+
+def test_softmax_before_opset_13_flattens(engine):
+    y = apply(engine, "Softmax", f32(0, 1, 2, 3).reshape(1, 2, 2), opset=11)
+    assert_allclose(y.ravel(), [0.0320586, 0.0871443, 0.236883, 0.643914], 2e-6)
+
+
+@pytest.mark.parametrize(
+    ("logits", "beta", "expected"),
+    [([0, 1, 2], 2, [0.0158762, 0.11731, 0.866813]), ([0, 100], -1, [1, 0])],
+)
+def test_a_factor_scales_the_logits(engine, logits, beta, expected):
+    text = "g (float[n] x) => (float[n] y) { z = Mul(x, beta) y = Softmax(z) }"
+    (y,) = run(parse(text, beta=np.float32(beta)), {"x": f32(*logits)}, engine)
+    assert_allclose(y, expected, 1e-5, 1e-37)
+
+
+def test_infinite_logits(engine):
+    y = apply(engine, "Softmax", f32([0, -inf, 0], [-inf, -inf, -inf]))
+    assert_array_equal(y, [[0.5, 0, 0.5], [nan, nan, nan]])
+
+
+def test_log_softmax_is_not_the_log_of_softmax(engine):
+    y = apply(engine, "LogSoftmax", f32([0, -200, -1000], [-1e7, -1e7, -1e7]))
+    assert_allclose(y, [[0, -200, -1000], [-1.098612] * 3], 1e-6)
+
+
+def test_lrn_divides_alpha_by_size_and_an_even_window_reaches_up(engine):
+    y = apply(engine, "LRN", f32(1, 2, 3, 4).reshape(1, 4, 1, 1), size=2, alpha=2.0, beta=1.0)
+    assert_allclose(y.ravel(), [1 / 6, 2 / 14, 3 / 26, 4 / 17], 1e-6)
+
+
+def test_lrn_keeps_no_running_sum(engine):
+    x = f32(1e4, 1, 1, 1, 1, 1).reshape(1, 6, 1, 1)
+    y = apply(engine, "LRN", x, size=3, alpha=3.0, beta=0.5)
+    assert_allclose(y.ravel(), [1, 1e-4, 0.5, 0.5, 0.5, 0.57735], 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["float16", "float", "double"])
+@pytest.mark.parametrize("folded", [False, True])
+def test_the_reciprocal_of_a_square_root(engine, kind, folded):
+    dtype = np.float32 if kind == "float" else np.dtype(kind)
+    x = np.array([0, -0.0, -1, inf, 4] * 7, dtype)
+    inputs, weights, feeds = ("", {"x": x}, {}) if folded else (f"{kind}[35] x", {}, {"x": x})
+    text = f"g ({inputs}) => ({kind}[35] y) {{ root = Sqrt(x) y = Reciprocal(root) }}"
+    (y,) = run(parse(text, **weights), feeds, engine)
+    assert y.dtype == dtype
+    assert_array_equal(y, [inf, -inf, nan, 0, 0.5] * 7)
+
+
+def test_where_broadcasts_its_condition(engine):
+    inputs = np.array([True, False]), f32([1, 2], [3, 4]), f32([10, 20], [30, 40])
+    assert_array_equal(apply(engine, "Where", *inputs, fed=3), [[1, 20], [3, 40]])
+
+
+def test_booleans_are_strictly_0_or_1(engine):
+    model = parse("g (float[5] x) => (bool[5] y) { b = Cast<to=9>(x) y = Not(b) }")
+    (y,) = run(model, {"x": f32(0, -0.0, 0.5, 256, nan)}, engine)
+    assert y.view(np.uint8).tolist() == [1, 1, 0, 0, 0]
+
+
+def test_overhang_from_ceil_mode_is_not_padding(engine):
+    window = {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    y = apply(engine, "AveragePool", line(1, 2, 3, 4, 5), **window)
+    assert_array_equal(y, line(1.5, 3.5, 5))
+
+
+def test_a_window_that_starts_in_the_end_padding_is_dropped(engine):
+    window = {"kernel_shape": [2], "strides": [2], "pads": [1, 1], "ceil_mode": 1}
+    assert_array_equal(apply(engine, "MaxPool", line(1, 2, 3), opset=22, **window), line(1, 3))
+
+
+def test_same_pads_for_the_dilated_width(engine):
+    x, w = line(1, 2, 3, 4, 5), line(1, 10, 100)
+    y = apply(engine, "Conv", x, w, dilations=[2], auto_pad="SAME_UPPER")
+    assert_array_equal(y, line(310, 420, 531, 42, 53))
+
+
+@pytest.mark.parametrize("target", [(None, [6]), (f32(0.3), None)], ids=["sizes", "scales"])
+def test_resize_coordinates_tie_exactly(engine, target):
+    y = apply(engine, "Resize", f32(*range(20)), None, *target, nearest_mode="round_prefer_ceil")
+    assert_array_equal(y, [1, 5, 8, 11, 15, 18])
+
+
+def test_quantize_ties_go_to_even(engine):
+    y = apply(engine, "QuantizeLinear", f32(0.25, 0.75, 1.25, 1.75), np.float32(0.5))
+    assert (y.dtype, y.tolist()) == (np.uint8, [0, 2, 2, 4])
+
+
+@pytest.mark.parametrize("fed", [1, 2])
+def test_integer_products_never_saturate(engine, fed):
+    a, b = np.full((1, 4), 255, np.uint8), np.full((4, 1), 127, np.int8)
+    assert apply(engine, "MatMulInteger", a, b, fed=fed).tolist() == [[129540]]
+
+
+@pytest.mark.parametrize(
+    ("logits", "zero", "expected"),
+    [(np.uint8([0, 10, 20]), 0, [23, 63, 170]), (np.zeros(1000, np.int8), -128, [-128] * 1000)],
+)
+def test_8_bit_softmax(engine, logits, zero, expected):
+    kind = logits.dtype.type
+    parameters = np.float32(0.1), kind(0), np.float32(1 / 256), kind(zero)
+    model, feeds = single("com.microsoft:QLinearSoftmax", logits, *parameters)
+    model.graph.node[0].attribute.append(make_attribute("opset", 13))
+    assert run(model, feeds, engine)[0].tolist() == expected

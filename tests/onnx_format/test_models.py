@@ -1,0 +1,128 @@
+"""Published float models against ONNX Runtime, and one build of them at several sizes."""
+
+import numpy as np
+import pytest
+
+import ferrule
+from benchmarks import models
+from tests.onnx_format.helpers import (
+    Variant,
+    assert_close,
+    f32,
+    noise,
+    parse,
+    peer,
+    photo,
+    run,
+    tokens,
+)
+from tests.support import hub, relative_error, suite
+
+
+def assert_agree(actual, expected):
+    for a, b in zip(actual, expected, strict=True):
+        # The peer's sigmoid is only good to 2e-7, which swamps scores that are all near zero.
+        assert relative_error(a, b) < 1e-4 or abs(a - b).max() < 2e-7
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("mnist-8", {"Input3": (1, 1, 28, 28)}),
+        ("st_mobilenet_v2_128_0.5", {"input_1:0": (1, 3, 128, 128)}),
+        ("yunet_n_dynamic", {"input": (1, 3, 96, 128)}),
+        ("rapidocr_ch_PP-OCRv4_rec_infer", {"x": (1, 3, 48, 96)}),
+        ("dtln_model_1", {"input_2": (1, 1, 257), "input_3": (1, 2, 128, 2)}),
+    ],
+)
+def test_corpus_model(corpus, engine, name, shapes):
+    path, feeds = corpus / "onnx" / f"{name}.onnx", {n: noise(*s) for n, s in shapes.items()}
+    assert_agree(run(path, feeds, engine), peer(path, feeds))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["averagepool_count_include_pad", "byte_sb_bidi_lstm", "deconv_group", "qlstm_3-2-3_T3_S1"]
+    + [f"q{function}_{i}" for function in ("relu", "sigmoid", "tanh") for i in (1, 2)],
+)
+def test_tract_suite(engine, name):
+    folder = suite("tract_onnx") / name
+    model, recorded = ferrule.load(folder / "model.onnx", engine=engine), np.load(folder / "io.npz")
+    feeds = {x.name: recorded[x.name] for x in model.inputs}
+    assert_agree(model.run(feeds).values(), [recorded[key] for key in recorded if key not in feeds])
+
+
+def test_voice_detector_at_both_rates(corpus, engine):
+    path = corpus / "onnx" / "silero_vad.onnx"
+    model = ferrule.load(path, engine=engine)
+    for rate, samples in [(16000, 576), (8000, 288)]:
+        feeds = {"input": noise(1, samples), "state": noise(2, 1, 128), "sr": np.array(rate)}
+        assert_agree(model.run(feeds).values(), peer(path, feeds))
+
+
+def test_resnet_with_batch_normalization_sees_a_cat(corpus, engine):
+    with hub():
+        path = models.resnet(18, folded=False)
+    feeds = {"input": photo(corpus / "images" / "chelsea.png")}
+    (logits,) = run(path, feeds, engine)
+    assert_agree([logits], peer(path, feeds))
+    assert 281 <= logits.argmax() <= 285  # ImageNet's cats
+
+
+def test_minilm(engine):
+    with hub():
+        path = models.minilm()
+    assert_agree(run(path, tokens(2, 9), engine), peer(path, tokens(2, 9)))
+
+
+def test_one_build_of_minilm_serves_any_batch_and_length():
+    with hub():
+        path = models.minilm()
+    variant = Variant(path, dict.fromkeys(tokens(1, 1), ("b", "n")), b=2, n=7)
+    for batch, length in [(1, 1), (3, 12)]:
+        feeds = tokens(batch, length)
+        assert_agree(variant.run(feeds, b=batch, n=length), peer(path, feeds))
+
+
+def test_one_build_of_yunet_serves_other_images(corpus):
+    path = corpus / "onnx" / "yunet_n_dynamic.onnx"
+    variant = Variant(path, {"input": ("b", 3, "h", "w")}, b=2, h=64, w=96)
+    for batch, height, width in [(1, 32, 32), (3, 128, 64)]:
+        feeds = {"input": noise(batch, 3, height, width)}
+        assert_agree(variant.run(feeds, b=batch, h=height, w=width), peer(path, feeds))
+
+
+def test_one_build_of_the_text_reader_serves_other_widths(corpus):
+    path = corpus / "onnx" / "rapidocr_ch_PP-OCRv4_rec_infer.onnx"
+    variant = Variant(path, {"x": (1, 3, 48, "w")}, w=96)
+    for width in [8, 51]:
+        feeds = {"x": noise(1, 3, 48, width)}
+        assert_agree(variant.run(feeds, w=width), peer(path, feeds))
+
+
+SIZED = {
+    "resize to sizes": 's = Shape(x) t = Mul(s, grow) y = Resize<mode="linear">(x, , , t)',
+    "resize by scales": "y = Resize(x, , scales)",
+    "ceil mode": "y = AveragePool<kernel_shape=[3], strides=[2], pads=[1,0], ceil_mode=1>(x)",
+    "same padding": 'y = MaxPool<kernel_shape=[3], strides=[2], auto_pad="SAME_UPPER">(x)',
+    "range": "s = Size(x) r = Range(zero, s, two) y = Cast<to=1>(r)",
+    "float range": "s = Size(x) f = Cast<to=1>(s) y = Range(low, f, step)",
+    "expand": "s = Shape(x) c = ConstantOfShape(s) e = Expand(step, s) y = Add(c, e)",
+    "tile": "s = Shape(x) y = Tile(x, s)",
+    "slice": "y = Slice(x, last, far, last)",
+    "pad to a multiple": """s = Shape<start=2>(x) n = Neg(s) m = Mod(n, four)
+        p = Concat<axis=0>(m, m) y = Pad(x, p, , last)""",
+    "split": "y, rest = Split<axis=2, num_outputs=2>(x)",
+    "running sum": "y = CumSum(x, two)",
+}
+
+
+@pytest.mark.parametrize("nodes", SIZED.values(), ids=SIZED)
+def test_sizes_stay_symbolic(nodes):
+    weights = {"grow": [1, 1, 3], "scales": f32(1, 1, 1.5), "zero": 0, "two": 2, "four": [4]}
+    weights |= {"last": [-1], "far": [2**63 - 1], "low": np.float32(0), "step": np.float32(1)}
+    model = parse(f"g (float[1,2,n] x) => (float[] y) {{ {nodes} }}", **weights)
+    variant = Variant(model, {"x": (1, 2, "n")}, n=5)
+    for size in [6, 7, 11]:
+        feeds = {"x": noise(1, 2, size)}
+        assert_close(variant.run(feeds, n=size), peer(model, feeds))
