@@ -99,6 +99,7 @@ def test_qlinear_where(engine):
         ("ConvTranspose<strides=[2], group=2>(a, b)", (1, 4, 5), (4, 3, 3), 1, np.int32),
         ("MatMul(a, b)", (2, 3, 4), (4, 5), 1, np.int32),
         ("MatMul(a, b)", (2, 3, 4), (4, 5), 0, np.float32),
+        ("MatMul(a, t) t = Transpose(b)", (3, 4), (5, 4), 0, np.int32),
         ("Gemm<transA=1, transB=1>(a, b)", (4, 3), (5, 4), 0, np.int32),
     ],
 )
@@ -121,7 +122,8 @@ MOVES = """g (int8[1,2,4,4] x) => (int8[] y) {{
     b = MaxPool<kernel_shape=[2,2], pads=[1,1,0,0]>(a)
     c = Concat<axis=1>(a, b)
     d = Transpose(c)
-    e = Flatten(d)
+    p = Pad(d, pads)
+    e = Flatten(p)
     y = QuantizeLinear(e, {}, zero)
 }}"""
 
@@ -129,7 +131,7 @@ MOVES = """g (int8[1,2,4,4] x) => (int8[] y) {{
 @pytest.mark.parametrize(("scale", "in_integers"), [("scale", True), ("other", False)])
 def test_moving_data_stays_in_integers(engine, scale, in_integers):
     weights = {"scale": np.float32(0.3), "other": np.float32(0.7), "zero": np.int8(3)}
-    model = parse(MOVES.format(scale), **weights)
+    model = parse(MOVES.format(scale), pads=[1, 0, 0, 0, 0, 2, 0, 0], **weights)
     assert_like_peer(model, {"x": noise(1, 2, 4, 4, dtype=np.int8)}, engine)
     assert all(n.output.dtype == np.int8 for n in imported(model).nodes) == in_integers
 

@@ -6,7 +6,7 @@ integers asks for one in its signature; every other importer gets the real value
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -53,6 +53,10 @@ class Quantized:
 
     def holding(self, stored: Value) -> Quantized:
         return replace(self, stored=stored)
+
+    def transposed(self, perm: Sequence[int]) -> Quantized:
+        scale, zero = (ops.transpose(p, perm) if p.rank else p for p in (self.scale, self.zero))
+        return Quantized(ops.transpose(self.stored, perm), scale, zero)
 
     def is_coded_as(self, scale: Value, zero: Value) -> bool:
         """Whether quantizing with these parameters would give back `stored`."""

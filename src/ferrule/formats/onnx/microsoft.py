@@ -9,7 +9,7 @@ from ferrule import ops
 from ferrule.formats.onnx.activations import leaky_relu
 from ferrule.formats.onnx.arguments import channels_first, widened
 from ferrule.formats.onnx.arguments import channels_last as to_channels_last
-from ferrule.formats.onnx.products import expect_8_bit, matmul, scaled, transposed
+from ferrule.formats.onnx.products import expect_8_bit, matmul, scaled
 from ferrule.formats.onnx.quantized import (
     coded,
     dynamic_quantize_linear,
@@ -177,7 +177,8 @@ def qgemm(
     ops.expect(a.rank == b.rank == 2, f"expected matrices, not {list(a.shape)} and {list(b.shape)}")
     left, right = coded(a, a_scale, a_zero), coded(b, b_scale, b_zero, 0 if transB else 1)
     expect_8_bit(left, right)
-    left, right = transposed(left) if transA else left, transposed(right) if transB else right
+    left = left.transposed([1, 0]) if transA else left
+    right = right.transposed([1, 0]) if transB else right
     sums = ops.matmul(left.centred, right.centred)
     sums = sums if c is None else sums + c
     if y_scale is None:

@@ -5,6 +5,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.formats.onnx.affine import Quantized, real
 from ferrule.formats.onnx.registry import Tensor, importer
+from ferrule.formats.onnx.shapes import transpose
 from ferrule.graph import Value
 
 
@@ -32,11 +33,6 @@ def matmul(a: Tensor, b: Tensor) -> Value:
     return ops.matmul(real(a), real(b))
 
 
-def transposed(x: Quantized) -> Quantized:
-    parts = (x.stored, x.scale, x.zero)
-    return Quantized(*(ops.move_axis(part, -1, -2) if part.rank else part for part in parts))
-
-
 @importer("Gemm")
 def gemm(
     a: Tensor,
@@ -59,7 +55,7 @@ def gemm(
 
 
 def _flipped(x: Tensor) -> Tensor:
-    return transposed(x) if isinstance(x, Quantized) else ops.move_axis(x, -1, -2)
+    return transpose(x, perm=[*range(x.rank - 2), -1, -2])
 
 
 def _times(x: Value, factor: float) -> Value:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.onnx.affine import Quantized, real
+from ferrule.formats.onnx.affine import Quantized, moved, real
 from ferrule.formats.onnx.arguments import dim_of, distinct_axes, given, scalar, widened
 from ferrule.formats.onnx.registry import Floats, Ints, Tensor, expect_one_of, importer
 from ferrule.formats.onnx.tensors import dtype_of
@@ -116,9 +116,10 @@ def unsqueeze(x: Value, axes: Value) -> Value:
     return ops.unsqueeze(x, ops.ints(axes))
 
 
-@importer("Transpose", moves=True)
-def transpose(x: Value, *, perm: Ints = ()) -> Value:
-    return ops.transpose(x, perm or range(x.rank)[::-1])
+@importer("Transpose")
+def transpose(x: Tensor, *, perm: Ints = ()) -> Tensor:
+    order = perm or range(x.rank)[::-1]
+    return x.transposed(order) if isinstance(x, Quantized) else ops.transpose(x, order)
 
 
 @importer("Expand", moves=True)
@@ -185,14 +186,16 @@ def slice_by_inputs(
 
 
 @importer("Pad", since=2)
-def pad_by_attributes(x: Value, *, pads: Ints, mode: str = "constant", value: float = 0.0) -> Value:
+def pad_by_attributes(
+    x: Tensor, *, pads: Ints, mode: str = "constant", value: float = 0.0
+) -> Tensor:
     return pad(x, constant(pads, np.int64), ops.cast(constant(value), x.dtype), None, mode=mode)
 
 
 @importer("Pad", since=11)
 def pad(
-    x: Value, pads: Value, value: Value | None, axes: Value | None, *, mode: str = "constant"
-) -> Value:
+    x: Tensor, pads: Value, value: Value | None, axes: Value | None, *, mode: str = "constant"
+) -> Tensor:
     expect_one_of("mode", mode, "constant", "reflect", "edge", "wrap")
     counts, places = ops.dims(pads), distinct_axes(None if axes is None else ops.ints(axes), x.rank)
     ops.expect(len(counts) == 2 * len(places), f"{len(counts)} pads for {len(places)} axes")
@@ -200,8 +203,11 @@ def pad(
     for i, axis in enumerate(places):
         pairs[axis] = (counts[i], counts[i + len(places)])
     if mode != "constant":
-        return ops.pad_border(x, pairs, mode)
-    return ops.pad(x, pairs, 0 if (value := given(value)) is None else scalar(value))
+        return moved(x, lambda x: ops.pad_border(x, pairs, mode))
+    fill = ops.as_value(0, x.dtype) if (value := given(value)) is None else scalar(value)
+    if isinstance(x, Quantized) and x.is_uniform and ops.scalar_of(fill) == 0:
+        return x.holding(ops.pad(x.stored, pairs, x.zero))
+    return ops.pad(real(x), pairs, fill)
 
 
 @importer("DepthToSpace", moves=True)

@@ -52,6 +52,7 @@ def is_typed(info: ValueInfoProto) -> bool:
 
 def describe(info: ValueInfoProto) -> TensorInfo:
     with blame(f"tensor {info.name!r}"):
+        expect(isinstance(info.name, str), "its name is not UTF-8")  # protobuf then gives bytes
         expect(info.type.HasField("tensor_type"), "sequences, maps and optionals are not supported")
         declared = info.type.tensor_type
         shape = tuple(
