@@ -19,7 +19,7 @@ def cast(x: Vec, dtype: DTypeLike) -> Vec:
     if not x.is_float or dtype.kind not in "iu":
         return x.to(dtype)
 
-    limits = np.iinfo(dtype)
+    limits = np.iinfo(dtype.name)
     top = x.dtype.type(limits.max)
     if int(top) > limits.max:
         top = np.nextafter(top, x.dtype.type(0))

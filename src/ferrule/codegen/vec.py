@@ -280,11 +280,19 @@ def select(condition: Vec | bool, a: Number, b: Number) -> Any:
     return a.emit(f"select {condition}, {a}, {b}")
 
 
+@overload
+def maximum(a: Vec, b: Number) -> Vec: ...
+@overload
+def maximum(a: Number, b: Number) -> Any: ...
 def maximum(a: Number, b: Number) -> Any:
     """The larger, or NaN if either is."""
     return _extreme(a, b, "max")
 
 
+@overload
+def minimum(a: Vec, b: Number) -> Vec: ...
+@overload
+def minimum(a: Number, b: Number) -> Any: ...
 def minimum(a: Number, b: Number) -> Any:
     """The smaller, or NaN if either is."""
     return _extreme(a, b, "min")

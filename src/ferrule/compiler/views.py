@@ -50,7 +50,7 @@ class View:
                 return replace(self, layout=layout.broadcast(shape))
             case Reshape(shape):
                 reshaped = layout.reshaped(shape)
-                return reshaped and replace(self, layout=reshaped)
+                return replace(self, layout=reshaped) if reshaped else None
         raise NotImplementedError(op)
 
     def part(self, axis: int, start: Dim, count: Dim) -> View:

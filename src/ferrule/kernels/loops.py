@@ -96,15 +96,14 @@ class Rows:
             for at, part, step in self._sweep(row, start, span):
                 values = known | {x: (self.saved[x] + step).load(Span(self.lanes)) for x in ready}
                 for node, total in zip(nodes, totals, strict=True):
-                    x = body.compute(node.inputs[0], at, part, values)
-                    self._accumulate(_op(node), total, x, part)
+                    term = body.compute(node.inputs[0], at, part, values)
+                    self._accumulate(_op(node), total, term, part)
                 worth = [x for x in self._worth_saving(set(values), nodes) if x not in ready]
                 for x in worth:
                     (self._slot(x) + step).store(values[x], Span(self.lanes))
             ready += worth
             for node, total in zip(nodes, totals, strict=True):
-                x = total.value.fold(EMITTERS[_op(node).function]) if self.along else total.value
-                known[node.output] = x.to(node.output.dtype).splat(self.lanes)
+                known[node.output] = self._finish(node, total.value)
             for x, rounds in self.rounds.items():
                 if rounds <= done + 1 and self._per_row(x):
                     body.compute(x, here, row_span, known)
@@ -141,6 +140,10 @@ class Rows:
     def _accumulate(self, op: Reduce, total: Variable, x: Vec, span: Span) -> None:
         x = span.blend(x, identity(op.function, x.dtype)) if self.along else x
         total.value = EMITTERS[op.function](total.value, x.to(total.value.dtype))
+
+    def _finish(self, node: Node, total: Vec) -> Vec:
+        total = total.fold(EMITTERS[_op(node).function]) if self.along else total
+        return total.to(node.output.dtype).splat(self.lanes)
 
     def _worth_saving(self, computed: set[Value], reduced: Sequence[Node]) -> list[Value]:
         """What this sweep computed and a later one reads."""

@@ -91,7 +91,7 @@ class Product:
     def _row(self, top: Index, i: Index, count: Index) -> Index:
         """A tile that overhangs the end repeats the last row, and so needs no code of its own."""
         fits = same(self.rows % self.tile.rows, 0) or (isinstance(i, int) and i == 0)
-        return top + i if fits else minimum(top + i, count - 1)  # type: ignore[no-any-return]
+        return top + i if fits else minimum(top + i, count - 1)
 
     def _store(
         self,

@@ -58,12 +58,11 @@ class _Grouper:
         members, waiting = set[Node](), [-self.order[root]]
         while waiting and len(members) < MOST_NODES:
             node = self.graph.nodes[-heapq.heappop(waiting)]
-            if node not in members and (node is root or self._is_private(node, members)):
-                if accepts(node, members):
-                    members.add(node)
-                    for x in node.inputs:
-                        if x.node:
-                            heapq.heappush(waiting, -self.order[x.node])
+            is_free = node not in members and (node is root or self._is_private(node, members))
+            if is_free and accepts(node, members):
+                members.add(node)
+                for producer in (x.node for x in node.inputs if x.node):
+                    heapq.heappush(waiting, -self.order[producer])
         return members
 
     def _is_private(self, node: Node, members: set[Node]) -> bool:

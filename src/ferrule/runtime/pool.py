@@ -14,7 +14,8 @@ class Pool:
     def __init__(self, threads: int) -> None:
         self._words = (ctypes.c_int64 * Field.COUNT)()
         self._words[Field.THREADS] = threads
-        self._words[Field.YIELD] = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+        sched_yield = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p)
+        self._words[Field.YIELD] = int(sched_yield.value or 0)
         immortalize(self._words)
         self.address = ctypes.addressof(self._words)
         self._owner = threading.Lock()
