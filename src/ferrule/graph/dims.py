@@ -49,9 +49,13 @@ class Sym:
         return Sym(formula, self.scope) if any(a for a, _ in formula) else total[()]
 
     def __add__(self, other: Dim) -> Dim:
+        if not hasattr(other, "__index__"):  # a graph value, which takes a dimension as an operand
+            return NotImplemented
         return self._sum(self.formula + formula_of(other))
 
     def __mul__(self, other: Dim) -> Dim:
+        if not hasattr(other, "__index__"):
+            return NotImplemented
         return self._sum((a + b, m * n) for a, m in self.formula for b, n in formula_of(other))
 
     __radd__ = __add__
