@@ -31,8 +31,10 @@ DIFFERENT = {
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": None,
     # These ask for log(1 + x) where x is lost in the sum: a rounding error at the scale of 1.
     "(logsoftmax_small_log_probability|sce_small_loss)_float64": 2**-52,
-    "logsoftmax_small_log_probability_float32": 2**-23,
+    "(logsoftmax_small_log_probability|sce_small_loss)_float32": 2**-23,
     "logsoftmax_small_log_probability_float16.*expanded": 2**-10,
+    # GELU's 1 + erf(x) cancels at x = -4, which magnifies the last bits of the native erf.
+    "geglu(_approximate_none)?(_expanded)?$": 2**-20,
     # The tolerance is about one float16 step, and the recording rounds at other places.
     "attention_4d_causal_fp16": 2**-10,
 }

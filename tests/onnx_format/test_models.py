@@ -112,17 +112,28 @@ SIZED = {
     "slice": "y = Slice(x, last, far, last)",
     "pad to a multiple": """s = Shape<start=2>(x) n = Neg(s) m = Mod(n, four)
         p = Concat<axis=0>(m, m) y = Pad(x, p, , last)""",
+    "reflect": 'p = Concat<axis=0>(four, four) y = Pad<mode="reflect">(x, p, , last)',
     "split": "y, rest = Split<axis=2, num_outputs=2>(x)",
     "running sum": "y = CumSum(x, two)",
 }
 
 
-@pytest.mark.parametrize("nodes", SIZED.values(), ids=SIZED)
-def test_sizes_stay_symbolic(nodes):
+@pytest.fixture(params=SIZED.values(), ids=SIZED)
+def sized(request):
     weights = {"grow": [1, 1, 3], "scales": f32(1, 1, 1.5), "zero": 0, "two": 2, "four": [4]}
     weights |= {"last": [-1], "far": [2**63 - 1], "low": np.float32(0), "step": np.float32(1)}
-    model = parse(f"g (float[1,2,n] x) => (float[] y) {{ {nodes} }}", **weights)
-    variant = Variant(model, {"x": (1, 2, "n")}, n=5)
+    return parse(f"g (float[1,2,n] x) => (float[] y) {{ {request.param} }}", **weights)
+
+
+def test_sizes_stay_symbolic(sized):
+    variant = Variant(sized, {"x": (1, 2, "n")}, n=5)
     for size in [6, 7, 11]:
         feeds = {"x": noise(1, 2, size)}
-        assert_close(variant.run(feeds, n=size), peer(model, feeds))
+        assert_close(variant.run(feeds, n=size), peer(sized, feeds))
+
+
+def test_sizes_vary_in_native_code(sized):
+    model = ferrule.load(sized.SerializeToString())
+    for size in [5, 6, 7, 11]:
+        feeds = {"x": noise(1, 2, size)}
+        assert_close(model.run(feeds).values(), peer(sized, feeds))

@@ -3,7 +3,6 @@
 from ferrule.formats.onnx import (  # noqa: F401
     activations,
     control,
-    einsum,
     elementwise,
     indexing,
     microsoft,

@@ -3,6 +3,7 @@
 import math
 
 from ferrule import ops
+from ferrule.formats.common import formulas
 from ferrule.formats.onnx.arguments import floating, widened
 from ferrule.formats.onnx.registry import expect_one_of, importer
 from ferrule.graph import Value
@@ -18,10 +19,7 @@ def sigmoid(x: Value) -> Value:
     return ops.sigmoid(x)
 
 
-@importer("LeakyRelu")
-def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
-    ops.expect_kind("LeakyRelu", x, "f")
-    return ops.where(x < 0, x * alpha, x)
+importer("LeakyRelu")(formulas.leaky_relu)
 
 
 @importer("PRelu", since=7)
@@ -35,16 +33,10 @@ def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
     return ops.where(x > alpha, x, 0)
 
 
-@importer("Elu")
-def elu(x: Value, *, alpha: float = 1.0) -> Value:
-    return ops.where(x < 0, ops.expm1(x) * alpha, x)
+importer("Elu")(formulas.elu)
 
 
-@importer("Selu")
-def selu(
-    x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805
-) -> Value:
-    return ops.cast(elu(widened(x), alpha=alpha) * gamma, x.dtype)
+importer("Selu")(formulas.selu)
 
 
 @importer("Celu")
@@ -69,21 +61,16 @@ def swish(x: Value, *, alpha: float = 1.0) -> Value:
     return ops.cast(wide * ops.sigmoid(wide * alpha), x.dtype)
 
 
-@importer("Softplus")
-def softplus(x: Value) -> Value:
-    wide = widened(x)
-    return ops.cast(ops.maximum(wide, 0) + ops.log1p(ops.exp(-abs(wide))), x.dtype)
+importer("Softplus")(formulas.softplus)
 
 
-@importer("Softsign")
-def softsign(x: Value) -> Value:
-    return x / (abs(x) + 1)
+importer("Softsign")(formulas.softsign)
 
 
 @importer("Mish")
 def mish(x: Value) -> Value:
     wide = widened(x)
-    return ops.cast(wide * ops.tanh(softplus(wide)), x.dtype)
+    return ops.cast(wide * ops.tanh(formulas.softplus(wide)), x.dtype)
 
 
 @importer("Gelu", "com.microsoft:Gelu")

@@ -5,12 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common.formulas import widened as widened
 from ferrule.graph import Dim, Value, same
-
-
-def widened(x: Value) -> Value:
-    """In float32 at least, for a formula whose steps float16 would round or overflow."""
-    return ops.cast(x, np.float32) if x.dtype == np.float16 else x
 
 
 def floating(x: Value) -> Value:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common import formulas
 from ferrule.formats.onnx.arguments import floating, scalar, widened
 from ferrule.formats.onnx.registry import Tensor, expect_one_of, importer
 from ferrule.formats.onnx.tensors import Widened, dtype_of
@@ -45,32 +46,6 @@ def formula(name: str, function: Callable[[Value], Value]) -> None:
     importer(name)(one)
 
 
-def with_sign(magnitude: Value, x: Value) -> Value:
-    """For odd functions. Zeros and NaN are passed on."""
-    return ops.where(x > 0, magnitude, ops.where(x < 0, -magnitude, x))
-
-
-def sinh(x: Value) -> Value:
-    half = ops.expm1(abs(x) / 2)  # in halves, so that it overflows no sooner than the result
-    return with_sign((half + half / (half + 1)) * (half + 1 + 1 / (half + 1)) / 2, x)
-
-
-def cosh(x: Value) -> Value:
-    half = ops.exp(abs(x) / 2)
-    return half / 2 * half + 0.5 / half / half
-
-
-def asinh(x: Value) -> Value:
-    a = abs(x)
-    small = ops.log1p(a + a * a / (1 + ops.sqrt(a * a + 1)))
-    return with_sign(ops.where(a > 1e9, ops.log(a) + math.log(2), small), x)
-
-
-def acosh(x: Value) -> Value:
-    small = ops.log1p(x - 1 + ops.sqrt(x - 1) * ops.sqrt(x + 1))
-    return ops.where(x > 1e9, ops.log(x) + math.log(2), small)
-
-
 unary("Abs", abs)
 unary("Neg", operator.neg)
 unary("Floor", ops.floor)
@@ -89,17 +64,17 @@ unary("BitwiseNot", operator.invert)
 unary("Erf", lambda x: ops.cast(ops.erf(floating(x)), x.dtype))
 unary("Reciprocal", lambda x: 1 / x)
 unary("IsNaN", lambda x: ~ops.equal(x, x))
-unary("Sign", lambda x: with_sign(ops.as_value(1, x.dtype), x))
+unary("Sign", lambda x: formulas.with_sign(ops.as_value(1, x.dtype), x))
 
-formula("Tan", lambda x: ops.sin(x) / ops.cos(x))
-formula("Atan", lambda x: ops.atan2(x, 1))
-formula("Asin", lambda x: ops.atan2(x, ops.sqrt((1 - x) * (1 + x))))
-formula("Acos", lambda x: ops.atan2(ops.sqrt((1 - x) * (1 + x)), x))
-formula("Sinh", lambda x: ops.where(abs(x) > 20, with_sign(cosh(x), x), sinh(x)))
-formula("Cosh", cosh)
-formula("Asinh", asinh)
-formula("Acosh", acosh)
-formula("Atanh", lambda x: (ops.log1p(x) - ops.log1p(-x)) / 2)
+formula("Tan", formulas.tan)
+formula("Atan", formulas.atan)
+formula("Asin", formulas.asin)
+formula("Acos", formulas.acos)
+formula("Sinh", formulas.sinh)
+formula("Cosh", formulas.cosh)
+formula("Asinh", formulas.asinh)
+formula("Acosh", formulas.acosh)
+formula("Atanh", formulas.atanh)
 
 binary("Add", operator.add)
 binary("Sub", operator.sub)

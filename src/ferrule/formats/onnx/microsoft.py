@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.onnx.activations import leaky_relu
+from ferrule.formats.common.formulas import leaky_relu
 from ferrule.formats.onnx.arguments import channels_first, widened
 from ferrule.formats.onnx.arguments import channels_last as to_channels_last
 from ferrule.formats.onnx.products import expect_8_bit, matmul, scaled

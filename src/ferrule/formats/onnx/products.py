@@ -3,6 +3,7 @@
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common.einsum import einsum
 from ferrule.formats.onnx.affine import Quantized, real
 from ferrule.formats.onnx.registry import Tensor, importer
 from ferrule.formats.onnx.shapes import transpose
@@ -62,3 +63,6 @@ def _times(x: Value, factor: float) -> Value:
     if x.dtype.kind == "f" or factor.is_integer():
         return x * factor
     return ops.cast(ops.cast(x, np.float64) * factor, x.dtype)
+
+
+importer("Einsum")(einsum)

@@ -9,7 +9,8 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.errors import FerruleError
-from ferrule.formats.onnx import activations as formulas
+from ferrule.formats.common import formulas
+from ferrule.formats.onnx import activations as standard
 from ferrule.formats.onnx.arguments import widened
 from ferrule.formats.onnx.registry import Floats, Strings, expect_one_of, importer
 from ferrule.graph import Dim, Value
@@ -28,14 +29,14 @@ def scaled_tanh(x: Value, alpha: float = 1.0, beta: float = 1.0) -> Value:
 
 
 ACTIVATIONS: dict[str, Callable[..., Value]] = {
-    "relu": formulas.relu,
+    "relu": standard.relu,
     "tanh": ops.tanh,
-    "sigmoid": formulas.sigmoid,
+    "sigmoid": standard.sigmoid,
     "affine": affine,
     "leakyrelu": formulas.leaky_relu,
-    "thresholdedrelu": formulas.thresholded_relu,
+    "thresholdedrelu": standard.thresholded_relu,
     "scaledtanh": scaled_tanh,
-    "hardsigmoid": formulas.hard_sigmoid,
+    "hardsigmoid": standard.hard_sigmoid,
     "elu": formulas.elu,
     "softsign": formulas.softsign,
     "softplus": formulas.softplus,
