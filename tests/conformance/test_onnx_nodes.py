@@ -31,7 +31,8 @@ DIFFERENT = {
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": None,
     # These ask for log(1 + x) where x is lost in the sum: a rounding error at the scale of 1.
     "(logsoftmax_small_log_probability|sce_small_loss)_float64": 2**-52,
-    "(logsoftmax_small_log_probability|sce_small_loss)_float32": 2**-23,
+    "logsoftmax_small_log_probability_float32": 2**-23,
+    "sce_small_loss_float32": 6 * 2**-24,  # its weights add up to 6
     "logsoftmax_small_log_probability_float16.*expanded": 2**-10,
     # GELU's 1 + erf(x) cancels at x = -4, which magnifies the last bits of the native erf.
     "geglu(_approximate_none)?(_expanded)?$": 2**-20,
