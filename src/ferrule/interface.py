@@ -58,8 +58,9 @@ class Interface:
             )
         if unknown := [name for name in feeds if name not in names]:
             raise FerruleError(f"unknown input {_listed(unknown)}: expected {_listed(names)}")
-        if missing := [name for name in names if name not in feeds]:
-            raise FerruleError(f"missing input {_listed(missing)}: expected {_listed(names)}")
+        if missing := [info for info in self.inputs if info.name not in feeds]:
+            wanted = (f"{info.name!r}: expected {info.dtype} {_shape(info)}" for info in missing)
+            raise FerruleError(f"missing input {'; '.join(wanted)}")
         return [_checked(info, feeds[info.name]) for info in self.inputs]
 
 
@@ -74,6 +75,10 @@ def _listed(names: list[str]) -> str:
     return ", ".join(map(repr, names)) or "none"
 
 
+def _shape(info: TensorInfo) -> str:
+    return "of any shape" if info.shape is None else f"[{', '.join(map(str, info.shape))}]"
+
+
 def _checked(info: TensorInfo, given: Any) -> Array:
     with blame(f"input {info.name!r}"):
         try:
@@ -83,7 +88,7 @@ def _checked(info: TensorInfo, given: Any) -> Array:
         if array.dtype.newbyteorder("=") != info.dtype:
             raise FerruleError(f"expected dtype {info.dtype}, got {array.dtype}")
         if info.shape is not None:
-            wanted, got = f"[{', '.join(map(str, info.shape))}]", list(array.shape)
+            wanted, got = _shape(info), list(array.shape)
             if array.ndim != len(info.shape):
                 rank = len(info.shape)
                 raise FerruleError(f"expected rank {rank}, {wanted}, got rank {array.ndim}, {got}")

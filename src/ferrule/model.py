@@ -154,7 +154,7 @@ class Model:
         with blame(self._name), self._lock:
             if not self._variants:
                 raise FerruleError("the reference engine compiles nothing, so it has no plan")
-            return self._variants.bind(self._interface.check(feeds) + self._state).plan()
+            return self._variants.plan(self._interface.check(feeds) + self._state)
 
     def __repr__(self) -> str:
         return f"<ferrule.Model {self._name!r}: {self._input_names} -> {self._output_names}>"
@@ -192,13 +192,13 @@ class Model:
         return types, *[(i, arrays[i].tobytes()) for i in deciding]
 
     def _runner(self, feeds: Mapping[str, Any], arrays: list[Array]) -> Runner:
-        """Inputs are checked, and a variant found, once for each combination of types and shapes."""
+        """Inputs are checked, and a variant found, once for each set of types and shapes."""
         if runner := self._runners.get(self._key(arrays)):
             return runner
         self._interface.check(feeds)
         with self._lock:
             variants = self._variants
-            runner = variants.bind(arrays) if variants else reference_runner(self._tracer, arrays)
+            runner = variants.runner(arrays) if variants else reference_runner(self._tracer, arrays)
             if len(self._runners) >= MOST_VARIANTS:
                 del self._runners[next(iter(self._runners))]
             self._runners[self._key(arrays)] = runner

@@ -6,9 +6,12 @@ seen to differ become symbols, and one more variant serves all the sizes that pa
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,13 +21,14 @@ from ferrule.compiler.link import link
 from ferrule.compiler.weights import WeightStore
 from ferrule.errors import FerruleError
 from ferrule.formats import Source
-from ferrule.graph import Array, Graph, Scope, constant, placeholder
-from ferrule.ops.known import NeedsValues
-from ferrule.runtime import Call, Executable, Program, Workspaces
+from ferrule.graph import Array, Graph, Scope, Value, constant, placeholder
+from ferrule.ops.known import NeedsValues, Trace, tracing
+from ferrule.runtime import Call, Executable, Mismatch, Plan, Program, StagedCall, Workspaces
 
 MOST_VARIANTS = 16
 MOST_DECIDING_ELEMENTS = 1024  # in an input whose contents are compiled in
 
+T = TypeVar("T")
 Shapes = list[list[int | str]]
 Runner = Callable[[list[Array]], list[Array]]
 
@@ -40,46 +44,56 @@ class Tracer:
     def check(self, arrays: Sequence[Array]) -> None:
         """Find a model's faults early. Only the arrays' types and shapes matter."""
         shapes: Shapes = [list(array.shape) for array in arrays]
-        try:
-            self._ready = shapes, self._build(arrays, shapes, Scope())
-        except NeedsValues:
-            return
+        inputs = self._placeholders(arrays, shapes, Scope())
+        with suppress(NeedsValues):
+            self._ready = shapes, Graph(inputs, self._source().build({x.name: x for x in inputs}))
 
-    def trace(self, arrays: Sequence[Array], shapes: Shapes) -> tuple[Graph, Scope]:
+    def trace(
+        self, arrays: Sequence[Array], shapes: Shapes | None = None, seen: Sequence[list[int]] = ()
+    ) -> tuple[Graph, Trace]:
+        """With no `shapes`, nothing is symbolic, not even what is measured."""
+        wanted: Shapes = shapes or [list(array.shape) for array in arrays]
         ready, self._ready = self._ready, None
-        if ready and ready[0] == shapes:
-            return ready[1], Scope()
+        if ready and ready[0] == wanted:
+            return ready[1], Trace(None, {})
         while True:
             scope = Scope()
+            inputs = self._placeholders(arrays, wanted, scope)
+            trace = Trace(scope if shapes else None, dict(zip(inputs, arrays, strict=True)), seen)
+            feeds = {x.name: x for x in inputs}
+            for i in self.deciding:
+                shape = [int(dim) for dim in inputs[i].shape]  # the contents fix the shape too
+                feeds[self._names[i]] = constant(arrays[i].reshape(shape).copy())
             try:
-                return self._build(arrays, shapes, scope), scope
+                with tracing(trace):
+                    return Graph(inputs, self._source().build(feeds)), trace
             except NeedsValues as needs:
-                asked = {self._names.index(name) for name in needs.names}
-                if any(arrays[i].size > MOST_DECIDING_ELEMENTS for i in asked):
-                    limit = f"which may have at most {MOST_DECIDING_ELEMENTS} elements each"
-                    raise FerruleError(f"{needs}, {limit}") from None
-                self.deciding |= asked
+                self._decide_by(needs, arrays)
 
-    def _build(self, arrays: Sequence[Array], shapes: Shapes, scope: Scope) -> Graph:
+    def _decide_by(self, needs: NeedsValues, arrays: Sequence[Array]) -> None:
+        asked = {self._names.index(name) for name in needs.names}
+        if any(arrays[i].size > MOST_DECIDING_ELEMENTS for i in asked):
+            limit = f"which may have at most {MOST_DECIDING_ELEMENTS} elements each"
+            raise FerruleError(f"{needs}, {limit}") from None
+        self.deciding |= asked
+
+    def _placeholders(self, arrays: Sequence[Array], shapes: Shapes, scope: Scope) -> list[Value]:
         inputs = []
         for name, array, shape in zip(self._names, arrays, shapes, strict=True):
             pairs = zip(shape, array.shape, strict=True)
             dims = [scope.symbol(dim, size) if isinstance(dim, str) else dim for dim, size in pairs]
             inputs.append(placeholder(array.dtype, dims, name))
-        feeds = {x.name: x for x in inputs}
-        for i in self.deciding:
-            feeds[self._names[i]] = constant(arrays[i].copy())
-            for dim in inputs[i].shape:
-                int(dim)  # the contents fix the shape too
-        return Graph(inputs, self._source().build(feeds))
+        return inputs
 
 
 def reference_runner(tracer: Tracer, arrays: Sequence[Array]) -> Runner:
-    graph, _ = tracer.trace(arrays, [list(array.shape) for array in arrays])
+    graph, trace = tracer.trace(arrays)
+    is_reusable = not trace.measured
 
     def run(arrays: list[Array]) -> list[Array]:
         try:
-            return [np.array(result, order="C") for result in graph.evaluate(arrays)]
+            results = (graph if is_reusable else tracer.trace(arrays)[0]).evaluate(arrays)
+            return [np.array(result, order="C") for result in results]
         except MemoryError as error:
             raise FerruleError(f"there is not enough memory for these inputs: {error}") from error
 
@@ -98,43 +112,83 @@ class Variants:
         """`labels` has the model's own names for its inputs' axes, to name symbols after."""
         self._tracer, self._labels, self._cache = tracer, labels, cache
         self._target, self._threads = target, threads
-        self._executables: deque[Executable] = deque(maxlen=MOST_VARIANTS)  # latest use first
+        self._executables: list[Executable] = []  # latest use first
+        self._lock = threading.RLock()
         self._store = WeightStore()
         self._workspaces: Workspaces = []
         self._history: dict[tuple[int, int], list[int]] = {}  # each axis's size in each variant
 
-    def bind(self, arrays: Sequence[Array]) -> Call:
-        for executable in self._executables:
-            if call := executable.bind(arrays, self._threads, self._workspaces):
-                self._executables.remove(executable)
-                self._executables.appendleft(executable)
-                return call
-        executable = self._add(arrays)
-        call = executable.bind(arrays, self._threads, self._workspaces)
-        assert call, "a variant serves the call that it was made for"
-        return call
+    def runner(self, arrays: list[Array]) -> Runner:
+        """What runs any inputs of these types and shapes."""
+        call = self._serve(arrays, lambda call: call)
+        if isinstance(call, Call):
+            return call
+        return lambda arrays: self._serve(arrays, lambda call: call(arrays))
 
-    def _add(self, arrays: Sequence[Array]) -> Executable:
-        history = {
+    def plan(self, arrays: list[Array]) -> Plan:
+        return self._serve(arrays, lambda call: call.plan(arrays))
+
+    def _serve(self, arrays: list[Array], use: Callable[[Call | StagedCall], T]) -> T:
+        """Use the first variant that serves these inputs: a loaded one, a stored one, a new one."""
+        for executable in chain(list(self._executables), self._stored(arrays)):
+            if call := executable.bind(arrays, self._threads, self._workspaces):
+                with suppress(Mismatch):
+                    result = use(call)
+                    self._touch(executable)
+                    return result
+        seen: list[list[int]] = []
+        while True:
+            call = self._compile(arrays, seen).bind(arrays, self._threads, self._workspaces)
+            assert call, "a variant serves the call that it was made for"
+            try:
+                return use(call)
+            except Mismatch as mismatch:  # a last bit can make the engines count differently
+                assert len(mismatch.seen) > len(seen)
+                seen = mismatch.seen
+
+    def _stored(self, arrays: Sequence[Array]) -> Iterator[Executable]:
+        tried = {executable.program.identity for executable in self._executables}
+        for program in self._cache.programs(self._generalize(arrays)):
+            with self._lock:
+                fits = program.identity not in tried and program.pattern.match(arrays) is not None
+                if not fits or not self._cache.read_weights(program, self._store):
+                    continue
+                executable = self._adopt(program, arrays)
+            yield executable
+
+    def _compile(self, arrays: Sequence[Array], seen: list[list[int]]) -> Executable:
+        with self._lock:
+            graph, trace = self._tracer.trace(arrays, self._generalize(arrays), seen)
+            before = set(self._store.segments)
+            program = link(graph, self._target, trace.scope or Scope(), self._store, trace.measured)
+            deciding = self._tracer.deciding
+            contents = [a.tobytes().hex() if i in deciding else None for i, a in enumerate(arrays)]
+            program = replace(program, pattern=replace(program.pattern, contents=contents))
+            self._cache.write_program(program, self._store, set(self._store.segments) - before)
+            return self._adopt(program, arrays)
+
+    def _adopt(self, program: Program, arrays: Sequence[Array]) -> Executable:
+        self._history = self._history_with(arrays)  # only now: a call that fails leaves no trace
+        self._tracer.deciding |= {i for i, held in enumerate(program.pattern.contents) if held}
+        self._touch(executable := Executable(program, self._store.arrays))
+        return executable
+
+    def _touch(self, executable: Executable) -> None:
+        with self._lock:
+            others = [other for other in self._executables if other is not executable]
+            self._executables = [executable, *others][:MOST_VARIANTS]
+            self._store.keep_only({s for kept in self._executables for s in kept.segments})
+
+    def _history_with(self, arrays: Sequence[Array]) -> dict[tuple[int, int], list[int]]:
+        return {
             (i, axis): [*self._history.get((i, axis), []), size]
             for i, array in enumerate(arrays)
             for axis, size in enumerate(array.shape)
         }
-        shapes = self._generalize(arrays, history)
-        program = self._stored(arrays, shapes) or self._compile(arrays, shapes)
-        self._history = history  # only now: a call that fails leaves no trace
-        self._tracer.deciding |= {i for i, held in enumerate(program.pattern.contents) if held}
 
-        executable = Executable(program, [self._store.segments[s].data for s in program.segments])
-        self._executables.appendleft(executable)
-        self._store.keep_only({s for kept in self._executables for s in kept.program.segments})
-        return executable
-
-    def _generalize(
-        self, arrays: Sequence[Array], history: dict[tuple[int, int], list[int]]
-    ) -> Shapes:
+    def _generalize(self, arrays: Sequence[Array]) -> Shapes:
         """Axes whose sizes have always been equal share a symbol."""
-        symbols: dict[tuple[int, ...], str] = {}
+        history, symbols = self._history_with(arrays), dict[tuple[int, ...], str]()
 
         def dim(i: int, axis: int) -> int | str:
             sizes = tuple(history[i, axis])
@@ -145,20 +199,3 @@ class Variants:
             return symbols.setdefault(sizes, label if usable else f"?{len(symbols)}")
 
         return [[dim(i, axis) for axis in range(array.ndim)] for i, array in enumerate(arrays)]
-
-    def _stored(self, arrays: Sequence[Array], shapes: Shapes) -> Program | None:
-        for program in self._cache.programs(shapes):
-            fits = program.pattern.match(arrays) is not None
-            if fits and self._cache.read_weights(program, self._store):
-                return program
-        return None
-
-    def _compile(self, arrays: Sequence[Array], shapes: Shapes) -> Program:
-        graph, scope = self._tracer.trace(arrays, shapes)
-        before = set(self._store.segments)
-        program = link(graph, self._target, scope, self._store)
-        deciding = self._tracer.deciding
-        contents = [a.tobytes().hex() if i in deciding else None for i, a in enumerate(arrays)]
-        program = replace(program, pattern=replace(program.pattern, contents=contents))
-        self._cache.write_program(program, self._store, set(self._store.segments) - before)
-        return program

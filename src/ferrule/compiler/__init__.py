@@ -13,4 +13,4 @@ def compile_graph(graph: Graph, target: Target, scope: Scope | None = None) -> E
     """Compile one graph, outside any model or cache. `scope` holds its symbols, if it has any."""
     store = WeightStore()
     program = link(graph, target, scope or Scope(), store)
-    return Executable(program, [store.segments[name].data for name in program.segments])
+    return Executable(program, store.arrays)

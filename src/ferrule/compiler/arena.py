@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from ferrule.codegen import Index, maximum
 from ferrule.codegen.memory import CACHE_LINE
-from ferrule.compiler.schedule import Launch, Loop, Step
+from ferrule.compiler.schedule import Step, flatten, views_of
 from ferrule.compiler.views import Buffer
 from ferrule.graph import Dim, ceil_div, hint
 
@@ -35,14 +35,12 @@ def _padded(buffer: Buffer) -> Dim:
 
 
 def _buffers(step: Step) -> list[Buffer]:
-    if isinstance(step, Loop):
-        return [buffer for inner in step.steps for buffer in _buffers(inner)]
-    views = [step.output, *(step.inputs if isinstance(step, Launch) else [])]
-    return [view.buffer for view in views if view.buffer.slot is None and view.buffer.data is None]
+    buffers = (view.buffer for inner in flatten([step]) for view in views_of(inner))
+    return [buffer for buffer in buffers if buffer.slot is None and buffer.data is None]
 
 
 def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
-    """First and last steps, in order of the first. A loop is one step: all in it stays alive."""
+    """First and last steps, in order of the first. All in a loop or branch lives throughout it."""
     lives: dict[Buffer, tuple[int, int]] = {}
     for time, step in enumerate(steps):
         for buffer in _buffers(step):

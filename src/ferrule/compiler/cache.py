@@ -25,7 +25,7 @@ from ferrule.codegen import llvm
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.compiler.weights import Segment, WeightStore
 from ferrule.graph import Array
-from ferrule.runtime import Pattern, PlanStep, Program
+from ferrule.runtime import Pattern, PlanStep, Program, Stage
 
 MOST_BYTES = 4 << 30
 SUFFIX = ".ferrule"  # eviction touches no other file
@@ -62,13 +62,7 @@ class Cache:
         """The stored variants with these input shapes."""
         for path in sorted(self.folder.glob(f"{self.key}-{digest(shapes)}-*{SUFFIX}")):
             if entry := self._read(path.stem):
-                fields, code = entry
-                objects = [part.tobytes() for part in np.split(code, np.cumsum(fields["objects"]))]
-                steps = [PlanStep(**step) for step in fields["steps"]]
-                pattern = Pattern(**fields["pattern"])
-                yield Program(
-                    **fields | {"objects": objects[:-1], "steps": steps, "pattern": pattern}
-                )
+                yield _program(*entry)
 
     def read_weights(self, program: Program, store: WeightStore) -> bool:
         """Map the program's weights into the store, if they are all still there."""
@@ -85,7 +79,7 @@ class Cache:
             if name in fresh or not os.path.exists(self._path(name)):
                 self._write(name, store.segments[name].offsets, store.segments[name].data.data)
         fields = asdict(replace(program, objects=[])) | {"objects": [*map(len, program.objects)]}
-        name = f"{self.key}-{digest(program.pattern.shapes)}-{digest(program.pattern)}"
+        name = f"{self.key}-{digest(program.pattern.shapes)}-{digest(program.identity)}"
         self._write(name, fields, b"".join(program.objects))
         self._evict()
 
@@ -129,3 +123,13 @@ class Cache:
                 total += stat.st_size
                 if total > MOST_BYTES:
                     path.unlink()
+
+
+def _program(fields: dict[str, Any], code: Array) -> Program:
+    parts: dict[str, Any] = {
+        "pattern": Pattern(**fields["pattern"]),
+        "stages": [Stage(**stage) for stage in fields["stages"]],
+        "objects": [part.tobytes() for part in np.split(code, np.cumsum(fields["objects"])[:-1])],
+        "steps": [PlanStep(**step) for step in fields["steps"]],
+    }
+    return Program(**fields | parts)

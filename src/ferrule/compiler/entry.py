@@ -8,7 +8,7 @@ import numpy as np
 from ferrule.codegen import Function, Index, Pointer, Target, Variable, Vec, maximum
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.compiler import arena
-from ferrule.compiler.schedule import Fill, Launch, Step
+from ferrule.compiler.schedule import Fill, Launch, Loop, Repeat, Step
 from ferrule.compiler.views import Buffer, View
 from ferrule.graph import Dim, Sym
 from ferrule.graph.dims import evaluate, formula_of
@@ -35,14 +35,21 @@ class Entry(Function):
     """The program's entry point, as `ferrule.runtime.program` describes it."""
 
     def __init__(
-        self, target: Target, tensors: int, segments: list[str], symbols: list[str]
+        self,
+        target: Target,
+        tensors: int,
+        segments: list[str],
+        symbols: list[str],
+        weights: dict[Buffer, tuple[str, int]],
     ) -> None:
         super().__init__(target, 1)
         self.frame = Pointer.at(self.parameters[0], np.int64)
         rest = self.frame + (Slot.TENSORS + tensors)
-        self.segments = {name: rest[i] for i, name in enumerate(segments)}
+        bases = {name: rest[i] for i, name in enumerate(segments)}
         self.sizes: dict[str, Index] = {s: rest[len(segments) + i] for i, s in enumerate(symbols)}
-        self.starts: dict[Buffer, tuple[Vec, Index]] = {}  # a base address and an offset from it
+        self.starts: dict[Buffer, tuple[Vec, Index]] = {  # a base address and an offset from it
+            buffer: (bases[segment], offset) for buffer, (segment, offset) in weights.items()
+        }
         self.errors: list[str] = []
         self.is_parallel = False
 
@@ -70,10 +77,20 @@ class Entry(Function):
                 output = Pointer.at(self._address(step.output), step.output.dtype)
                 for i, dim in enumerate(step.dims):
                     output[i] = self.index(self._size(dim)).to(output.dtype)
-            else:
+            elif isinstance(step, Loop):
                 for counter in self.loop(self._size(step.count)):
                     self.sizes[step.counter] = counter
-                    self._steps(step.steps, compiled)
+                    self._steps(step.bodies[0], compiled)
+            elif isinstance(step, Repeat):
+                with self.when(self._flag(step.flag)), self.repeat() as again:
+                    self._steps(step.bodies[0], compiled)
+                    again.value = self._flag(step.flag)
+            else:
+                for taken in self.branches(self._flag(step.flag)):
+                    self._steps(step.bodies[0 if taken else 1], compiled)
+
+    def _flag(self, view: View) -> Vec:
+        return Pointer.at(self._address(view), view.dtype)[0]
 
     def _launch(self, kernel: Compiled) -> None:
         for i, argument in enumerate(kernel.arguments):

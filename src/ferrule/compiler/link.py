@@ -1,6 +1,6 @@
 """Compiling each step's kernel, and gathering all that a program is made of."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,18 +8,25 @@ from ferrule import kernels, progress
 from ferrule.codegen import Target
 from ferrule.codegen.llvm import compile_object
 from ferrule.compiler.entry import Compiled, Entry
-from ferrule.compiler.schedule import Launch, Loop, Step, schedule
+from ferrule.compiler.schedule import Branch, Launch, flatten, schedule
+from ferrule.compiler.stages import split
 from ferrule.compiler.views import View
 from ferrule.compiler.weights import WeightStore
 from ferrule.graph import Graph, Scope, Sym, Value, placeholder
-from ferrule.graph.dims import formula_of
+from ferrule.graph.dims import Guard, formula_of, symbols_of
 from ferrule.passes import optimize
-from ferrule.runtime import Pattern, PlanStep, Program
+from ferrule.runtime import Pattern, PlanStep, Program, Stage
+
+Measured = Sequence[tuple[Value, list[str]]]  # tensors, with the symbols that stand for them
 
 
-def link(graph: Graph, target: Target, scope: Scope, store: WeightStore) -> Program:
-    steps = schedule(optimize(graph, target), scope)
-    launches = list(_launches(steps))
+def link(
+    graph: Graph, target: Target, scope: Scope, store: WeightStore, measured: Measured = ()
+) -> Program:
+    parts = list(split(graph, [x for x, _ in measured]))
+    schedules = [schedule(optimize(part, target), scope) for part, _ in parts]
+    everything = [step for steps in schedules for step in flatten(steps)]
+    launches = [step for step in everything if isinstance(step, Launch)]
     objects: dict[str, bytes] = {}
     compiled = {
         launch: _compile(launch, target, objects)
@@ -27,38 +34,38 @@ def link(graph: Graph, target: Target, scope: Scope, store: WeightStore) -> Prog
     }
 
     views = [a for c in compiled.values() for a in c.arguments if isinstance(a, View)]
+    views += [step.flag for step in everything if isinstance(step, Branch)]
     constants = {view.buffer: view.buffer.data for view in views if view.buffer.data is not None}
     places = dict(zip(constants, store.add(constants.values()), strict=True))
     segments = list(dict.fromkeys(name for name, _ in places.values()))
 
     shapes = [[d if isinstance(d, int) else str(d) for d in x.shape] for x in graph.inputs]
     symbols = list(dict.fromkeys(d for shape in shapes for d in shape if isinstance(d, str)))
-    entry = Entry(target, len(graph.inputs + graph.outputs), segments, symbols)
-    for buffer, (name, offset) in places.items():
-        entry.starts[buffer] = entry.segments[name], offset
-    entry.write(steps, compiled)
-    name, text = entry.finish()
+    unchecked = {guard: symbols_of(guard[1]) for guard in sorted(scope.guards)}
 
-    return Program(
-        pattern=Pattern(shapes, [None] * len(shapes), sorted(scope.guards)),
-        outputs=[(x.dtype.name, [formula_of(dim) for dim in x.shape]) for x in graph.outputs],
-        entry=name,
-        objects=[compile_object(text, target), *objects.values()],
-        segments=segments,
-        errors=entry.errors,
-        is_parallel=entry.is_parallel,
-        target=str(target),
-        steps=[_describe(launch) for launch in launches],
-        weight_bytes=sum({places[b]: data.nbytes for b, data in constants.items()}.values()),
-    )
+    def checkable() -> list[Guard]:
+        guards = [guard for guard, needs in unchecked.items() if needs.issubset(symbols)]
+        return [guard for guard in guards if unchecked.pop(guard)]
 
+    pattern, stages = Pattern(shapes, [None] * len(shapes), checkable()), []
+    measures = [*(names for _, names in measured), []]
+    for (part, reads), steps, names in zip(parts, schedules, measures, strict=True):
+        entry = Entry(target, len(part.inputs + part.outputs), segments, symbols, places)
+        entry.write(steps, {s: compiled[s] for s in flatten(steps) if isinstance(s, Launch)})
+        name, text = entry.finish()
+        objects[name] = compile_object(text, target)
+        symbols += names
+        outputs = [(x.dtype.name, [formula_of(dim) for dim in x.shape]) for x in part.outputs]
+        stages.append(
+            Stage(
+                name, reads, outputs, segments, entry.errors, entry.is_parallel, names, checkable()
+            )
+        )
+    assert not unchecked
 
-def _launches(steps: Sequence[Step]) -> Iterator[Launch]:
-    for step in steps:
-        if isinstance(step, Loop):
-            yield from _launches(step.steps)
-        elif isinstance(step, Launch):
-            yield step
+    weight_bytes = sum({places[buffer]: data.nbytes for buffer, data in constants.items()}.values())
+    described = [_describe(launch) for launch in launches]
+    return Program(pattern, stages, [*objects.values()], str(target), described, weight_bytes)
 
 
 def write_kernel(launch: Launch, target: Target) -> tuple[kernels.Kernel, dict[Value, View]]:

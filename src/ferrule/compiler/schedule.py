@@ -7,14 +7,15 @@ Working forwards, views become strides, and a copy is made only where neither of
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from ferrule.compiler.views import View
 from ferrule.graph import Dim, Graph, Node, Scope, Value, placeholder
 from ferrule.kernels import Layout, dense_operands
+from ferrule.ops.control import Control, If, Scan
 from ferrule.ops.movement import Concat
-from ferrule.ops.regions import Fused, Scan
+from ferrule.ops.regions import Fused
 from ferrule.ops.views import Reshape, Transpose
 
 
@@ -37,13 +38,47 @@ class Fill:
 
 
 @dataclass(eq=False)
-class Loop:
+class Nested:
+    bodies: list[list[Step]]
+
+
+@dataclass(eq=False)
+class Loop(Nested):
     counter: str  # the symbol that views inside the loop depend on
     count: Dim
-    steps: list[Step] = field(default_factory=list)
 
 
-Step = Launch | Fill | Loop
+@dataclass(eq=False)
+class Repeat(Nested):
+    """Run the body for as long as `flag` is true."""
+
+    flag: View
+
+
+@dataclass(eq=False)
+class Branch(Nested):
+    """Run the first body if `flag` is true, and the second if not."""
+
+    flag: View
+
+
+Step = Launch | Fill | Loop | Repeat | Branch
+
+
+def flatten(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        for body in step.bodies if isinstance(step, Nested) else ():
+            yield from flatten(body)
+
+
+def views_of(step: Step) -> list[View]:
+    """What the step itself reads or writes."""
+    if isinstance(step, Launch):
+        return [step.output, *step.inputs]
+    if isinstance(step, Fill):
+        return [step.output]
+    return [] if isinstance(step, Loop) else [step.flag]
 
 
 def schedule(graph: Graph, scope: Scope) -> list[Step]:
@@ -94,8 +129,11 @@ class _Scheduler:
 
     def _schedule(self, node: Node) -> None:
         op, y = node.op, node.outputs[0]
-        if isinstance(op, Scan):
-            self._scan(node, op)
+        if isinstance(op, Control):
+            inputs = [self._view(x) for x in node.inputs]
+            self.views.update({result: self._home(result) for result in node.outputs})
+            control = self._branch if isinstance(op, If) else self._loop
+            self.steps.append(control(node, op, inputs, [self.views[y] for y in node.outputs]))
         elif y.size == 0:
             self.views[y] = self._home(y)
         elif node in self.parts:
@@ -138,26 +176,31 @@ class _Scheduler:
             x = placeholder(*destination.type)
             self.steps.append(Launch(Fused(Graph([x], [x])), [source], destination, sources))
 
-    def _scan(self, node: Node, op: Scan) -> None:
-        inputs = [self._view(x) for x in node.inputs]
-        results = [self._home(y) for y in node.outputs]
-        self.views.update(zip(node.outputs, results, strict=True))
-        states, stacks = results[: op.states], results[op.states :]
+    def _branch(self, node: Node, op: Control, inputs: list[View], results: list[View]) -> Step:
+        end = 1 + len(op.bodies[0].inputs)
+        sides = zip(op.bodies, (inputs[1:end], inputs[end:]), strict=True)
+        bodies = [_Scheduler(body, self.scope, seen, results).run() for body, seen in sides]
+        return Branch(bodies, inputs[0])
+
+    def _loop(self, node: Node, op: Control, inputs: list[View], results: list[View]) -> Step:
+        """The states live in the loop's results."""
+        count, sequences = (op.states, op.sequences) if isinstance(op, Scan) else (len(results), 0)
+        states, stacks, end = results[:count], results[count:], count + sequences
         for first, state in zip(inputs, states, strict=False):
             self._copy(first, state, node.sources)
 
-        end = op.states + op.sequences
-        loop = Loop(f"#{len(self.scope.examples)}", inputs[op.states].layout.shape[0])
-        t = self.scope.symbol(loop.counter, 0)
-        entries = [sequence.entry(t) for sequence in inputs[op.states : end]]
+        counter = f"#{len(self.scope.examples)}"
+        t = self.scope.symbol(counter, 0)
+        seen = states + [sequence.entry(t) for sequence in inputs[count:end]] + inputs[end:]
         # The next states go aside first, since the body may read a state after it writes one.
         following = [View.new(state.type) for state in states]
-        written = following + [stack.entry(t) for stack in stacks]
-        body = _Scheduler(op.body, self.scope, states + entries + inputs[end:], written)
-        loop.steps = body.run()
+        body = _Scheduler(op.bodies[0], self.scope, seen, following + [s.entry(t) for s in stacks])
+        body.run()
         for new, state in zip(following, states, strict=True):
             body._copy(new, state, node.sources)
-        self.steps.append(loop)
+        if sequences:
+            return Loop([body.steps], counter, inputs[count].layout.shape[0])
+        return Repeat([body.steps], states[0])
 
 
 def _needs_copy(op: Reshape, x: Value) -> bool:

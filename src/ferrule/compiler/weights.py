@@ -35,6 +35,10 @@ class WeightStore:
             places = self._places()
         return [places[digest] for digest in digests]
 
+    @property
+    def arrays(self) -> dict[str, Array]:
+        return {name: segment.data for name, segment in self.segments.items()}
+
     def keep_only(self, names: set[str]) -> None:
         self.segments = {name: s for name, s in self.segments.items() if name in names}
 

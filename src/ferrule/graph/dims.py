@@ -164,6 +164,13 @@ def evaluate(formula: Formula, sizes: Mapping[str, Any]) -> Any:
     return sum(math.prod((atom(*a) for a in atoms), start=factor) for atoms, factor in formula)
 
 
+def symbols_of(formula: Formula) -> set[str]:
+    found: set[str] = set()
+    for kind, *parts in (atom for atoms, _ in formula for atom in atoms):
+        found.update(parts if kind == "size" else symbols_of(parts[0]) | symbols_of(parts[1]))
+    return found
+
+
 def holds(guard: Guard, sizes: Mapping[str, int]) -> bool:
     relation, formula, answer = guard
     try:

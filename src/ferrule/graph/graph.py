@@ -62,21 +62,20 @@ class Graph:
         """Run on the reference kernels. Results may be views of inputs or constants."""
         live = dict(zip(self.inputs, arrays, strict=True))
         unread = Counter({x: len(readers) for x, readers in self.readers.items()})
-
-        def read(x: Value) -> Array:
-            if x.sizes is not None:
-                return x.sizes.astype(x.dtype)
-            return live[x] if x.data is None else x.data
-
         for node in self.nodes:
-            with blame(describe(node.sources)):
-                results = compute(node.op, *map(read, node.inputs))
-            live.update(zip(node.outputs, results, strict=True))
+            _run(node, live)
             for x in set(node.inputs):
                 unread[x] -= 1
                 if not unread[x]:
                     live.pop(x, None)
-        return [read(x) for x in self.outputs]
+        return [_read(x, live) for x in self.outputs]
+
+    def evaluate_into(self, known: dict[Value, Array]) -> list[Array]:
+        """As `evaluate`, but starting from whatever is known, and adding all it computes."""
+        for node in self.nodes:
+            if node.outputs[0] not in known:
+                _run(node, known)
+        return [_read(x, known) for x in self.outputs]
 
     def verify(self) -> None:
         """Check what every pass must keep true. A failure here is a bug in Ferrule."""
@@ -104,6 +103,18 @@ class Graph:
             arguments = [*map(show, node.inputs), *_attributes(node)]
             lines.append(f"{results} = {node.op.name}({', '.join(arguments)})")
         return "\n".join([*lines, f"return {', '.join(map(show, self.outputs))}"])
+
+
+def _read(x: Value, known: dict[Value, Array]) -> Array:
+    if x.sizes is not None:
+        return x.sizes.astype(x.dtype)
+    return known[x] if x.data is None else x.data
+
+
+def _run(node: Node, known: dict[Value, Array]) -> None:
+    with blame(describe(node.sources)):
+        results = compute(node.op, *(_read(x, known) for x in node.inputs))
+    known.update(zip(node.outputs, results, strict=True))
 
 
 def describe(sources: Sequence[str]) -> str:

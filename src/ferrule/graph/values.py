@@ -8,6 +8,7 @@ evaluation, for importers and passes alike.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -27,6 +28,8 @@ DType: TypeAlias = np.dtype[Any]
 FOLD_GROWTH = 8
 FOLD_ELEMENTS = 1 << 14
 
+next_serial = itertools.count().__next__
+
 
 class Type(NamedTuple):
     dtype: DType
@@ -38,6 +41,8 @@ class Type(NamedTuple):
 
 class Op:
     """A primitive. Subclasses are frozen dataclasses whose fields are its attributes."""
+
+    folds: ClassVar[bool] = True  # whether constant inputs make it a constant
 
     @property
     def name(self) -> str:
@@ -176,6 +181,7 @@ class Node:
     inputs: tuple[Value, ...]
     sources: tuple[str, ...]  # the nodes of the model file that this one came from
     outputs: tuple[Value, ...] = ()
+    serial: int = dataclasses.field(default_factory=next_serial)  # later nodes have higher ones
 
     @property
     def output(self) -> Value:
@@ -220,7 +226,7 @@ def apply_many(op: Op, *inputs: Value) -> tuple[Value, ...]:
     types = _listed(op.infer(*inputs))
     if (simpler := op.simplify(*inputs)) is not None:
         return (simpler,)
-    if folded := _fold(op, inputs, types):
+    if op.folds and (folded := _fold(op, inputs, types)):
         return folded
     node = Node(op, inputs, _sources.get())
     node.outputs = tuple(Value(dtype, shape, node) for dtype, shape in types)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 
 from ferrule.codegen import Target
 from ferrule.graph import Op, Value
-from ferrule.kernels import axis, loops, products, sliding, winograd
+from ferrule.kernels import axis, loops, ordering, products, sliding, winograd
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import Layout
 from ferrule.kernels.pointwise import Epilogue
 from ferrule.ops.movement import Gather, Iota, Resample
+from ferrule.ops.ordering import Accumulate, Order, Scatter, Suppress
 from ferrule.ops.products import Conv, MatMul
 from ferrule.ops.reductions import LRN
 from ferrule.ops.regions import Fused
@@ -28,13 +29,17 @@ def _emit_conv(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> 
 
 # Each is called with the kernel, its epilogue, the primitive and the primitive's inputs.
 KERNELS: dict[type[Op], Callable[..., None]] = {
+    Accumulate: ordering.emit_accumulate,
     Conv: _emit_conv,
     Gather: axis.emit_gather,
     Iota: axis.emit_iota,
     LRN: axis.emit_lrn,
     MatMul: products.emit_matmul,
+    Order: ordering.emit_order,
     Pool: sliding.emit_pool,
     Resample: axis.emit_resample,
+    Scatter: ordering.emit_scatter,
+    Suppress: ordering.emit_suppress,
 }
 
 

@@ -1,6 +1,7 @@
 """The primitives, and the functions that importers and passes build graphs with."""
 
 from ferrule.ops.checks import broadcast_shapes, expect, expect_kind, wrap_axes, wrap_axis
+from ferrule.ops.control import cond, scan, while_loop
 from ferrule.ops.elementwise import (
     as_value,
     atan2,
@@ -35,7 +36,7 @@ from ferrule.ops.elementwise import (
     tanh,
     where,
 )
-from ferrule.ops.known import contents, dims, ints
+from ferrule.ops.known import contents, dims, ints, measure
 from ferrule.ops.movement import (
     concat,
     full,
@@ -50,9 +51,18 @@ from ferrule.ops.movement import (
     resample,
     stack,
 )
+from ferrule.ops.ordering import (
+    accumulate,
+    argsort,
+    compress,
+    nonzero,
+    scatter,
+    scatter_at,
+    suppress,
+    true_places,
+)
 from ferrule.ops.products import conv, conv_transpose, matmul
 from ferrule.ops.reductions import arg_reduce, log_softmax, lrn, mean, reduce, softmax
-from ferrule.ops.regions import scan
 from ferrule.ops.views import (
     broadcast_to,
     move_axis,
@@ -70,7 +80,9 @@ from ferrule.ops.windows import Window, average_pool, pool, window_counts
 
 __all__ = [
     "Window",
+    "accumulate",
     "arg_reduce",
+    "argsort",
     "as_value",
     "atan2",
     "average_pool",
@@ -80,7 +92,9 @@ __all__ = [
     "ceil",
     "check",
     "clip",
+    "compress",
     "concat",
+    "cond",
     "contents",
     "conv",
     "conv_transpose",
@@ -109,9 +123,11 @@ __all__ = [
     "matmul",
     "maximum",
     "mean",
+    "measure",
     "minimum",
     "move_axis",
     "narrow",
+    "nonzero",
     "pad",
     "pad_border",
     "pool",
@@ -128,6 +144,8 @@ __all__ = [
     "rsqrt",
     "scalar_of",
     "scan",
+    "scatter",
+    "scatter_at",
     "sigmoid",
     "sin",
     "slice_axis",
@@ -136,12 +154,15 @@ __all__ = [
     "sqrt",
     "squeeze",
     "stack",
+    "suppress",
     "tabulate",
     "tanh",
     "tile",
     "transpose",
+    "true_places",
     "unsqueeze",
     "where",
+    "while_loop",
     "window_counts",
     "with_rank",
     "wrap_axes",

@@ -177,8 +177,8 @@ def gather(x: Value, indices: Value, axis: int = 0, *, negative: bool = True) ->
     return reshape(picked, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
-def gather_at(x: Value, coordinates: Sequence[Value], *, negative: bool = True) -> Value:
-    """NumPy's `x[i, j, ...]`: index the leading axes by tensors that broadcast together."""
+def flat_index(x: Value, coordinates: Sequence[Value], negative: bool) -> tuple[Value, Value]:
+    """`x` with the indexed axes merged, and the checked coordinates as an index into that."""
     count = len(coordinates)
     expect(0 < count <= x.rank, f"{count} coordinates for a tensor of rank {x.rank}")
     flat = as_value(0, np.int64)
@@ -186,8 +186,12 @@ def gather_at(x: Value, coordinates: Sequence[Value], *, negative: bool = True) 
         expect_kind("an index", index, "iu")
         index = _from_start(index, size) if negative else cast(index, np.int64)
         flat = check(index, (index >= 0) & (index < size), OUT_OF_RANGE) + flat * size
-    rows = reshape(x, (size_of(x.shape[:count]), *x.shape[count:]))
-    return gather(rows, flat, negative=False)
+    return reshape(x, (size_of(x.shape[:count]), *x.shape[count:])), flat
+
+
+def gather_at(x: Value, coordinates: Sequence[Value], *, negative: bool = True) -> Value:
+    """NumPy's `x[i, j, ...]`: index the leading axes by tensors that broadcast together."""
+    return gather(*flat_index(x, coordinates, negative), negative=False)
 
 
 def gather_elements(x: Value, indices: Value, axis: int, *, negative: bool = True) -> Value:

@@ -1,10 +1,8 @@
 """The optimiser: rewrites that keep a graph's meaning and leave it ready for kernels."""
 
-from dataclasses import replace
-
 from ferrule.codegen import Target
 from ferrule.graph import Graph, Node, Value, apply_many
-from ferrule.ops.regions import Scan
+from ferrule.ops.control import Control
 from ferrule.passes import lower, simplify
 from ferrule.passes.fuse import fuse
 from ferrule.passes.integers import narrow_product
@@ -12,12 +10,12 @@ from ferrule.passes.layout import sink_reshapes, sink_transpose
 
 
 def optimize(graph: Graph, target: Target) -> Graph:
-    """The result holds only views, concats, scans and `Fused` nodes."""
+    """The result holds only views, concats, control flow and `Fused` nodes."""
 
     def optimize_body(node: Node, inputs: tuple[Value, ...]) -> tuple[Value, ...] | None:
-        if not isinstance(node.op, Scan):
+        if not isinstance(node.op, Control):
             return None
-        return apply_many(replace(node.op, body=optimize(node.op.body, target)), *inputs)
+        return apply_many(node.op.with_bodies(lambda body: optimize(body, target)), *inputs)
 
     passes = [
         lambda g: g.rewrite(sink_transpose),

@@ -10,14 +10,16 @@ import heapq
 from collections.abc import Callable
 
 from ferrule.graph import Graph, Node, Op, Shape, Value, apply_many, origin, same
+from ferrule.ops.control import Control
 from ferrule.ops.elementwise import Pointwise
 from ferrule.ops.movement import Concat
+from ferrule.ops.ordering import Scatter
 from ferrule.ops.reductions import Reduce, Softmax
-from ferrule.ops.regions import Fused, Scan, extract
+from ferrule.ops.regions import Fused, extract
 from ferrule.ops.views import ViewOp
 
 MOST_NODES = 96  # in one kernel, whose registers and compile time are finite
-UNFUSED = (ViewOp, Concat, Scan)  # the compiler handles these without a kernel of their own
+UNFUSED = (ViewOp, Concat, Control)  # the compiler handles these without a kernel of their own
 
 
 def fuse(graph: Graph) -> Graph:
@@ -96,7 +98,7 @@ class _Grouper:
         anchors = [
             node
             for node in feeders
-            if not isinstance(node.op, (Pointwise, Reduce, Softmax, *UNFUSED))
+            if not isinstance(node.op, (Pointwise, Reduce, Softmax, Scatter, *UNFUSED))
             and full_size(node)
             and self._is_private(node, members)
         ]

@@ -9,11 +9,24 @@ from ferrule.graph import Node, Value, apply, same
 from ferrule.ops.checks import replace_dim
 from ferrule.ops.elementwise import Elementwise
 from ferrule.ops.movement import Pad, Resample
+from ferrule.ops.ordering import Accumulate, Order, Scatter
 from ferrule.ops.products import Conv, MatMul
 from ferrule.ops.reductions import LRN, Reduce, Softmax
 from ferrule.ops.windows import Pool
 
-ARITHMETIC = (Conv, Elementwise, LRN, MatMul, Pool, Reduce, Resample, Softmax)
+ARITHMETIC = (
+    Accumulate,
+    Conv,
+    Elementwise,
+    LRN,
+    MatMul,
+    Order,
+    Pool,
+    Reduce,
+    Resample,
+    Scatter,
+    Softmax,
+)
 
 
 def reshape_convolution(node: Node, inputs: tuple[Value, ...]) -> Value | None:

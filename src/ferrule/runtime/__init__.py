@@ -1,16 +1,26 @@
 """Running compiled programs: the native call, its memory, and the thread pool."""
 
-from ferrule.runtime.executable import Call, Executable, Workspaces, aligned_empty
-from ferrule.runtime.program import Pattern, Plan, PlanStep, Program, Slot
+from ferrule.runtime.executable import (
+    Call,
+    Executable,
+    Mismatch,
+    StagedCall,
+    Workspaces,
+    aligned_empty,
+)
+from ferrule.runtime.program import Pattern, Plan, PlanStep, Program, Slot, Stage
 
 __all__ = [
     "Call",
     "Executable",
+    "Mismatch",
     "Pattern",
     "Plan",
     "PlanStep",
     "Program",
     "Slot",
+    "Stage",
+    "StagedCall",
     "Workspaces",
     "aligned_empty",
 ]

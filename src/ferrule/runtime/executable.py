@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,10 +12,10 @@ from ferrule.codegen.llvm import Library
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.errors import FerruleError
 from ferrule.graph import Array
-from ferrule.graph.dims import evaluate
+from ferrule.graph.dims import evaluate, holds
 from ferrule.runtime.native import native
 from ferrule.runtime.pool import shared_pool
-from ferrule.runtime.program import Plan, Program
+from ferrule.runtime.program import Plan, Program, Stage
 
 # Idle workspaces as (address, size, memory). Each call takes one, so concurrent calls overlap.
 Workspaces = list[tuple[int, int, Array | None]]
@@ -27,15 +28,31 @@ def aligned_empty(size: int) -> Array:
     return memory[start : start + size]
 
 
-class Executable:
-    def __init__(self, program: Program, segments: Sequence[Array]) -> None:
-        self.program, self.segments = program, segments
-        self.library = Library(program.objects, [program.entry])
+class Mismatch(Exception):
+    """A size measured on the way is one that this variant does not serve."""
 
-    def bind(self, arrays: Sequence[Array], threads: int, workspaces: Workspaces) -> Call | None:
-        """Prepare for inputs like these, if this variant serves them."""
-        sizes = self.program.pattern.match(arrays)
-        return None if sizes is None else Call(self, sizes, threads, workspaces)
+    def __init__(self, seen: list[list[int]]) -> None:
+        self.seen = seen  # what each stage so far measured
+
+
+class Executable:
+    def __init__(self, program: Program, segments: Mapping[str, Array]) -> None:
+        self.program = program
+        self.segments = {name: segments[name] for name in program.segments}
+        self.library = Library(program.objects, {stage.entry for stage in program.stages})
+
+    def bind(
+        self, arrays: Sequence[Array], threads: int, workspaces: Workspaces
+    ) -> Call | StagedCall | None:
+        """Prepare for inputs like these, if this variant may serve them."""
+        if (sizes := self.program.pattern.match(arrays)) is None:
+            return None
+        if len(stages := self.program.stages) > 1:
+            return StagedCall(self, sizes, threads, workspaces)
+        return Call(self, stages[0], sizes, threads, workspaces)
+
+    def plan(self, arena_bytes: int) -> Plan:
+        return Plan(self.program.target, self.program.steps, arena_bytes, self.program.weight_bytes)
 
     def run(self, arrays: Sequence[Array], threads: int = 1) -> list[Array]:
         """Run once. Whoever repeats calls keeps what `bind` gives instead."""
@@ -46,20 +63,25 @@ class Executable:
 
 
 class Call:
-    """An executable with its sizes worked out. Inputs must be C-contiguous arrays of those sizes."""
+    """A stage with its sizes worked out. Inputs must be C-contiguous arrays of those sizes."""
 
     def __init__(
-        self, executable: Executable, sizes: dict[str, int], threads: int, workspaces: Workspaces
+        self,
+        executable: Executable,
+        stage: Stage,
+        sizes: dict[str, int],
+        threads: int,
+        workspaces: Workspaces,
     ) -> None:
-        program = executable.program
-        self._executable, self._workspaces = executable, workspaces
-        self._threads = threads if program.is_parallel else 1
-        self._entry = executable.library.address(program.entry)
+        self._executable, self._stage, self._workspaces = executable, stage, workspaces
+        self._threads = threads if stage.is_parallel else 1
+        self._entry = executable.library.address(stage.entry)
         self._enter, self._dispatch = native().enter, native().dispatch
-        self._tail = [segment.ctypes.data for segment in executable.segments] + [*sizes.values()]
+        self._tail = [executable.segments[name].ctypes.data for name in stage.segments]
+        self._tail += sizes.values()
         self._outputs = [
             (tuple(evaluate(dim, sizes) for dim in shape), np.dtype(dtype))
-            for dtype, shape in program.outputs
+            for dtype, shape in stage.outputs
         ]
 
     def __call__(self, arrays: list[Array]) -> list[Array]:
@@ -69,15 +91,14 @@ class Call:
         except (MemoryError, ValueError) as error:
             raise FerruleError(f"there is not enough memory for these inputs: {error}") from error
         if status:
-            raise FerruleError(self._executable.program.errors[status - 1])
+            raise FerruleError(self._stage.errors[status - 1])
         return outputs
 
-    def plan(self) -> Plan:
-        program = self._executable.program
-        count = len(program.pattern.shapes) + len(program.outputs)
-        frame = array.array("q", [0, 0, 1, 0, 0, *[0] * count, *self._tail])
-        needed = -self._enter(self._entry, frame.buffer_info()[0], 0)
-        return Plan(program.target, program.steps, needed, program.weight_bytes)
+    def plan(self, arrays: list[Array]) -> Plan:
+        """Given no workspace, the entry point only says how much it needs."""
+        tensors = [0] * (len(arrays) + len(self._outputs))
+        frame = array.array("q", [0, 0, 1, 0, 0, *tensors, *self._tail])
+        return self._executable.plan(-self._enter(self._entry, frame.buffer_info()[0], 0))
 
     def _run(self, tensors: list[Array]) -> int:
         try:
@@ -99,3 +120,39 @@ class Call:
             self._workspaces.append(workspace)
             if pool and helpers:
                 pool.release()
+
+
+@dataclass
+class StagedCall:
+    """Runs a program's stages in turn, reading the sizes that each one measures."""
+
+    executable: Executable
+    sizes: dict[str, int]
+    threads: int
+    workspaces: Workspaces
+
+    def __call__(self, arrays: list[Array]) -> list[Array]:
+        *_, (call, inputs) = self._calls(arrays)
+        return call(inputs)
+
+    def plan(self, arrays: list[Array]) -> Plan:
+        plans = [call.plan(inputs) for call, inputs in self._calls(arrays)]
+        return max(plans, key=lambda plan: plan.arena_bytes)
+
+    def _calls(self, arrays: list[Array]) -> Iterator[tuple[Call, list[Array]]]:
+        """Each stage with its inputs. All but the last are run on the way."""
+        values, sizes, stages = list(arrays), dict(self.sizes), self.executable.program.stages
+        seen: list[list[int]] = []
+        for stage in stages:
+            call = Call(self.executable, stage, sizes, self.threads, self.workspaces)
+            inputs = [values[i] for i in stage.reads]
+            yield call, inputs
+            if stage is not stages[-1]:
+                outputs = call(inputs)
+                values += outputs
+                seen.append(outputs[0].tolist())
+                for name, number in zip(stage.measures, seen[-1], strict=True):
+                    sizes[name] = -number if name.startswith("-") else number
+                valid = all(sizes[name] >= 0 for name in stage.measures)
+                if not valid or not all(holds(guard, sizes) for guard in stage.guards):
+                    raise Mismatch(seen)

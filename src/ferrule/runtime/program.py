@@ -1,12 +1,13 @@
 """A compiled variant of a model, as plain data, and how it is called.
 
-The entry point takes a frame of 64-bit slots: those in `Slot`, the address of each input and
+A stage's code takes a frame of 64-bit slots: those in `Slot`, the address of each input and
 output, the address of each segment of weights, and the value of each symbol. It returns zero, a
 positive error number, or minus the bytes of workspace that it needs if it was given too few.
 """
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -65,14 +66,34 @@ class Pattern:
 
 
 @dataclass(frozen=True)
-class Program:
-    pattern: Pattern
-    outputs: list[tuple[str, list[Formula]]]  # each one's type and shape
+class Stage:
+    """One native call. A program has more than one only where a size depends on data."""
+
     entry: str
-    objects: list[bytes]
+    reads: list[int]  # its inputs, numbered through the program's and earlier stages' outputs
+    outputs: list[tuple[str, list[Formula]]]  # each one's type and shape
     segments: list[str]  # the names of the blocks of weights that it reads
     errors: list[str]  # status n stands for errors[n - 1]
     is_parallel: bool  # whether any step may be worth sharing out
+    measures: list[str]  # the symbols in its first output; a leading minus means minus the number
+    guards: list[Guard]  # what later stages assume, once those are known
+
+
+@dataclass(frozen=True)
+class Program:
+    pattern: Pattern
+    stages: list[Stage]
+    objects: list[bytes]
     target: str
     steps: list[PlanStep]
     weight_bytes: int
+
+    @property
+    def segments(self) -> list[str]:
+        return list(dict.fromkeys(name for stage in self.stages for name in stage.segments))
+
+    @property
+    def identity(self) -> str:
+        """Equal for variants of one model that serve the same calls."""
+        assumed = [(stage.measures, stage.guards) for stage in self.stages]
+        return json.dumps([vars(self.pattern), assumed])
