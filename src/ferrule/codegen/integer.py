@@ -50,7 +50,7 @@ def leading_zeros(x: Vec) -> Vec:
 
 
 def high_mul(a: Vec, b: Vec) -> Vec:
-    high = high_word(a, b, 2**30, shift=1)
+    high = high_word(a, b, a.f.constant(2**30, np.int64), shift=1)
     return select(high.equals(-(2**31)), 2**31 - 1, high)  # only the overflow gives the least
 
 
@@ -64,16 +64,17 @@ def rescale(x: Vec, multiplier: Vec, count: Vec) -> Vec:
     return round_shift(high_mul(x, multiplier), count)
 
 
-def high_word(a: Vec, b: Vec, addend: int, shift: int = 0) -> Vec:
+def high_word(a: Vec, b: Vec, addend: Vec, shift: int = 0) -> Vec:
     """The upper half of `(a * b + addend) << shift`, worked out in 64 bits from int32."""
-    a, b = align(a, b)
-    if a.lanes == 1:
+    lanes = max(a.lanes, b.lanes, addend.lanes)
+    a, b, addend = (x.splat(lanes) for x in (a, b, addend))
+    if lanes <= 2:
         return ((a.to(np.int64) * b.to(np.int64) + addend) << shift >> 32).to(np.int32)
     # CPUs multiply every other 32-bit lane into a 64-bit one, so this needs no widening shuffle.
     x, y = a.view(np.int64), b.view(np.int64)
-    even = ((x << 32 >> 32) * (y << 32 >> 32) + addend) << shift
-    odd = ((x >> 32) * (y >> 32) + addend) << shift
-    upper = [lane + a.lanes if lane % 2 else lane + 1 for lane in range(a.lanes)]
+    even = ((x << 32 >> 32) * (y << 32 >> 32) + addend.shuffle(range(0, lanes, 2))) << shift
+    odd = ((x >> 32) * (y >> 32) + addend.shuffle(range(1, lanes, 2))) << shift
+    upper = [lane + lanes if lane % 2 else lane + 1 for lane in range(lanes)]
     return even.view(np.int32).shuffle(upper, odd.view(np.int32))
 
 

@@ -36,7 +36,7 @@ def _padded(buffer: Buffer) -> Dim:
 
 def _buffers(step: Step) -> list[Buffer]:
     buffers = (view.buffer for inner in flatten([step]) for view in views_of(inner))
-    return [buffer for buffer in buffers if buffer.slot is None and buffer.data is None]
+    return [buffer for buffer in buffers if buffer.in_arena]
 
 
 def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:

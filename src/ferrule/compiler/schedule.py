@@ -1,7 +1,7 @@
 """Turning an optimised graph into steps on views of memory.
 
-Working backwards first, a value may get a home: its part of a concat, or the caller's output array,
-seen through any reshapes and transposes in between. Its producer then writes straight there.
+Working backwards first, a value may get a home: its part of a concat or a padded tensor, or the
+caller's output array, seen through any reshapes and transposes. Its producer writes straight there.
 Working forwards, views become strides, and a copy is made only where neither of these works.
 """
 
@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 from ferrule.compiler.views import View
 from ferrule.graph import Dim, Graph, Node, Scope, Value, placeholder
-from ferrule.kernels import Layout, dense_operands
+from ferrule.kernels import Layout, dense_operands, overread_operands
 from ferrule.ops.control import Control, If, Scan
-from ferrule.ops.movement import Concat
-from ferrule.ops.regions import Fused
+from ferrule.ops.movement import Concat, Pad
+from ferrule.ops.regions import Fused, extract
 from ferrule.ops.views import Reshape, Transpose
 
 
@@ -103,7 +103,7 @@ class _Scheduler:
         for node in reversed(self.graph.nodes):
             if parts := self._parts(node):
                 self.parts[node] = parts
-                for x, home in zip(node.inputs, parts, strict=True):
+                for x, home in zip(node.inputs, parts, strict=False):
                     self.homes.setdefault(x, home)
         for node in self.graph.nodes:
             self._schedule(node)
@@ -119,6 +119,11 @@ class _Scheduler:
         if isinstance(op, Concat):
             counts = [x.shape[op.axis] for x in node.inputs]
             return [self._home(y).part(op.axis, sum(counts[:i]), n) for i, n in enumerate(counts)]
+        if isinstance(op, Pad):
+            inside = self._home(y)
+            for axis, (before, _) in enumerate(op.pads):
+                inside = inside.part(axis, before, node.inputs[0].shape[axis])
+            return [inside]
         part = None
         if isinstance(op, Reshape) and (y in self.homes or _needs_copy(op, node.inputs[0])):
             part = self._home(y).through(Reshape(node.inputs[0].shape))
@@ -137,15 +142,14 @@ class _Scheduler:
         elif y.size == 0:
             self.views[y] = self._home(y)
         elif node in self.parts:
-            for x, part in zip(node.inputs, self.parts[node], strict=True):
+            for x, part in zip(node.inputs, self.parts[node], strict=False):
                 self._copy(self._view(x), part, node.sources)
             self.views[y] = self.homes[y]
+            if isinstance(op, Pad):
+                self._margins(node)
         elif isinstance(op, Fused):
-            dense = dense_operands(op)
-            inputs = [
-                self._dense(x, node) if inner in dense else self._view(x)
-                for x, inner in zip(node.inputs, op.body.inputs, strict=True)
-            ]
+            pairs = zip(node.inputs, op.body.inputs, strict=True)
+            inputs = [self._operand(x, inner, node, op) for x, inner in pairs]
             self.views[y] = self._home(y)
             self.steps.append(Launch(op, inputs, self.views[y], node.sources))
         else:
@@ -161,8 +165,19 @@ class _Scheduler:
                 self.steps.append(Fill(x.sizes.ravel().tolist(), self.views[x]))
         return self.views[x]
 
-    def _dense(self, x: Value, reader: Node) -> View:
-        return view if (view := self._view(x)).layout.has_dense_rows else self._copied(x, reader)
+    def _operand(self, x: Value, inner: Value, reader: Node, op: Fused) -> View:
+        view = self._view(x)
+        if inner in dense_operands(op) and not view.layout.has_dense_rows:
+            return self._copied(x, reader)
+        # Scratch memory follows the arena, so there is always something past a buffer in it.
+        if inner in overread_operands(op) and not view.buffer.in_arena:
+            return self._copied(x, reader)
+        return view
+
+    def _margins(self, node: Node) -> None:
+        body, inputs = extract([node], node.outputs)
+        views = [self._view(x) for x in inputs]
+        self.steps.append(Launch(Fused(body), views, self.views[node.output], node.sources))
 
     def _copied(self, x: Value, reader: Node) -> View:
         """Give `x` a dense buffer of its own, from here on."""

@@ -18,6 +18,10 @@ class Buffer:
     slot: int | None = None
     data: Array | None = None
 
+    @property
+    def in_arena(self) -> bool:
+        return self.slot is None and self.data is None
+
 
 @dataclass(frozen=True, eq=False)
 class View:

@@ -48,7 +48,8 @@ class WeightStore:
 
 
 def _segment(flats: dict[str, Array]) -> Segment:
-    lengths = [max(ceil_div(flat.size, CACHE_LINE), 1) * CACHE_LINE for flat in flats.values()]
+    # A kernel may read a little past a constant, to finish a word.
+    lengths = [ceil_div(flat.size + 4, CACHE_LINE) * CACHE_LINE for flat in flats.values()]
     data, offsets, start = aligned_empty(sum(lengths)), {}, 0
     for (digest, flat), length in zip(flats.items(), lengths, strict=True):
         data[start : start + flat.size], data[start + flat.size : start + length] = flat, 0

@@ -3,26 +3,26 @@
 from collections.abc import Callable, Mapping
 
 from ferrule.codegen import Target
-from ferrule.graph import Op, Value
-from ferrule.kernels import axis, loops, ordering, products, sliding, winograd
+from ferrule.graph import Op, Value, same
+from ferrule.kernels import axis, loops, margins, ordering, products, sliding, winograd
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import Layout
 from ferrule.kernels.pointwise import Epilogue
-from ferrule.ops.movement import Gather, Iota, Resample
+from ferrule.ops.movement import Gather, Iota, Pad, Resample
 from ferrule.ops.ordering import Accumulate, Order, Scatter, Suppress
-from ferrule.ops.products import Conv, MatMul
+from ferrule.ops.products import NARROW, Conv, MatMul
 from ferrule.ops.reductions import LRN
 from ferrule.ops.regions import Fused
 from ferrule.ops.windows import Pool
 
-__all__ = ["Kernel", "Layout", "dense_operands", "emit"]
+__all__ = ["Kernel", "Layout", "dense_operands", "emit", "overread_operands"]
 
 
 def _emit_conv(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> None:
-    if weights.data is not None and weights.shape[-2:] == (1, op.groups):
+    if op.is_depthwise(weights):
         sliding.emit_depthwise(k, out, op, x, weights)
     elif scheme := winograd.choose_scheme(k, out, op, weights):
-        winograd.Winograd(k, out, op, x, weights, scheme).emit()
+        winograd.Winograd(k, out, x, weights, scheme).emit()
     else:
         products.emit_patches(k, out, op, x, weights)
 
@@ -36,6 +36,7 @@ KERNELS: dict[type[Op], Callable[..., None]] = {
     LRN: axis.emit_lrn,
     MatMul: products.emit_matmul,
     Order: ordering.emit_order,
+    Pad: margins.emit_margins,
     Pool: sliding.emit_pool,
     Resample: axis.emit_resample,
     Scatter: ordering.emit_scatter,
@@ -48,8 +49,18 @@ def dense_operands(op: Fused) -> tuple[Value, ...]:
     if (anchor := op.anchor) is None:
         return ()
     if isinstance(anchor.op, MatMul):
-        return anchor.inputs[1:]
+        return anchor.inputs if anchor.inputs[0].dtype in NARROW else anchor.inputs[1:]
     return anchor.inputs if isinstance(anchor.op, Conv | Pool) else ()
+
+
+def overread_operands(op: Fused) -> tuple[Value, ...]:
+    """The inputs of the body that may be read a few bytes past their end, to finish a word."""
+    if (anchor := op.anchor) is None or not isinstance(anchor.op, Conv | MatMul):
+        return ()
+    x, weights = anchor.inputs
+    return (
+        (x,) if x.dtype in NARROW and not same(weights.shape[-2] * x.dtype.itemsize % 4, 0) else ()
+    )
 
 
 def emit(op: Fused, result: Value, layouts: Mapping[Value, Layout], target: Target) -> Kernel:

@@ -34,6 +34,7 @@ class Kernel(Function):
         self.work: Dim = 0  # roughly the vector instructions of all tasks
         self.scratch_bytes: Dim = CACHE_LINE  # the first line belongs to `once`
         self._loaded: dict[Hashable, Vec] = {}
+        self._blocks: dict[Index, tuple[Index, int, Index]] = {}
 
     def lanes(self, dtype: DType) -> int:
         return self.target.vector_bytes // dtype.itemsize
@@ -97,9 +98,20 @@ class Kernel(Function):
             self.errors.append(message)
         self.return_if(span.blend(condition, False).any(), self.errors.index(message) + 1)
 
+    def within(self, start: Index, size: int, i: Index) -> Index:
+        """`start + i`, where `start` is a multiple of `size` and i is less than that."""
+        if isinstance(flat := start + i, Vec) and flat is not start:
+            self._blocks[flat] = start, size, i
+        return flat
+
     def unravel(self, flat: Index, shape: Iterable[Dim]) -> list[Index]:
         """The coordinates of element number `flat`."""
         dims, coordinates = list(shape), list[Index]()
+        if flat in self._blocks and dims:
+            start, block, i = self._blocks[flat]
+            if same(dims[-1] % block, 0):  # a block lies in one row, so it can share its divisions
+                *outer, last = self.unravel(start, dims)
+                return [*outer, last + i]
         while dims:
             size = self.dim(dims.pop())
             if isinstance(size, int) and size == 1:
@@ -139,7 +151,7 @@ class Tensor:
         """Where an element lies. Coordinates left out are zero."""
         pointer = self.pointer
         for axes, coordinate in zip(self._groups, coordinates, strict=False):
-            pointer += self._offset(axes, coordinate)
+            pointer += self.offset(axes, coordinate)
         return pointer
 
     def load(self, coordinates: Sequence[Index], span: Span = SCALAR) -> Vec:
@@ -158,7 +170,7 @@ class Tensor:
         assert len(runs) <= 1
         return self.k.dim(runs[0][1]) if runs else 0
 
-    def _offset(self, axes: Sequence[int], flat: Index) -> Index:
+    def offset(self, axes: Sequence[int], flat: Index) -> Index:
         runs = self.layout.runs(axes)
         parts = zip(self.k.unravel(flat, (size for size, _ in runs)), runs, strict=True)
         offset: Any = sum(i * self.k.dim(stride) for i, (_, stride) in parts if not same(stride, 0))

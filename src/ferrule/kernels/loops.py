@@ -27,7 +27,7 @@ def emit_loops(k: Kernel, graph: Graph, result: Value) -> None:
     reductions = [node for node in graph.nodes if isinstance(node.op, Reduce)]
     body = Body(k, graph, result, reductions[0].inputs[0].shape if reductions else result.shape)
     body.add_operands(list(graph.readers))
-    lanes = min(k.lanes(x.dtype) for x in graph.readers)
+    lanes = min(k.lanes(x.dtype) for x in graph.readers if x.data is None or x in graph.outputs)
     if reductions:
         Rows(k, body, reductions, lanes).emit()
         return
@@ -49,8 +49,13 @@ def _expand_softmax(node: Node, inputs: tuple[Value, ...]) -> Value | None:
     # Subtracting before scaling keeps the small differences between large logits exact.
     shifted = (x - ops.reduce("min" if op.beta < 0 else "max", x, op.axis, True)) * op.beta
     powers = ops.exp(shifted)
-    total = ops.reduce("add", powers, op.axis, True)
-    return shifted - ops.log(total) if op.log else powers * (1 / total)
+    if not op.log:
+        return powers * (1 / ops.reduce("add", powers, op.axis, True))
+    # The largest term is exactly 1. Summed apart from the rest, it does not swallow small ones.
+    is_top = ops.equal(shifted, 0)
+    rest = ops.reduce("add", ops.where(is_top, 0, powers), op.axis, True)
+    tops = ops.reduce("add", ops.cast(is_top, x.dtype), op.axis, True)
+    return shifted - ops.log1p(rest + (tops - 1))
 
 
 class Rows:

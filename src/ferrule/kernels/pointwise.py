@@ -11,7 +11,16 @@ from ferrule.codegen import Index, Span, Vec, convert, integer, math, maximum, m
 from ferrule.graph import Graph, Node, Shape, Value
 from ferrule.kernels.kernel import Kernel, Tensor
 from ferrule.kernels.layout import Layout
-from ferrule.ops.elementwise import Cast, Check, Elementwise, Lookup, Pointwise, Where, scalar_of
+from ferrule.ops.elementwise import (
+    Cast,
+    Check,
+    Elementwise,
+    HighWord,
+    Lookup,
+    Pointwise,
+    Where,
+    scalar_of,
+)
 
 Emitter = Callable[..., Vec]
 
@@ -80,6 +89,8 @@ def _emit(k: Kernel, node: Node, span: Span, *xs: Vec) -> Vec:
             return EMITTERS[function](*xs)
         case Where():
             return select(xs[0], xs[1], xs[2])
+        case HighWord():
+            return integer.high_word(xs[0], xs[1], xs[2])
         case Cast(dtype):
             return convert.cast(xs[0], dtype)
         case Check(message):

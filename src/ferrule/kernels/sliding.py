@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ferrule.codegen import Index, Span, Variable, Vec, minimum
+from ferrule.codegen.dot import choose_dot
 from ferrule.graph import Value, ceil_div, size_of
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.pixels import PixelTable
 from ferrule.kernels.pointwise import EMITTERS, Epilogue
-from ferrule.kernels.products import dot_for
 from ferrule.kernels.tiles import even_part
-from ferrule.ops.products import Conv, flipped
+from ferrule.ops.products import Conv
 from ferrule.ops.reductions import identity
 from ferrule.ops.windows import Pool, Window
 
@@ -110,7 +110,7 @@ def emit_pool(k: Kernel, out: Epilogue, op: Pool, x: Value) -> None:
 
 def emit_depthwise(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> None:
     assert weights.data is not None
-    dot = dot_for(k, op, x, weights)
+    dot = choose_dot(k.target, x.dtype, weights.dtype)
     slider, lanes = Slider(k, out, op.window, x, op.fill, dot.group), k.lanes(dot.word)
     bands, members, across = slider.bands, slider.members, slider.across
 
@@ -119,16 +119,9 @@ def emit_depthwise(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value)
     words = dot.words(taps.reshape(bands, members, -1)).reshape(bands * across, -1, lanes)
     packed = k.weights(np.ascontiguousarray(words.swapaxes(0, 1)))
 
-    def join(rows: Sequence[Vec]) -> Vec:
-        if not op.flip:
-            return dot.join(rows)
-        if dot.group == 4:
-            return dot.join(rows) ^ 0x80808080
-        return dot.join([(row ^ 0x80).view(flipped(row.dtype)) for row in rows])
-
     def updater(channel: Index, band: Index) -> Update:
         start = packed + channel * (bands * across) + band * (across * lanes)
         factors = [(start + tap * lanes).load(Span(lanes)) for tap in range(across)]
         return lambda total, seen, tap: dot.add(total, seen, factors[tap])
 
-    slider.emit(k.constant(0, dot.word, lanes), join, updater)
+    slider.emit(k.constant(0, dot.word, lanes), dot.join, updater)

@@ -70,18 +70,42 @@ class Tile:
                     yield column, [Span(self.lanes, minimum(end - column, self.lanes))]
 
 
-Panel = Callable[[Index], list[Vec]]  # the vectors at one step of the depth
+@dataclass(frozen=True)
+class Depth:
+    """The axis that is summed over, as it lies in a left row: `runs` of `length` elements.
+
+    A run is read a word at a time. Where the last word overhangs, its weights are zero.
+    """
+
+    dot: Dot
+    length: Dim
+    stride: Index = 1
+    runs: int = 1
+    offset: Callable[[Index], Index] = lambda run: 0
+
+    @property
+    def words(self) -> Dim:
+        words: Dim = ceil_div(self.length, self.dot.group)
+        return words
+
+    @property
+    def steps(self) -> Dim:
+        return self.runs * self.words
+
+
+Panel = Callable[[Index, Index], list[Vec]]  # the vectors for one word of one run
 
 
 class Packed:
     """Constant matrices, stored in the order that tiles read them."""
 
-    def __init__(self, k: Kernel, dot: Dot, tile: Tile, matrices: Array) -> None:
-        words = dot.words(matrices)
-        self.count, self.steps, columns = words.shape
+    def __init__(self, k: Kernel, depth: Depth, tile: Tile, matrices: Array) -> None:
+        self.count, _, columns = matrices.shape
+        self.k, self.tile, self.words, self.steps = k, tile, int(depth.words), int(depth.steps)
+        words = depth.dot.words(matrices.reshape(self.count * depth.runs, -1, columns))
         padded = np.pad(words, [(0, 0), (0, 0), (0, -columns % tile.width)])
         panels = padded.reshape(self.count, self.steps, -1, tile.width).transpose(2, 0, 1, 3)
-        self.k, self.tile, self.pointer = k, tile, k.weights(np.ascontiguousarray(panels))
+        self.pointer = k.weights(np.ascontiguousarray(panels))
         self.is_large = panels.nbytes > k.target.cache_bytes // 8
 
     def panel(
@@ -97,7 +121,8 @@ class Packed:
         share = ceil_div(width, turns)
         ahead = start + (size + turn * (self.steps * share))
 
-        def vectors(step: Index) -> list[Vec]:
+        def vectors(run: Index, word: Index) -> list[Vec]:
+            step = run * self.words + word
             if self.is_large and turns > 1:
                 for offset in range(0, share, CACHE_LINE // start.dtype.itemsize):
                     (ahead + step * share + offset).prefetch()
@@ -107,53 +132,49 @@ class Packed:
         return vectors
 
 
+@dataclass
 class InPlace:
-    """Matrices that are known only at run time, read where they lie: [matrix, depth, column]."""
+    """Matrices that are known only at run time, read where they lie."""
 
-    def __init__(
-        self,
-        dot: Dot,
-        depth: Dim,
-        locate: Callable[[Index, Index, Index], Sequence[Index]],
-        x: Tensor,
-    ) -> None:
-        self.dot, self.depth, self.locate, self.x = dot, depth, locate, x
+    depth: Depth
+    locate: Callable[[Index, Index, Index], Sequence[Index]]  # matrix, row, column in `x`
+    x: Tensor
 
     def panel(
         self, matrix: Index, column: Index, spans: Sequence[Span], turn: Index, turns: int
     ) -> Panel:
-        group, depth = self.dot.group, self.x.k.dim(self.depth)
+        k, dot = self.x.k, self.depth.dot
+        length, is_whole = k.dim(self.depth.length), same(self.depth.length % dot.group, 0)
 
-        def element(row: Index, column: Index, span: Span) -> Vec:
-            if same(self.depth % group, 0):
-                return self.x.load(self.locate(matrix, row, column), span)
-            seen = self.x.load(self.locate(matrix, minimum(row, depth - 1), column), span)
-            return select(self.x.k.index(row) < depth, seen, 0)
+        def element(run: Index, i: Index, column: Index, span: Span) -> Vec:
+            row = run * length + (i if is_whole else minimum(i, length - 1))
+            seen = self.x.load(self.locate(matrix, row, column), span)
+            return seen if is_whole else select(k.index(i) < length, seen, 0)
 
-        return lambda step: [
-            self.dot.join(
-                [element(step * group + j, column + i * span.lanes, span) for j in range(group)]
-            )
-            for i, span in enumerate(spans)
-        ]
+        def vectors(run: Index, word: Index) -> list[Vec]:
+            rows = [word * dot.group + j for j in range(dot.group)]
+            places = ((column + n * span.lanes, span) for n, span in enumerate(spans))
+            return [dot.join([element(run, i, *place) for i in rows]) for place in places]
+
+        return vectors
 
 
 def multiply(
-    k: Kernel,
-    dot: Dot,
-    rows: Sequence[Pointer],
-    stride: Index,
-    panel: Panel,
-    vectors: int,
-    steps: Dim,
+    k: Kernel, depth: Depth, rows: Sequence[Pointer], panel: Panel, vectors: int
 ) -> list[list[Vec]]:
-    """Accumulate rows x panel in registers. A row's words lie `stride` apart."""
+    """Accumulate rows x panel in registers."""
+    dot, words = depth.dot, k.dim(depth.words)
     zero = k.constant(0, dot.word, k.lanes(dot.word))
     sums = [[Variable(zero) for _ in range(vectors)] for _ in rows]
-    for step in k.loop(k.dim(steps), unroll=2 if isinstance(steps, int) else 1):
-        weights = panel(step)
-        for row, totals in zip(rows, sums, strict=True):
-            x = row.view(dot.word)[step * stride]
-            for w, total in zip(weights, totals, strict=True):
-                total.value = dot.add(total.value, x, w)
+    unroll = (
+        1 if not isinstance(words, int) else words if words <= 3 else 3 if words % 3 == 0 else 2
+    )
+    for run in k.loop(depth.runs):
+        offset = depth.offset(run)
+        for word in k.loop(words, unroll):
+            weights = panel(run, word)
+            for row, totals in zip(rows, sums, strict=True):
+                x = (row + offset).view(dot.word)[word * depth.stride]
+                for w, total in zip(weights, totals, strict=True):
+                    total.value = dot.add(total.value, x, w)
     return [[total.value for total in totals] for totals in sums]

@@ -17,7 +17,7 @@ from ferrule.graph import Value, ceil_div, hint, size_of
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.pixels import PixelTable
 from ferrule.kernels.pointwise import Epilogue
-from ferrule.kernels.tiles import Packed, Tile, multiply
+from ferrule.kernels.tiles import Depth, Packed, Tile, multiply
 from ferrule.ops.products import Conv
 
 Transform = Callable[[Sequence[Vec]], list[Vec]]
@@ -92,21 +92,19 @@ def choose_scheme(k: Kernel, out: Epilogue, op: Conv, weights: Value) -> Scheme 
 
 
 class Winograd:
-    def __init__(
-        self, k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value, scheme: Scheme
-    ) -> None:
+    def __init__(self, k: Kernel, out: Epilogue, x: Value, weights: Value, scheme: Scheme) -> None:
         assert weights.data is not None
-        self.k, self.out, self.op, self.scheme = k, out, op, scheme
+        self.k, self.out, self.scheme = k, out, scheme
         self.side = side = scheme.size + 2
         self.channels, self.outputs = weights.data.shape[-2:]
         self.grid = (out.shape[0], *(ceil_div(n, scheme.size) for n in out.shape[1:3]))
         self.patches = size_of(self.grid)
-        self.dot = choose_dot(k.target, x.dtype, x.dtype)
-        self.tile = tile = Tile.choose(k, self.dot, self.patches, self.outputs)
+        self.summed = Depth(choose_dot(k.target, x.dtype, x.dtype), self.channels)
+        self.tile = tile = Tile.choose(k, self.summed.dot, self.patches, self.outputs)
 
         both_sides = np.kron(scheme.filter, scheme.filter)
         filters = both_sides @ weights.data.reshape(9, -1).astype(np.float64)
-        self.weights = Packed(k, self.dot, tile, filters.reshape(side**2, self.channels, -1))
+        self.weights = Packed(k, self.summed, tile, filters.reshape(side**2, self.channels, -1))
         self.table = PixelTable(k, x, 0, side, range(side))
 
         self.depth = ceil_div(self.channels, tile.lanes) * tile.lanes
@@ -152,9 +150,8 @@ class Winograd:
 
     def _transform_input(self, patch: Index, to: Pointer) -> None:
         k, side, (batch, top, left) = self.k, self.side, self._corner(patch)
-        above, beside = (k.dim(before) for before, _ in self.op.window.pads)
         for row in range(side):
-            self.table.set_row(row, batch, (top + row - above, left - beside), True)
+            self.table.set_row(row, batch, (top + row, left), True)
         for channel, span in k.vectors(self.channels, self.tile.lanes):
 
             def load(row: int, column: int, channel: Index = channel, span: Span = span) -> Vec:
@@ -170,7 +167,7 @@ class Winograd:
                 left = self.inputs + point * self.input_plane + turn * (tile.rows * self.depth)
                 rows = [left + i * self.depth for i in range(tile.rows)]
                 panel = self.weights.panel(point, column, spans, turn, self.block // tile.rows)
-                sums = multiply(k, self.dot, rows, 1, panel, len(spans), self.channels)
+                sums = multiply(k, self.summed, rows, panel, len(spans))
                 to = self.sums + point * self.output_plane + turn * (tile.rows * tile.width)
                 for i, j in np.ndindex(tile.rows, len(spans)):
                     to[i * tile.width + j * tile.lanes] = sums[i][j]

@@ -152,6 +152,20 @@ class Where(Pointwise):
 
 
 @dataclass(frozen=True)
+class HighWord(Pointwise):
+    """The upper 32 bits of a * b + c, where a and b are int32 and c is int64."""
+
+    name = "high_word"
+
+    def infer(self, a: Value, b: Value, c: Value) -> Type:
+        assert a.dtype == b.dtype == np.int32 and c.dtype == np.int64
+        return Type(a.dtype, broadcast_shapes(a.shape, b.shape, c.shape))
+
+    def evaluate(self, a: Array, b: Array, c: Array) -> Array:
+        return np.asarray((a.astype(np.int64) * b + c) >> 32).astype(np.int32)
+
+
+@dataclass(frozen=True)
 class Cast(Pointwise):
     """Floats become integers by truncating and saturating, with NaN as zero. Integers wrap."""
 

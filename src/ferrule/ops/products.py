@@ -1,8 +1,7 @@
 """Matrix products and convolutions.
 
 Both operands have one type, except that 8-bit and 16-bit integers may mix; those sum in int32.
-With `flip`, an 8-bit left operand is read with the other signedness: 128 is added to int8, or
-taken from uint8. CPUs' 8-bit instructions each want one of the two, and kernels flip for free.
+Only the optimiser makes such nodes, since it knows which types the target multiplies.
 """
 
 import math
@@ -13,6 +12,7 @@ import numpy as np
 
 from ferrule.graph import Array, DType, Op, Type, Value, apply, ceil_div
 from ferrule.ops.checks import broadcast_shapes, common_dtype, expect, expect_kind
+from ferrule.ops.elementwise import cast
 from ferrule.ops.movement import full, pad
 from ferrule.ops.views import reshape, slice_axis, squeeze, transpose, unsqueeze, with_rank
 from ferrule.ops.windows import Window
@@ -22,14 +22,6 @@ NARROW = (np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int16))
 
 def _sum_dtype(a: DType, b: DType) -> DType:
     return np.dtype(np.int32) if a in NARROW and b in NARROW else a
-
-
-def flipped(dtype: DType) -> DType:
-    return np.dtype(np.uint8 if dtype == np.int8 else np.int8)
-
-
-def _left(x: Array, flip: bool) -> Array:
-    return (x.view(np.uint8) ^ 0x80).view(flipped(x.dtype)) if flip else x
 
 
 def _product_dtype(name: str, a: Value, b: Value) -> DType:
@@ -53,8 +45,6 @@ def _wide_matmul(a: Array, b: Array) -> Array:
 class MatMul(Op):
     """[..., M, K] by [..., K, N]. The right side is one matrix, or has the left side's rank."""
 
-    flip: bool = False
-
     def infer(self, a: Value, b: Value) -> Type:
         fits = a.rank >= 2 and b.rank in (2, a.rank) and a.shape[-1] == b.shape[-2]
         expect(fits, f"cannot multiply matrices {list(a.shape)} and {list(b.shape)}")
@@ -62,7 +52,7 @@ class MatMul(Op):
         return Type(_product_dtype("matmul", a, b), (*batch, a.shape[-2], b.shape[-1]))
 
     def evaluate(self, a: Array, b: Array) -> Array:
-        return _wide_matmul(_left(a, self.flip), b).astype(_sum_dtype(a.dtype, b.dtype))
+        return _wide_matmul(a, b).astype(_sum_dtype(a.dtype, b.dtype))
 
     def simplify(self, a: Value, b: Value) -> Value | None:
         dtype, shape = self.infer(a, b)
@@ -76,7 +66,6 @@ class Conv(Op):
     window: Window
     groups: int = 1
     fill: int = 0
-    flip: bool = False
 
     def infer(self, x: Value, weights: Value) -> Type:
         fits = x.rank == weights.rank >= 3 and weights.shape[:-2] == self.window.size
@@ -95,7 +84,7 @@ class Conv(Op):
         pixels, depth, width = math.prod(shape[:-1]), weights.shape[-2], shape[-1] // self.groups
         total = sum(
             _wide_matmul(
-                _left(seen, self.flip).reshape(pixels, self.groups, depth).swapaxes(0, 1),
+                seen.reshape(pixels, self.groups, depth).swapaxes(0, 1),
                 weights[tap].reshape(depth, self.groups, width).swapaxes(0, 1),
             )
             for tap, seen in self.window.taps(x, self.fill)
@@ -104,8 +93,11 @@ class Conv(Op):
 
     def simplify(self, x: Value, weights: Value) -> Value | None:
         dtype, shape = self.infer(x, weights)
-        empty = x.size == 0 and not self.fill and not self.flip
-        return full(shape, 0, dtype) if empty else None
+        return full(shape, 0, dtype) if x.size == 0 and not self.fill else None
+
+    def is_depthwise(self, weights: Value) -> bool:
+        """Whether each channel has one constant filter of its own."""
+        return weights.data is not None and weights.shape[-2:] == (1, self.groups)
 
 
 def matmul(a: Value, b: Value) -> Value:
@@ -115,11 +107,16 @@ def matmul(a: Value, b: Value) -> Value:
         return squeeze(matmul(a, unsqueeze(b, 1)), -1)
     if a.rank == 1:
         return squeeze(matmul(unsqueeze(a, 0), b), -2)
+    a, b = _widened(a), _widened(b)
     return apply(MatMul(), with_rank(a, b.rank), b if b.rank == 2 else with_rank(b, a.rank))
 
 
 def conv(x: Value, weights: Value, window: Window, groups: int = 1) -> Value:
-    return apply(Conv(window, int(groups)), x, weights)
+    return apply(Conv(window, int(groups)), _widened(x), _widened(weights))
+
+
+def _widened(x: Value) -> Value:
+    return cast(x, np.int32) if x.dtype in NARROW else x
 
 
 def conv_transpose(x: Value, weights: Value, window: Window, groups: int = 1) -> Value:

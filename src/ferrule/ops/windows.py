@@ -118,6 +118,8 @@ class Pool(Op):
         window = self.window
         if x.size == 0:
             return full(self.infer(x).shape, identity(self.function, x.dtype), x.dtype)
+        if max(window.size + window.strides) == 1 and not window.is_padded:
+            return x
         whole = same(window.size, x.shape[1:-1]) and window.size == window.extents
         if whole and not window.is_padded:
             return reduce(self.function, x, range(1, x.rank - 1), keepdims=True)

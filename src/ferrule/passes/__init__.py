@@ -7,10 +7,11 @@ from ferrule.passes import lower, simplify
 from ferrule.passes.fuse import fuse
 from ferrule.passes.integers import narrow_product
 from ferrule.passes.layout import sink_reshapes, sink_transpose
+from ferrule.passes.rescaling import simplify_rescales
 
 
 def optimize(graph: Graph, target: Target) -> Graph:
-    """The result holds only views, concats, control flow and `Fused` nodes."""
+    """The result holds only views, concats, pads, control flow and `Fused` nodes."""
 
     def optimize_body(node: Node, inputs: tuple[Value, ...]) -> tuple[Value, ...] | None:
         if not isinstance(node.op, Control):
@@ -21,9 +22,10 @@ def optimize(graph: Graph, target: Target) -> Graph:
         lambda g: g.rewrite(sink_transpose),
         lambda g: g.rewrite(simplify.fold_beta).rewrite(simplify.expand_power),
         lambda g: g.rewrite(lower.reshape_convolution),
-        lambda g: g.rewrite(lambda node, inputs: narrow_product(node, inputs, target)),
         lambda g: g.rewrite(simplify.fold_padding),
-        lambda g: g.rewrite(lower.pointwise_convolution).rewrite(lower.pad_as_concat),
+        lambda g: g.rewrite(lambda node, inputs: narrow_product(node, inputs, target)),
+        simplify_rescales,
+        lambda g: g.rewrite(lower.pointwise_convolution).rewrite(lower.expose_padding),
         lambda g: g.rewrite(lower.widen_half),
         sink_reshapes,
         lambda g: g.rewrite(optimize_body),

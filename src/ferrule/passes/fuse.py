@@ -12,14 +12,14 @@ from collections.abc import Callable
 from ferrule.graph import Graph, Node, Op, Shape, Value, apply_many, origin, same
 from ferrule.ops.control import Control
 from ferrule.ops.elementwise import Pointwise
-from ferrule.ops.movement import Concat
+from ferrule.ops.movement import Concat, Pad
 from ferrule.ops.ordering import Scatter
 from ferrule.ops.reductions import Reduce, Softmax
 from ferrule.ops.regions import Fused, extract
 from ferrule.ops.views import ViewOp
 
 MOST_NODES = 96  # in one kernel, whose registers and compile time are finite
-UNFUSED = (ViewOp, Concat, Control)  # the compiler handles these without a kernel of their own
+UNFUSED = (ViewOp, Concat, Pad, Control)  # the compiler arranges memory or steps for these
 
 
 def fuse(graph: Graph) -> Graph:
@@ -44,6 +44,8 @@ class _Grouper:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.order = {node: i for i, node in enumerate(graph.nodes)}
+        # A tail stays with its anchor, though a later group could take it too.
+        self.tails = {n: a for a in filter(_is_anchor, graph.nodes) for n in self._tail(a)}
 
     def groups(self) -> dict[Node, list[Node]]:
         """Each group's nodes in order, by its last one."""
@@ -78,7 +80,8 @@ class _Grouper:
 
         def accepts(node: Node, members: set[Node]) -> bool:
             if not isinstance(node.op, Reduce | Softmax):
-                return isinstance(node.op, Pointwise) and (not shapes or fits(node, shapes))
+                is_free = isinstance(node.op, Pointwise) and node not in self.tails
+                return is_free and (not shapes or fits(node, shapes))
             axes = node.op.axes if isinstance(node.op, Reduce) else (node.op.axis,)
             whole = node.inputs[0].shape
             own = [whole, tuple(1 if i in axes else dim for i, dim in enumerate(whole))]
@@ -93,13 +96,35 @@ class _Grouper:
         def full_size(node: Node) -> bool:
             return same(node.outputs[0].shape, root.output.shape)
 
-        members = self._grow(root, lambda n, _: isinstance(n.op, Pointwise) and full_size(n))
+        def accepts(node: Node, members: set[Node]) -> bool:
+            return isinstance(node.op, Pointwise) and full_size(node)
+
+        members = self._grow(root, accepts)
         feeders = {x.node for node in members for x in node.inputs if x.node} - members
         anchors = [
-            node
-            for node in feeders
-            if not isinstance(node.op, (Pointwise, Reduce, Softmax, Scatter, *UNFUSED))
-            and full_size(node)
-            and self._is_private(node, members)
+            n for n in feeders if _is_anchor(n) and full_size(n) and self._is_private(n, members)
         ]
-        return members | {max(anchors, key=self.order.__getitem__, default=root)}
+        anchor = max(anchors, key=self.order.__getitem__, default=root)
+        others = {node for node in members - {root} if self.tails.get(node, anchor) is not anchor}
+        return self._grow(root, lambda node, _: node in members and node not in others) | {anchor}
+
+    def _tail(self, anchor: Node) -> list[Node]:
+        """What only finishes an anchor's result, such as a bias, up to where that is smallest."""
+        chain, x = [anchor], anchor.output
+        while len(readers := self.graph.readers[x]) == 1 and (node := readers[0]):
+            alone = all(y is x or y.data is not None for y in node.inputs)
+            if (
+                not isinstance(node.op, Pointwise)
+                or not alone
+                or not same(node.output.shape, x.shape)
+            ):
+                break
+            chain.append(node)
+            x = node.output
+        end = min(reversed(range(len(chain))), key=lambda i: chain[i].output.dtype.itemsize)
+        return chain[1 : end + 1]
+
+
+def _is_anchor(node: Node) -> bool:
+    """Whether the node's kernel can take an epilogue."""
+    return not isinstance(node.op, (Pointwise, Reduce, Softmax, Scatter, *UNFUSED))

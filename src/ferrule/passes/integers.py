@@ -16,11 +16,13 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.codegen import Target
-from ferrule.codegen.dot import byte_dot
-from ferrule.graph import Array, Node, Value, apply, constant, same
+from ferrule.codegen.dot import INT16, byte_dot
+from ferrule.graph import Array, DType, Node, Value, apply, constant, same
 from ferrule.ops.elementwise import Cast, Elementwise, scalar_of
 from ferrule.ops.products import NARROW, Conv, MatMul
 from ferrule.ops.views import Transpose, ViewOp
+from ferrule.passes.lower import padded_apart
+from ferrule.passes.simplify import absorb_padding
 
 # With fewer weights than this, summing each input row costs more than 8-bit instructions save.
 WORTH_ROW_SUMS = 2048
@@ -51,15 +53,35 @@ def narrow_product(node: Node, inputs: tuple[Value, ...], target: Target) -> Val
     if dtype == np.int64 and not _fits_int32(op, left, right):
         return None
 
-    flip = has_bytes and right.stored.dtype == np.int8
-    flip = flip and bytewise is not None and left.stored.dtype != bytewise.left
-    zero = left.zero + (0 if not flip else 128 if left.stored.dtype == np.int8 else -128)
-    total = ops.cast(_product(replace(op, flip=flip), left, right.stored), dtype)
-    if scalar_of(zero) != 0:
-        total -= zero * ops.reduce("add", ops.cast(right.stored, dtype), _depth(op, right), True)
+    if isinstance(op, Conv):
+        op, stored = absorb_padding(op, left.stored, _fitting_zero(left))
+        left = Shifted(stored, left.zero)
+    wanted = bytewise.left if bytewise and has_bytes and right.stored.dtype == np.int8 else INT16
+    if wanted == INT16 and isinstance(op, Conv) and op.is_depthwise(right.stored):
+        wanted = left.stored.dtype  # that kernel widens as it loads
+    operand = _converted(left, wanted)
+
+    total = ops.cast(_product(op, operand, right.stored), dtype)
     if scalar_of(right.zero) != 0:
         total -= _row_sums(op, left) * right.zero
+    if scalar_of(operand.zero) != 0:
+        sums = ops.reduce("add", ops.cast(right.stored, dtype), _depth(op, right), True)
+        total -= operand.zero * sums
     return total
+
+
+def _converted(x: Shifted, dtype: DType) -> Shifted:
+    """The same numbers, stored as the instruction wants them. This fuses into their producer."""
+    if dtype == x.stored.dtype or dtype == INT16:
+        return Shifted(ops.cast(x.stored, dtype), x.zero)
+    shift = 128 if dtype == np.uint8 else -128
+    return Shifted(ops.cast(x.stored, dtype) ^ shift, x.zero + shift)
+
+
+def _fitting_zero(x: Shifted) -> int | None:
+    """The zero point, if it is one constant that the stored type can hold."""
+    zero, limits = scalar_of(x.zero), np.iinfo(x.stored.dtype.name)
+    return int(zero) if zero is not None and limits.min <= zero <= limits.max else None
 
 
 def _peel(x: Value) -> Shifted | None:
@@ -108,8 +130,7 @@ def _factors_out(op: Conv | MatMul, left: Shifted, right: Shifted) -> bool:
     if op.groups > 1 and scalar_of(right.zero) != 0:
         return False
     if op.window.is_padded:  # the padding holds the zero point, so that must fit
-        zero, limits = scalar_of(left.zero), np.iinfo(left.stored.dtype)
-        return _is_narrow(left) if zero is None else bool(limits.min <= zero <= limits.max)
+        return _is_narrow(left) or _fitting_zero(left) is not None
     return same(left.zero.size, 1)
 
 
@@ -127,32 +148,19 @@ def _fits_int32(op: Conv | MatMul, left: Shifted, right: Shifted) -> bool:
     if weights.data is None:
         return False
     reach = abs(weights.data.astype(np.int64)).sum(tuple(_depth(op, right))).max(initial=0)
-    return bool(
-        int(reach) << 8 * left.stored.dtype.itemsize - (left.stored.dtype.kind == "i") < 2**31
-    )
+    return int(reach) * max(256, 2 ** (8 * left.stored.dtype.itemsize - 1)) < 2**31
 
 
 def _product(op: Conv | MatMul, left: Shifted, weights: Value) -> Value:
-    if isinstance(op, MatMul):
+    if isinstance(op, MatMul) or not op.window.is_padded:
         return apply(op, left.stored, weights)
-    if (zero := scalar_of(left.zero)) is not None:
-        return apply(replace(op, fill=_wrapped(zero, left.stored)), left.stored, weights)
-    fill = ops.cast(left.zero, left.stored.dtype)
-    padded = ops.pad(left.stored, [(0, 0), *op.window.pads, (0, 0)], fill)
-    window = replace(op.window, pads=((0, 0),) * len(op.window.pads))
-    return apply(replace(op, window=window), padded, weights)
-
-
-def _wrapped(number: int, like: Value) -> int:
-    return int(np.array(number).astype(like.dtype))
+    if (zero := _fitting_zero(left)) is not None:
+        return apply(replace(op, fill=zero), left.stored, weights)
+    return padded_apart(op, left.stored, weights, ops.cast(left.zero, left.stored.dtype))
 
 
 def _row_sums(op: Conv | MatMul, left: Shifted) -> Value:
     """sum(x - a) over what each output sees."""
     stored = ops.reduce("add", ops.cast(left.stored, left.zero.dtype), -1, True)
     sums = stored - left.zero * left.stored.shape[-1]
-    if isinstance(op, MatMul) or (
-        max(op.window.size + op.window.strides) == 1 and not op.window.is_padded
-    ):
-        return sums
-    return ops.pool("add", sums, op.window)
+    return sums if isinstance(op, MatMul) else ops.pool("add", sums, op.window)

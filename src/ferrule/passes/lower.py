@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph import Node, Value, apply, same
-from ferrule.ops.checks import replace_dim
+from ferrule.graph import Node, Operand, Value, apply
 from ferrule.ops.elementwise import Elementwise
-from ferrule.ops.movement import Pad, Resample
+from ferrule.ops.movement import Resample
 from ferrule.ops.ordering import Accumulate, Order, Scatter
 from ferrule.ops.products import Conv, MatMul
 from ferrule.ops.reductions import LRN, Reduce, Softmax
@@ -51,21 +50,21 @@ def pointwise_convolution(node: Node, inputs: tuple[Value, ...]) -> Value | None
     x, weights = inputs
     for axis, stride in enumerate(op.window.strides, 1):
         x = ops.slice_axis(x, axis, None, None, stride)
-    return apply(MatMul(op.flip), x, ops.reshape(weights, weights.shape[-2:]))
+    return apply(MatMul(), x, ops.reshape(weights, weights.shape[-2:]))
 
 
-def pad_as_concat(node: Node, inputs: tuple[Value, ...]) -> Value | None:
-    """Concats are written in place, so only the margins cost anything."""
-    if not isinstance(node.op, Pad):
+def expose_padding(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+    """A padded tensor is written in place, so only its margins cost anything."""
+    op = node.op
+    if not isinstance(op, Conv) or not op.window.is_padded or op.is_depthwise(inputs[1]):
         return None
-    x, fill = inputs
-    for axis, pair in reversed(list(enumerate(node.op.pads))):
-        before, after = (
-            [] if same(n, 0) else [ops.broadcast_to(fill, replace_dim(x.shape, axis, n))]
-            for n in pair
-        )
-        x = ops.concat([*before, x, *after], axis)
-    return x
+    return padded_apart(op, inputs[0], inputs[1], op.fill)
+
+
+def padded_apart(op: Conv, x: Value, weights: Value, fill: Operand) -> Value:
+    window = replace(op.window, pads=((0, 0),) * len(op.window.pads))
+    padded = ops.pad(x, [(0, 0), *op.window.pads, (0, 0)], fill)
+    return apply(replace(op, window=window), padded, weights)
 
 
 def widen_half(node: Node, inputs: tuple[Value, ...]) -> Value | None:

@@ -46,12 +46,19 @@ def expand_power(node: Node, inputs: tuple[Value, ...]) -> Value | None:
 
 def fold_padding(node: Node, inputs: tuple[Value, ...]) -> Value | None:
     """conv(pad(x)) -> conv(x) with wider pads."""
-    if not isinstance(op := node.op, Conv) or not isinstance(pad := inputs[0].op, Pad):
+    if not isinstance(node.op, Conv):
         return None
-    x, fill = inputs[0].operands
+    op, x = absorb_padding(node.op, inputs[0], node.op.fill)
+    return None if x is inputs[0] else apply(op, x, inputs[1])
+
+
+def absorb_padding(op: Conv, padded: Value, fill: int | None) -> tuple[Conv, Value]:
+    if not isinstance(pad := padded.op, Pad) or fill is None:
+        return op, padded
+    x, margin = padded.operands
     spatial_only = same(pad.pads[0] + pad.pads[-1], (0,) * 4)
-    if not spatial_only or scalar_of(fill) != op.fill or x.size == 0:
-        return None
+    if not spatial_only or scalar_of(margin) != fill or x.size == 0:
+        return op, padded
     pairs = zip(op.window.pads, pad.pads[1:-1], strict=True)
     window = replace(op.window, pads=tuple((a + c, b + d) for (a, b), (c, d) in pairs))
-    return apply(replace(op, window=window), x, inputs[1])
+    return replace(op, window=window), x

@@ -1,0 +1,138 @@
+"""Making the double rounding of `rescale` cheap, where the range of its input is known.
+
+With h = floor((x q + 2^30) / 2^31), rescale(x, q, n) rounds h / 2^n with ties away from zero:
+
+    floor((h + 2^(n-1) - [h < 0]) / 2^n), for n > 0.
+
+If a ReLU follows, how negative results round does not matter. The two floors then merge into one,
+and a bias before and a zero point after join its constant: one multiply-add and one shift.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.graph import Array, Graph, Node, Value, constant
+from ferrule.ops.elementwise import Cast, Elementwise, HighWord, pointwise, scalar_of
+from ferrule.ops.products import NARROW, Conv, MatMul
+
+Bounds = tuple[Array, Array]  # in float64, which is exact in the range of int32
+LIMIT = 2**31 - 2
+
+
+def simplify_rescales(graph: Graph) -> Graph:
+    def rule(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+        if node.op != Elementwise("rescale") or inputs[1].data is None or inputs[2].data is None:
+            return None
+        q, n = inputs[1].data.astype(np.int64), inputs[2].data.astype(np.int64) & 31
+        zero, is_rectified = _afterwards(graph, node.output)
+        base, bias = _without_bias(inputs[0])
+        # Ranges come from the old graph, in which earlier rescales are still recognisable.
+        low, high = _bounds(node.inputs[0])
+        reach, bare = _reach((low, high)), _reach((low - bias, high - bias))
+        if (q < 0).any() or (reach > LIMIT).any() or (bare > LIMIT).any():
+            return None
+        if is_rectified and (n > 0).all():
+            return _merged(base, bias, q, n, zero)
+        if (bare >= 2**30).any() or (reach + 2.0**n > LIMIT).any():
+            return None
+        return _separate(base, bias, q, n)
+
+    return graph.rewrite(rule)
+
+
+def _merged(base: Value, bias: Array, q: Array, n: Array, zero: int) -> Value:
+    if (abs(zero) + 1) << int(n.max()) >= 2**31:
+        zero = 0  # no room for it in the constant
+    addend = bias * q + 2**30 + (1 << 30 + n) + (zero << 31 + n)
+    high = pointwise(HighWord(), base, constant(q, np.int32), constant(addend))
+    return (high >> n - 1) - zero  # LLVM cancels this against the addition that follows
+
+
+def _separate(base: Value, bias: Array, q: Array, n: Array) -> Value:
+    half = (1 << n) >> 1
+    addend = 2 * bias * q + 2**31 + (half << 32)
+    high = pointwise(HighWord(), base << 1, constant(q, np.int32), constant(addend))
+    if not n.any():
+        return high
+    least = np.where(n > 0, half, -(2**31))  # below this, h was negative and is rounded
+    return ops.where(high < least, high - 1, high) >> n
+
+
+def _afterwards(graph: Graph, x: Value) -> tuple[int, bool]:
+    """The zero point added to x, and whether all that is below it is then clamped."""
+    zero = 0
+    for name, number in _followers(graph, x):
+        if name != "add" or zero:
+            return zero, name == "max" and number >= zero
+        zero = number
+    return zero, False
+
+
+def _followers(graph: Graph, x: Value) -> Iterator[tuple[str, Any]]:
+    """The operations with small numbers that x, and nothing else, goes through."""
+    while len(readers := graph.readers[x]) == 1 and (node := readers[0]) and len(node.inputs) == 2:
+        number = scalar_of(node.inputs[1])
+        if not isinstance(node.op, Elementwise) or number is None or abs(number) > 2**16:
+            return
+        yield node.op.name, number
+        x = node.output
+
+
+def _without_bias(x: Value) -> tuple[Value, Array]:
+    """x as a value plus a constant, modulo 2^32."""
+    bias = np.zeros((), np.int64)
+    while (
+        x.op in (Elementwise("add"), Elementwise("sub"))
+        and (term := x.operands[1].data) is not None
+    ):
+        bias = bias + term.astype(np.int64) * (1 if x.op == Elementwise("add") else -1)
+        x = x.operands[0]
+    return x, bias
+
+
+def _reach(bounds: Bounds) -> Array:
+    return np.asarray(np.maximum(abs(bounds[0]), abs(bounds[1])))
+
+
+def _bounds(x: Value, depth: int = 24) -> Bounds:
+    """The least and most that an integer value can be, for each channel where that differs."""
+    limits = np.iinfo(x.dtype.name)
+    anything = np.array(float(limits.min)), np.array(float(limits.max))
+    if x.data is not None:
+        return x.data.astype(np.float64), x.data.astype(np.float64)
+    if not depth or not x.node or any(operand.dtype.kind not in "iu" for operand in x.operands):
+        return anything
+    low, high = _result_bounds(x.node, depth - 1) or anything
+    return (low, high) if (low >= limits.min).all() and (high <= limits.max).all() else anything
+
+
+def _result_bounds(node: Node, depth: int) -> Bounds | None:
+    op, (first, *rest) = node.op, node.inputs or [node.output]
+    if isinstance(op, Cast):
+        return _bounds(first, 0 if first.dtype in NARROW else depth)
+    if isinstance(op, Conv | MatMul) and first.dtype in NARROW and rest[0].data is not None:
+        sizes = abs(rest[0].data.astype(np.float64))
+        axes = tuple(range(sizes.ndim - 1)) if isinstance(op, Conv) else -2
+        reach = sizes.sum(axes, keepdims=isinstance(op, MatMul)) * _reach(_bounds(first, 0))
+        return -reach, reach
+    if not isinstance(op, Elementwise) or op.name not in (
+        "add",
+        "sub",
+        "mul",
+        "shift_left",
+        "rescale",
+    ):
+        return None
+    (a, b), (c, d) = _bounds(first, depth), _bounds(rest[0], depth // 2)
+    if op.name == "rescale":
+        reach = np.ceil(_reach((a, b)) * _reach((c, d)) / 2**31) + 1
+        return -reach, reach
+    if op.name == "shift_left":
+        c, d = 2.0 ** np.clip(c, 0, 64), 2.0 ** np.where(c < 0, 64, np.minimum(d, 64))
+    if op.name in ("mul", "shift_left"):
+        reach = _reach((a, b)) * _reach((c, d))
+        return -reach, reach
+    return (a + c, b + d) if op.name == "add" else (a - d, b - c)
