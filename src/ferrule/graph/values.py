@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,7 +20,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ferrule.errors import FerruleError
-from ferrule.graph.dims import Dim, Shape, Sym, size_of
+from ferrule.graph.dims import Dim, Shape, Sym, hint, size_of
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -27,6 +28,9 @@ DType: TypeAlias = np.dtype[Any]
 # Folding may grow its inputs by this factor, or up to this many elements, but no further.
 FOLD_GROWTH = 8
 FOLD_ELEMENTS = 1 << 14
+
+MOST_AXES = 32
+MOST_ELEMENTS = 1 << 40  # far past any memory, and far short of overflowing an address
 
 next_serial = itertools.count().__next__
 
@@ -224,6 +228,10 @@ def apply(op: Op, *inputs: Value) -> Value:
 
 def apply_many(op: Op, *inputs: Value) -> tuple[Value, ...]:
     types = _listed(op.infer(*inputs))
+    for result in types:
+        if len(result.shape) > MOST_AXES or math.prod(map(hint, result.shape)) > MOST_ELEMENTS:
+            limits = f"{MOST_AXES} axes and {MOST_ELEMENTS} elements"
+            raise FerruleError(f"a tensor of {result} is past the limits of {limits}")
     if (simpler := op.simplify(*inputs)) is not None:
         return (simpler,)
     if op.folds and (folded := _fold(op, inputs, types)):

@@ -93,16 +93,12 @@ class _Grouper:
         return members if shapes else set()
 
     def _chain(self, root: Node) -> set[Node]:
-        def full_size(node: Node) -> bool:
-            return same(node.outputs[0].shape, root.output.shape)
-
-        def accepts(node: Node, members: set[Node]) -> bool:
-            return isinstance(node.op, Pointwise) and full_size(node)
-
-        members = self._grow(root, accepts)
+        members = self._grow(root, lambda n, _: isinstance(n.op, Pointwise) and _same_size(n, root))
         feeders = {x.node for node in members for x in node.inputs if x.node} - members
         anchors = [
-            n for n in feeders if _is_anchor(n) and full_size(n) and self._is_private(n, members)
+            n
+            for n in feeders
+            if _is_anchor(n) and _same_size(n, root) and self._is_private(n, members)
         ]
         anchor = max(anchors, key=self.order.__getitem__, default=root)
         others = {node for node in members - {root} if self.tails.get(node, anchor) is not anchor}
@@ -110,19 +106,24 @@ class _Grouper:
 
     def _tail(self, anchor: Node) -> list[Node]:
         """What only finishes an anchor's result, such as a bias, up to where that is smallest."""
-        chain, x = [anchor], anchor.output
-        while len(readers := self.graph.readers[x]) == 1 and (node := readers[0]):
-            alone = all(y is x or y.data is not None for y in node.inputs)
-            if (
-                not isinstance(node.op, Pointwise)
-                or not alone
-                or not same(node.output.shape, x.shape)
-            ):
+        chain, made, end = [anchor], {anchor.output}, 0
+        waiting = set(self.graph.readers[anchor.output])
+        while waiting and None not in waiting and len(chain) < MOST_NODES:
+            node = min(filter(None, waiting), key=self.order.__getitem__)
+            alone = all(x in made or x.data is not None for x in node.inputs)
+            if not (alone and isinstance(node.op, Pointwise) and _same_size(node, anchor)):
                 break
+            waiting.remove(node)
+            if not waiting and node.output.dtype.itemsize <= chain[end].output.dtype.itemsize:
+                end = len(chain)
             chain.append(node)
-            x = node.output
-        end = min(reversed(range(len(chain))), key=lambda i: chain[i].output.dtype.itemsize)
+            made.add(node.output)
+            waiting.update(self.graph.readers[node.output])
         return chain[1 : end + 1]
+
+
+def _same_size(a: Node, b: Node) -> bool:
+    return same(a.outputs[0].shape, b.outputs[0].shape)
 
 
 def _is_anchor(node: Node) -> bool:

@@ -8,15 +8,18 @@ If a ReLU follows, how negative results round does not matter. The two floors th
 and a bias before and a zero point after join its constant: one multiply-add and one shift.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph import Array, Graph, Node, Value, constant
+from ferrule.graph import Array, Graph, Node, Value, constant, size_of
 from ferrule.ops.elementwise import Cast, Elementwise, HighWord, pointwise, scalar_of
 from ferrule.ops.products import NARROW, Conv, MatMul
+from ferrule.ops.reductions import Reduce
+from ferrule.ops.windows import Pool
 
 Bounds = tuple[Array, Array]  # in float64, which is exact in the range of int32
 LIMIT = 2**31 - 2
@@ -34,9 +37,11 @@ def simplify_rescales(graph: Graph) -> Graph:
         reach, bare = _reach((low, high)), _reach((low - bias, high - bias))
         if (q < 0).any() or (reach > LIMIT).any() or (bare > LIMIT).any():
             return None
-        if is_rectified and (n > 0).all():
-            return _merged(base, bias, q, n, zero)
-        if (bare >= 2**30).any() or (reach + 2.0**n > LIMIT).any():
+        if is_rectified and ((n > 0) | (q == 0)).all():
+            return _merged(base, bias, q, np.maximum(n, 1), zero)
+        if (q == 2**30).all() and not n.any() and q.size == 1:
+            return (inputs[0] + 1) >> 1
+        if (bare >= 2**30).any() or (reach * q / 2**31 + 2.0 ** (n - 1) >= LIMIT).any():
             return None
         return _separate(base, bias, q, n)
 
@@ -97,7 +102,7 @@ def _reach(bounds: Bounds) -> Array:
     return np.asarray(np.maximum(abs(bounds[0]), abs(bounds[1])))
 
 
-def _bounds(x: Value, depth: int = 24) -> Bounds:
+def _bounds(x: Value, depth: int = 32) -> Bounds:
     """The least and most that an integer value can be, for each channel where that differs."""
     limits = np.iinfo(x.dtype.name)
     anything = np.array(float(limits.min)), np.array(float(limits.max))
@@ -110,29 +115,32 @@ def _bounds(x: Value, depth: int = 24) -> Bounds:
 
 
 def _result_bounds(node: Node, depth: int) -> Bounds | None:
-    op, (first, *rest) = node.op, node.inputs or [node.output]
-    if isinstance(op, Cast):
-        return _bounds(first, 0 if first.dtype in NARROW else depth)
-    if isinstance(op, Conv | MatMul) and first.dtype in NARROW and rest[0].data is not None:
-        sizes = abs(rest[0].data.astype(np.float64))
-        axes = tuple(range(sizes.ndim - 1)) if isinstance(op, Conv) else -2
-        reach = sizes.sum(axes, keepdims=isinstance(op, MatMul)) * _reach(_bounds(first, 0))
-        return -reach, reach
-    if not isinstance(op, Elementwise) or op.name not in (
-        "add",
-        "sub",
-        "mul",
-        "shift_left",
-        "rescale",
-    ):
-        return None
-    (a, b), (c, d) = _bounds(first, depth), _bounds(rest[0], depth // 2)
-    if op.name == "rescale":
-        reach = np.ceil(_reach((a, b)) * _reach((c, d)) / 2**31) + 1
-        return -reach, reach
-    if op.name == "shift_left":
-        c, d = 2.0 ** np.clip(c, 0, 64), 2.0 ** np.where(c < 0, 64, np.minimum(d, 64))
-    if op.name in ("mul", "shift_left"):
-        reach = _reach((a, b)) * _reach((c, d))
-        return -reach, reach
-    return (a + c, b + d) if op.name == "add" else (a - d, b - c)
+    def reach(i: int) -> Array:
+        x = node.inputs[i]
+        return _reach(_bounds(x, 0 if x.dtype in NARROW else depth // (i + 1)))
+
+    match node.op:
+        case Cast():
+            return _bounds(node.inputs[0], 0 if node.inputs[0].dtype in NARROW else depth)
+        case Elementwise("add" | "sub" as name):
+            (a, b), (c, d) = _bounds(node.inputs[0], depth), _bounds(node.inputs[1], depth // 2)
+            return (a + c, b + d) if name == "add" else (a - d, b - c)
+        case Elementwise("mul"):
+            most = reach(0) * reach(1)
+        case Elementwise("shift_left"):
+            most = reach(0) * 2.0 ** np.minimum(reach(1), 64)
+        case Elementwise("rescale"):
+            most = np.ceil(reach(0) * reach(1) / 2**31) + 1
+        case Reduce("add", axes) if isinstance(
+            n := size_of(node.inputs[0].shape[i] for i in axes), int
+        ):
+            most = np.asarray(reach(0).max() * n)
+        case Pool("add", window):
+            most = np.asarray(reach(0).max() * math.prod(window.size))
+        case Conv() | MatMul() if node.inputs[1].data is not None:
+            sizes = abs(node.inputs[1].data.astype(np.float64))
+            summed = tuple(range(sizes.ndim - 1)) if isinstance(node.op, Conv) else -2
+            most = sizes.sum(summed, keepdims=isinstance(node.op, MatMul)) * reach(0).max()
+        case _:
+            return None
+    return -most, most
