@@ -53,7 +53,11 @@ def test_scatter_applies_updates_in_order(count, width, dtype, seed, function):
     x, updates = small(seed, (4, width), dtype), small(seed + 1, (count, width), dtype)
     indices, expected = small(seed + 2, count, np.int32), x.copy()
     for i, update in zip(indices, updates, strict=True):
-        options = {None: update, "add": expected[i] + update, "max": np.maximum(expected[i], update)}
+        options = {
+            None: update,
+            "add": expected[i] + update,
+            "max": np.maximum(expected[i], update),
+        }
         expected[i] = options[function]
     result = both(lambda x, i, u: ops.scatter(x, i, u, function), x, indices, updates)
     assert_array_equal(result, expected)

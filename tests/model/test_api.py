@@ -1,0 +1,146 @@
+"""What `load` and `Model` promise."""
+
+import os
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import ferrule
+from ferrule import FerruleError
+from tests.model.compiling import compilations
+from tests.onnx_format.helpers import noise, parse
+
+TWO_OUTPUTS = parse(
+    "g (float[n, 3] x, int64[1] k) => (float[n, 3] z, float[n, 3] a) {"
+    "a = Relu(x) f = Cast<to=1>(k) z = Mul(x, f)}"
+).SerializeToString()
+FEEDS = {"x": noise(2, 3), "k": np.array([2])}
+
+
+def wide_product():
+    text = "g (float[n, 200] x) => (float[n, 200] y) {h = MatMul(x, w) y = Softmax(h)}"
+    return parse(text, w=noise(200, 200)).SerializeToString()
+
+
+def test_it_describes_its_inputs_and_outputs(engine):
+    model = ferrule.load(TWO_OUTPUTS, engine=engine)
+    assert model.inputs[0] == ferrule.TensorInfo("x", np.dtype("float32"), ("n", 3), None)
+    assert [info.name for info in model.outputs] == list(model.run(FEEDS)) == ["z", "a"]
+
+
+def test_outputs_belong_to_the_caller(engine):
+    text = "g (float[3] x) => (float[3] y, float[3] c) {y = Identity(x) c = Identity(w)}"
+    model, x = (
+        ferrule.load(parse(text, w=noise(3)).SerializeToString(), engine=engine),
+        noise(3) + 1,
+    )
+    first = model.run({"x": x})
+    model.run({"x": x * 2})
+    assert_array_equal(first["y"], x)
+    first["y"][:] = first["c"][:] = 0
+    assert_array_equal(x, noise(3) + 1)
+    assert_array_equal(model.run({"x": x})["c"], noise(3))
+
+
+@pytest.mark.parametrize(
+    "disguise",
+    [
+        np.asfortranarray,
+        lambda x: np.repeat(x, 2, 1)[:, ::2],
+        lambda x: x[::-1].copy()[::-1],
+        lambda x: x.astype(">f4"),
+        lambda x: np.frombuffer(b"." + x.tobytes(), x.dtype, offset=1).reshape(x.shape),
+    ],
+    ids=["fortran", "strided", "reversed", "big-endian", "read-only and unaligned"],
+)
+def test_any_layout_gives_the_same_answer(engine, disguise):
+    model = ferrule.load(TWO_OUTPUTS, engine=engine)
+    model.run(FEEDS)
+    assert_array_equal(model.run(FEEDS | {"x": disguise(FEEDS["x"])})["z"], FEEDS["x"] * 2)
+
+
+@pytest.mark.parametrize(
+    ("feeds", "message"),
+    [
+        ({"x": FEEDS["x"]}, r"missing input 'k': expected int64 \[1\]"),
+        (FEEDS | {"y": 0}, "unknown input 'y': expected 'x', 'k'"),
+        (FEEDS | {"x": np.zeros((2, 3))}, "'x': expected dtype float32, got float64"),
+        (FEEDS | {"x": noise(3)}, r"'x': expected rank 2, \[n, 3\], got rank 1"),
+        (FEEDS | {"x": noise(2, 4)}, r"'x': expected shape \[n, 3\], got \[2, 4\]"),
+        (FEEDS | {"x": [[1], [2, 3]]}, "'x': expected an array"),
+        (FEEDS["x"], "expected a dict"),
+    ],
+)
+def test_a_wrong_call_says_what_was_expected(engine, feeds, message):
+    model = ferrule.load(TWO_OUTPUTS, engine=engine)
+    model.run(FEEDS)
+    with pytest.raises(FerruleError, match=message):
+        model.run(feeds)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"engine": "fast"}, "unknown engine 'fast'"),
+        ({"threads": 0}, "threads must be"),
+        ({"target": "z80"}, "unknown target 'z80'"),
+        ({"outputs": [1]}, "list of tensor names"),
+        ({"source": "no/such.onnx"}, "no/such.onnx: cannot read"),
+        ({"source": 3}, "not int"),
+        ({"source": "hf://owner"}, "owner/repo/path"),
+    ],
+)
+def test_a_wrong_option_is_named(options, message):
+    with pytest.raises(FerruleError, match=message):
+        ferrule.load(**{"source": TWO_OUTPUTS} | options)
+
+
+def test_a_second_shape_is_the_last_to_compile():
+    model, reference = (ferrule.load(wide_product(), engine=e) for e in ("native", "reference"))
+    counts = []
+    for rows in (5, 5, 9, 1, 33, 5, 700):
+        feeds = {"x": noise(rows, 200) / 8}
+        with compilations() as seen:
+            result = model.run(feeds)["y"]
+        counts.append(len(seen))
+        np.testing.assert_allclose(result, reference.run(feeds)["y"], rtol=1e-4)
+    assert counts == [1, 0, 1, 0, 0, 0, 0]
+    assert model.run({"x": noise(0, 200)})["y"].shape == (0, 200)
+
+
+def test_an_input_that_decides_a_shape_is_part_of_the_variant(engine):
+    text = "g (float[12] x, int64[2] shape) => (float[a, b] y) {y = Reshape(x, shape)}"
+    model, shape = ferrule.load(parse(text).SerializeToString(), engine=engine), np.zeros(2, int)
+    for wanted in [(3, 4), (2, 6), (3, 4)]:
+        shape[:] = wanted
+        assert_array_equal(
+            model.run({"x": noise(12), "shape": shape})["y"], noise(12).reshape(wanted)
+        )
+
+
+def test_concurrent_callers_get_their_own_answers():
+    model, alone = ferrule.load(wide_product(), threads=2), ferrule.load(wide_product(), threads=1)
+    inputs = [noise(60, 200, seed=seed) for seed in range(4)]
+    expected, wrong = [alone.run({"x": x})["y"].tobytes() for x in inputs], []
+
+    def call(i):
+        answers = {model.run({"x": inputs[i]})["y"].tobytes() for _ in range(100)}
+        wrong.append(answers != {expected[i]})
+
+    callers = [threading.Thread(target=call, args=(i,)) for i in range(4)]
+    for caller in callers:
+        caller.start()
+    for caller in callers:
+        caller.join()
+    assert wrong == [False] * 4
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_it_works_after_a_fork():
+    model, feeds = ferrule.load(wide_product(), threads=2), {"x": noise(60, 200)}
+    expected = model.run(feeds)["y"]
+    if (child := os.fork()) == 0:
+        os._exit(int(not np.array_equal(model.run(feeds)["y"], expected)))
+    assert os.waitpid(child, 0)[1] == 0

@@ -1,0 +1,103 @@
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import ferrule
+from ferrule.compiler import cache
+from tests.model.compiling import compilations
+from tests.onnx_format.helpers import noise, parse
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("FERRULE_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def product(seed=0):
+    text = "g (float[n, 64] x) => (float[n, 64] y) {y = MatMul(x, w)}"
+    return parse(text, w=noise(64, 64, seed=seed))
+
+
+def compiles(source, seed=0, rows=(4,), **options):
+    """Load and run the model, check its answers, and count the programs compiled."""
+    model = ferrule.load(source, **options)
+    with compilations() as seen:
+        for x in (noise(count, 64) for count in rows):
+            np.testing.assert_allclose(
+                model.run({"x": x})["y"], x @ noise(64, 64, seed=seed), atol=1e-4
+            )
+    return len(seen)
+
+
+def test_a_warm_start_compiles_nothing():
+    data = product().SerializeToString()
+    assert compiles(data, rows=(4, 6)) == 2
+    assert compiles(data, rows=(4, 9, 30), threads=2) == 0
+
+
+def test_variants_share_their_weights(folder):
+    compiles(product().SerializeToString(), rows=(4, 6))
+    assert sum("-" not in path.stem for path in folder.iterdir()) == 1
+
+
+def test_a_warm_start_does_not_parse(tmp_path):
+    onnx.save(product(), path := tmp_path / "model.onnx")
+    compiles(path)
+    script = (
+        "import sys, numpy, ferrule;"
+        "ferrule.load(sys.argv[1]).run({'x': numpy.zeros((4, 64), 'f4')});"
+        "sys.exit('onnx' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, path], check=True)
+
+
+def test_the_key_covers_the_model_and_the_generator(tmp_path, monkeypatch):
+    path = tmp_path / "model.onnx"
+    for seed in (0, 1):
+        onnx.save(product(seed), path)
+        assert compiles(path, seed) == 1
+    monkeypatch.setattr(cache, "generator_digest", lambda: "edited")
+    assert compiles(path, 1) == 1
+
+
+def test_the_key_covers_side_files(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(product(0), path, save_as_external_data=True, location="weights")
+    assert [compiles(path), compiles(path)] == [1, 0]
+    (tmp_path / "weights").write_bytes(noise(64, 64, seed=1).tobytes())
+    assert compiles(path, seed=1) == 1
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:-70] + bytes([b[-70] ^ 1]) + b[-69:]]
+)
+def test_a_damaged_entry_is_built_again(folder, damage):
+    data = product().SerializeToString()
+    compiles(data)
+    paths = sorted(folder.iterdir())
+    assert len(paths) == 3
+    for path in paths:
+        damaged = damage(path.read_bytes())
+        path.unlink()
+        path.write_bytes(damaged)
+        assert compiles(data) == (0 if "interface" in path.name else 1)
+        assert compiles(data) == 0
+
+
+def test_a_folder_that_cannot_be_written_only_costs_time(folder):
+    folder.write_text("a file is in the way")
+    assert [compiles(product().SerializeToString()) for _ in range(2)] == [1, 1]
+
+
+def test_the_size_is_capped(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 60_000)
+    folder.mkdir()
+    (folder / "not ours").write_bytes(bytes(100_000))
+    for seed in range(5):
+        compiles(product(seed).SerializeToString(), seed)
+    assert 0 < sum(path.stat().st_size for path in folder.glob("*.ferrule")) <= 60_000
+    assert (folder / "not ours").exists()
