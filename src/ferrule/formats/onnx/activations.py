@@ -34,8 +34,6 @@ def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
 
 
 importer("Elu")(formulas.elu)
-
-
 importer("Selu")(formulas.selu)
 
 
@@ -62,8 +60,6 @@ def swish(x: Value, *, alpha: float = 1.0) -> Value:
 
 
 importer("Softplus")(formulas.softplus)
-
-
 importer("Softsign")(formulas.softsign)
 
 

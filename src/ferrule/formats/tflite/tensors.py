@@ -9,6 +9,8 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.errors import FerruleError
+from ferrule.formats.common.checks import expect_rank as expect_rank
+from ferrule.formats.common.checks import single as single
 from ferrule.graph import Array, DType, Value
 
 
@@ -103,13 +105,3 @@ def along_axis(spec: Spec, numbers: Array) -> Array:
     axis = spec.parameters.axis
     trailing = 0 if axis is None else len(spec.shape) - 1 - axis
     return collapsed(numbers.reshape(-1, *[1] * trailing))
-
-
-def expect_rank(x: Value, rank: int, role: str = "input") -> None:
-    ops.expect(x.rank == rank, f"the {role} must have rank {rank}, not shape {list(x.shape)}")
-
-
-def single(x: Value) -> int:
-    """The one integer in a tensor, such as an axis."""
-    ops.expect(x.size == 1, f"expected one number, not shape {list(x.shape)}")
-    return ops.ints(x)[0]

@@ -1,0 +1,100 @@
+"""Picking elements by position, as TensorFlow and TFLite define it."""
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.graph import Dim, Value, same
+
+
+def _window(x: Value, axis: int, start: Value, count: Dim) -> Value:
+    """`count` entries from a start that is known only at run time."""
+    return ops.gather(x, ops.iota(count) + ops.cast(start, np.int64), axis, negative=False)
+
+
+def entries_of(x: Value) -> list[Value]:
+    """The last axis of a tensor, taken apart."""
+    return [ops.squeeze(ops.narrow(x, -1, i, 1), -1) for i in range(x.shape[-1])]
+
+
+def slice_(x: Value, begin: Value, size: Value) -> Value:
+    counts = ops.dims(size)
+    ops.expect(begin.size == len(counts) == x.rank, f"{len(counts)} sizes for rank {x.rank}")
+    for axis, (start, count) in enumerate(zip(entries_of(begin), counts, strict=True)):
+        if start.node and not same(count, -1):  # a position that changes needs no new variant
+            x = _window(x, axis, start, count)
+        else:
+            (first,) = ops.dims(start)
+            x = ops.narrow(x, axis, first, x.shape[axis] - first if same(count, -1) else count)
+    return x
+
+
+def strided_slice(
+    x: Value,
+    begin: Value,
+    end: Value,
+    strides: Value,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    offset: bool = False,
+) -> Value:
+    """Python's indexing. Bit i of a mask is about entry i, which need not be axis i."""
+    entries = list(zip(ops.dims(begin), ops.dims(end), ops.ints(strides), strict=True))
+    ops.expect(ellipsis_mask.bit_count() <= 1, "there is more than one ellipsis")
+    axis = 0
+    for i, (start, stop, step) in enumerate(entries):
+        if ellipsis_mask >> i & 1:
+            later = sum(~new_axis_mask >> j & 1 for j in range(i + 1, len(entries)))
+            ops.expect(axis + later <= x.rank, "there are more entries than axes")
+            axis = x.rank - later
+        elif new_axis_mask >> i & 1:
+            x, axis = ops.unsqueeze(x, axis), axis + 1
+        elif shrink_axis_mask >> i & 1:
+            start = 0 if begin_mask >> i & 1 else start
+            start = start + x.shape[ops.wrap_axis(axis, x.rank)] if start < 0 else start
+            x = ops.squeeze(ops.narrow(x, axis, start, 1), axis)
+        else:
+            first = None if begin_mask >> i & 1 else start
+            last = None if end_mask >> i & 1 else stop + start if offset else stop
+            x, axis = ops.slice_axis(x, axis, first, last, step), axis + 1
+    return x
+
+
+def reverse(x: Value, axes: Value) -> Value:
+    for axis in ops.wrap_axes(ops.ints(axes), x.rank):
+        x = ops.slice_axis(x, axis, None, None, -1)
+    return x
+
+
+def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int = 0, batch_dim: int = 0) -> Value:
+    coordinates, places = ops.positions(x.shape), ops.positions(x.shape)[seq_dim]
+    lengths = ops.reshape(ops.cast(lengths, np.int64), coordinates[batch_dim].shape)
+    coordinates[seq_dim] = ops.where(places < lengths, lengths - 1 - places, places)
+    return ops.gather_at(x, coordinates, negative=False)
+
+
+def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
+    axis = ops.wrap_axis(axis, x.rank)
+    batch_dims += indices.rank if batch_dims < 0 else 0
+    if not batch_dims:
+        return ops.gather(x, indices, axis, negative=False)
+    fits = 0 < batch_dims <= axis and x.shape[:batch_dims] == indices.shape[:batch_dims]
+    ops.expect(fits, f"{list(x.shape)} and {list(indices.shape)} share no {batch_dims} batch axes")
+    indices = ops.unsqueeze(indices, range(batch_dims, axis))
+    outer = ops.positions((*x.shape[:axis], *indices.shape[axis:]))[:axis]
+    return ops.gather_at(x, [*outer, indices], negative=False)
+
+
+def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 0) -> Value:
+    (count,) = ops.dims(depth)
+    hot = ops.equal(ops.unsqueeze(ops.cast(indices, np.int64), -1), ops.iota(count))
+    return ops.move_axis(ops.where(hot, ops.reshape(on, ()), ops.reshape(off, ())), -1, axis)
+
+
+def with_diagonal(x: Value, diagonal: Value) -> Value:
+    rows, columns = ops.positions(x.shape)[-2:]
+    pads = [*[(0, 0)] * (diagonal.rank - 1), (0, x.shape[-1] - diagonal.shape[-1])]
+    return ops.where(ops.equal(rows, columns), ops.unsqueeze(ops.pad(diagonal, pads), -2), x)
