@@ -20,10 +20,19 @@ def fetch(source: str | os.PathLike[str] | bytes) -> tuple[str, bytes, Path | No
     with blame(name):
         path = _download(name) if name.startswith(HUB) else Path(name)
         try:
+            if path.is_dir():
+                path = _saved_model(path)
             return name, path.read_bytes(), path.absolute().parent
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise FerruleError(f"cannot read the file: {cause}") from error
+
+
+def _saved_model(folder: Path) -> Path:
+    for name in ("saved_model.pb", "saved_model.pbtxt"):
+        if (folder / name).exists():
+            return folder / name
+    raise FerruleError("it is a folder, and has no saved_model.pb")
 
 
 def _download(address: str) -> Path:

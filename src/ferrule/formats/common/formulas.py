@@ -82,3 +82,31 @@ def softplus(x: Value) -> Value:
 
 def softsign(x: Value) -> Value:
     return x / (abs(x) + 1)
+
+
+def divisor(b: Value) -> Value:
+    return b if b.dtype.kind == "f" or b.sizes is not None else checked_nonzero(b)
+
+
+def checked_nonzero(b: Value) -> Value:
+    return ops.check(b, ~ops.equal(b, 0), "division by zero")
+
+
+def floor_mod(a: Value, b: Value) -> Value:
+    if a.dtype.kind != "f":
+        return a - floor_div(a, b) * b
+    rest = ops.rem(a, b)
+    return ops.where(ops.where(b < 0, rest > 0, rest < 0), rest + b, rest)
+
+
+def floor_div(a: Value, b: Value) -> Value:
+    quotient = a / divisor(b)
+    if a.dtype.kind == "f":
+        return ops.floor(quotient)
+    rest = a - quotient * b
+    return ops.where(ops.where(b < 0, rest > 0, rest < 0), quotient - 1, quotient)
+
+
+def squared_difference(a: Value, b: Value) -> Value:
+    difference = a - b
+    return difference * difference

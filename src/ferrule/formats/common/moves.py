@@ -15,7 +15,7 @@ def broadcast_args(a: Value, b: Value) -> Value:
 
 
 def arange(start: Value, limit: Value, delta: Value) -> Value:
-    step = ops.contents(delta).item()
+    step: float = ops.contents(delta).item()
     ops.expect(step != 0, "the step is zero")
     if start.dtype.kind == "f":
         count = int(ops.contents(ops.ceil((limit - start) / delta)).item())

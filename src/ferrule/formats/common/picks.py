@@ -98,3 +98,10 @@ def with_diagonal(x: Value, diagonal: Value) -> Value:
     rows, columns = ops.positions(x.shape)[-2:]
     pads = [*[(0, 0)] * (diagonal.rank - 1), (0, x.shape[-1] - diagonal.shape[-1])]
     return ops.where(ops.equal(rows, columns), ops.unsqueeze(ops.pad(diagonal, pads), -2), x)
+
+
+def select(condition: Value, a: Value, b: Value) -> Value:
+    """A vector of conditions picks whole rows."""
+    if condition.rank == 1:
+        condition = ops.unsqueeze(condition, range(1, a.rank))
+    return ops.where(condition, a, b)

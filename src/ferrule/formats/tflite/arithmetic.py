@@ -7,11 +7,11 @@ from functools import reduce
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common import formulas, picks
 from ferrule.formats.tflite import fixed_math
 from ferrule.formats.tflite.rounding import (
     activate,
     fixed_point,
-    float32_ratio,
     power_of_two,
     requantize,
     rescale_by,
@@ -22,34 +22,6 @@ from ferrule.formats.tflite.tensors import Spec, Tensor
 from ferrule.graph import Value
 
 Binary = Callable[[Value, Value], Value]
-
-
-def _divisor(b: Value) -> Value:
-    return b if b.dtype.kind == "f" or b.sizes is not None else _nonzero(b)
-
-
-def _nonzero(b: Value) -> Value:
-    return ops.check(b, ~ops.equal(b, 0), "division by zero")
-
-
-def _floor_mod(a: Value, b: Value) -> Value:
-    if a.dtype.kind != "f":
-        return a - _floor_div(a, b) * b
-    rest = ops.rem(a, b)
-    return ops.where(ops.where(b < 0, rest > 0, rest < 0), rest + b, rest)
-
-
-def _floor_div(a: Value, b: Value) -> Value:
-    quotient = a / _divisor(b)
-    if a.dtype.kind == "f":
-        return ops.floor(quotient)
-    rest = a - quotient * b
-    return ops.where(ops.where(b < 0, rest > 0, rest < 0), quotient - 1, quotient)
-
-
-def _squared_difference(a: Value, b: Value) -> Value:
-    difference = a - b
-    return difference * difference
 
 
 def _mul(a: Value, b: Value) -> Value:
@@ -76,15 +48,15 @@ FUNCTIONS: dict[str, Binary] = {
     "ADD": operator.add,
     "ATAN2": ops.atan2,
     "BITWISE_XOR": operator.xor,
-    "DIV": lambda a, b: a / _divisor(b),
-    "FLOOR_DIV": _floor_div,
-    "FLOOR_MOD": _floor_mod,
+    "DIV": lambda a, b: a / formulas.divisor(b),
+    "FLOOR_DIV": formulas.floor_div,
+    "FLOOR_MOD": formulas.floor_mod,
     "LOGICAL_AND": operator.and_,
     "LOGICAL_OR": operator.or_,
     "MUL": _mul,
     "POW": ops.power,
     "RIGHT_SHIFT": lambda a, b: a >> ops.clip(b, 0, 8 * a.dtype.itemsize - 1),
-    "SQUARED_DIFFERENCE": _squared_difference,
+    "SQUARED_DIFFERENCE": formulas.squared_difference,
     "SUB": operator.sub,
 }
 COMPARISONS: dict[str, Binary] = {
@@ -105,12 +77,7 @@ on_stored("MAXIMUM")(lambda a, b: ops.maximum(a, b))
 on_stored("MINIMUM")(lambda a, b: ops.minimum(a, b))
 
 
-@on_stored("SELECT")
-def select(condition: Value, a: Value, b: Value) -> Value:
-    """A vector of conditions picks whole rows."""
-    if condition.rank == 1:
-        condition = ops.unsqueeze(condition, range(1, a.rank))
-    return ops.where(condition, a, b)
+on_stored("SELECT")(picks.select)
 
 
 @on_stored("SELECT_V2")
@@ -157,22 +124,24 @@ _register_sum("SUB")
 
 @on_tensors("MUL")
 def quantized_mul(a: Tensor, b: Tensor, *, out: Spec, fused_activation_function: int = 0) -> Value:
-    steps = requantize(a.centered() * b.centered(), float32_ratio([a.scale, b.scale], [out.scale]))
+    steps = requantize(a.centered() * b.centered(), a.scale * b.scale / out.scale)
     return store(steps, out, fused_activation_function)
 
 
 @on_tensors("SQUARED_DIFFERENCE")
 def quantized_squared_difference(a: Tensor, b: Tensor, *, out: Spec) -> Value:
     first, second, scale = _aligned(a, b, 7 if a.dtype.itemsize == 1 else 0)
-    return store(requantize(_squared_difference(first, second), scale * scale / out.scale), out)
+    return store(
+        requantize(formulas.squared_difference(first, second), scale * scale / out.scale), out
+    )
 
 
 @on_tensors("DIV")
 def quantized_div(a: Tensor, b: Tensor, *, out: Spec, fused_activation_function: int = 0) -> Value:
-    top, bottom = a.centered(), _nonzero(b.centered())
+    top, bottom = a.centered(), formulas.checked_nonzero(b.centered())
     top = ops.where(bottom < 0, -top, top)
     inverse, magnitude = fixed_math.reciprocal(abs(bottom))
     room = ops.leading_zeros(ops.where(top < 0, ~top, top)) - 1
-    q, exponent = map(int, fixed_point(float32_ratio([a.scale], [b.scale, out.scale])))
+    q, exponent = map(int, fixed_point(a.scale / (b.scale * out.scale)))
     steps = rescale_by(ops.high_mul(top << room, inverse), q, exponent - magnitude - room)
     return store(steps, out, fused_activation_function)

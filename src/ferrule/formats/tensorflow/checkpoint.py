@@ -1,0 +1,99 @@
+"""Reading a checkpoint: an index of tensors, as a LevelDB table, and files of their raw bytes."""
+
+import hashlib
+from collections.abc import Iterator
+from io import BytesIO
+from pathlib import Path
+
+from ferrule.errors import FerruleError, blame
+from ferrule.formats.tensorflow.messages import parse
+from ferrule.formats.tensorflow.tensors import dtype_of, from_bytes, type_name
+from ferrule.graph import Array
+from ferrule.ops import expect
+
+MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+FOOTER = 48
+MAX_KEY = 1 << 12
+DAMAGED = "it is damaged or cut short"
+
+
+class Checkpoint:
+    def __init__(self, folder: Path) -> None:
+        self._prefix = folder / "variables" / "variables"
+        with blame("variables/variables.index"):
+            self._entries = read_index(_read(self._prefix.with_suffix(".index")))
+            expect(b"" in self._entries, DAMAGED)
+            self._header = parse("BundleHeader", self._entries[b""], DAMAGED)
+            expect(not self._header.endianness, "big-endian checkpoints are not supported")
+        self._hash = hashlib.sha256()
+
+    @property
+    def digest(self) -> str:
+        """A hash of the tensors that have been read."""
+        return self._hash.hexdigest()
+
+    def read(self, key: bytes) -> Array:
+        with blame(f"the checkpoint's tensor {key.decode(errors='replace')!r}"):
+            expect(key in self._entries, "it is missing")
+            entry = parse("BundleEntry", self._entries[key], DAMAGED)
+            expect(not entry.slices, "partitioned variables are not supported")
+            suffix = f".data-{entry.shard_id:05}-of-{self._header.num_shards:05}"
+            with blame(f"variables/variables{suffix}"):
+                data = _read(self._prefix.with_suffix(suffix), entry.offset, entry.size)
+            for part in (key, self._entries[key], data):
+                self._hash.update(part)
+            return from_bytes(data, dtype_of(type_name(entry.dtype)), entry.shape)
+
+
+def _read(path: Path, offset: int = 0, size: int | None = None) -> bytes:
+    try:
+        expect(0 <= offset <= offset + (size or 0) <= path.stat().st_size, DAMAGED)
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+    except OSError as error:
+        raise FerruleError(f"cannot read the file: {error.strerror}") from error
+
+
+def read_index(table: bytes) -> dict[bytes, bytes]:
+    """The footer points to a block that points to the blocks of entries."""
+    expect(len(table) >= FOOTER and table.endswith(MAGIC), DAMAGED)
+    footer = BytesIO(table[-FOOTER:])
+    _varint(footer), _varint(footer)  # a block of metadata, which checkpoints leave empty
+    entries: dict[bytes, bytes] = {}
+    total = 0
+    for _, pointer in _entries(_block(table, footer)):
+        block = _block(table, BytesIO(pointer))
+        expect((total := total + len(block)) <= len(table), DAMAGED)
+        entries.update(_entries(block))
+    return entries
+
+
+def _block(table: bytes, pointer: BytesIO) -> bytes:
+    start, size = _varint(pointer), _varint(pointer)
+    expect(size >= 4 and start + size < len(table), DAMAGED)
+    expect(table[start + size] == 0, "compressed checkpoints are not supported")
+    return table[start : start + size]
+
+
+def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Each key reuses the start of the one before. The block ends in a table for seeking."""
+    end = len(block) - 4 * (int.from_bytes(block[-4:], "little") + 1)
+    expect(end >= 0, DAMAGED)
+    stream, key = BytesIO(block[:end]), b""
+    while stream.tell() < end:
+        shared, rest, size = _varint(stream), _varint(stream), _varint(stream)
+        fits = shared <= len(key) and shared + rest <= MAX_KEY
+        expect(fits and stream.tell() + rest + size <= end, DAMAGED)
+        key = key[:shared] + stream.read(rest)
+        yield key, stream.read(size)
+
+
+def _varint(stream: BytesIO) -> int:
+    number = 0
+    for shift in range(0, 64, 7):
+        expect(byte := stream.read(1), DAMAGED)
+        number |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            return number
+    raise FerruleError(DAMAGED)

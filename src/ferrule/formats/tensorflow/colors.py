@@ -1,0 +1,60 @@
+"""Color spaces and adjustments. The last axis holds the three channels."""
+
+from ferrule import ops
+from ferrule.formats.common.picks import entries_of
+from ferrule.formats.tensorflow.registry import importer
+from ferrule.graph import Value, constant
+
+
+def _channels(x: Value) -> list[Value]:
+    ops.expect(x.shape[-1:] == (3,), f"expected 3 channels, not the shape {list(x.shape)}")
+    return entries_of(x)
+
+
+def _turns(x: Value) -> Value:
+    return x - ops.floor(x)
+
+
+def _hsv(x: Value) -> list[Value]:
+    r, g, b = _channels(x)
+    value = ops.maximum(ops.maximum(r, g), b)
+    spread = value - ops.minimum(ops.minimum(r, g), b)
+    green_or_blue = ops.where(ops.equal(g, value), (b - r) / spread + 2, (r - g) / spread + 4)
+    sixths = ops.where(ops.equal(r, value), (g - b) / spread, green_or_blue)
+    hue = ops.where(spread > 0, _turns(sixths / 6), 0)
+    return [hue, ops.where(value > 0, spread / value, 0), value]
+
+
+def _rgb(*hsv: Value) -> Value:
+    hue, saturation, value = (ops.unsqueeze(x, -1) for x in hsv)
+    distances = abs(hue * 6 - constant([3, 2, 4], hue.dtype))
+    pure = distances * constant([1, -1, -1], hue.dtype) + constant([-1, 2, 2], hue.dtype)
+    return (1 - saturation + saturation * ops.clip(pure, 0, 1)) * value
+
+
+@importer("RGBToHSV")
+def rgb_to_hsv(x: Value) -> Value:
+    return ops.stack(_hsv(x), -1)
+
+
+@importer("HSVToRGB")
+def hsv_to_rgb(x: Value) -> Value:
+    return _rgb(*_channels(x))
+
+
+@importer("AdjustHue")
+def adjust_hue(x: Value, delta: Value) -> Value:
+    hue, saturation, value = _hsv(x)
+    return _rgb(_turns(hue + ops.cast(delta, x.dtype)), saturation, value)
+
+
+@importer("AdjustSaturation")
+def adjust_saturation(x: Value, scale: Value) -> Value:
+    hue, saturation, value = _hsv(x)
+    return _rgb(hue, ops.clip(saturation * ops.cast(scale, x.dtype), 0, 1), value)
+
+
+@importer("AdjustContrastv2")
+def adjust_contrast(x: Value, factor: Value) -> Value:
+    mean = ops.mean(x, [-3, -2], keepdims=True)
+    return (x - mean) * ops.cast(factor, x.dtype) + mean

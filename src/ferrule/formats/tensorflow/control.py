@@ -1,0 +1,181 @@
+"""Calls, branches, loops and assertions."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.errors import FerruleError
+from ferrule.formats.tensorflow.blocks import Block, Trace
+from ferrule.formats.tensorflow.items import Item, TensorList, flatten, unflatten
+from ferrule.formats.tensorflow.registry import importer
+from ferrule.formats.tensorflow.variables import WRITES
+from ferrule.graph import Value
+from ferrule.ops.control import MOST_UNROLLED
+from ferrule.ops.known import NeedsValues, conditionally
+
+EFFECTS = frozenset({"Assert", *WRITES})
+
+
+@importer("NoOp", gives={})
+def no_op() -> list[Value]:
+    return []
+
+
+@importer("Identity", "Snapshot", "DeepCopy", "StopGradient", "LoopCond", "NextIteration", "Exit")
+@importer("PreventGradient", hints=["message"])
+@importer("PlaceholderWithDefault", hints=["dtype", "shape"], gives="dtype")
+def identity(x: Item) -> Item:
+    return x
+
+
+@importer("Merge", gives={"output": "T", "value_index": "int32"})
+def merge(x: Item, *others: Item) -> Item:
+    """`branches` and `frames` replace every Merge that has a choice."""
+    ops.expect(not others, "it belongs to no conditional or loop")
+    return x
+
+
+@importer("IdentityN")
+def identities(*xs: Item) -> list[Item]:
+    return list(xs)
+
+
+@importer("Enter", hints=["parallel_iterations"])
+def enter(x: Item, *, frame_name: str, is_constant: bool = False) -> Item:
+    return x
+
+
+@importer("Switch", gives={"output_false": "T", "output_true": "T"})
+def switch(x: Value, predicate: Value) -> list[Value]:
+    """One that no Merge follows."""
+    message = "an output needs a branch that is not taken"
+    return [ops.check(x, ~predicate, message), ops.check(x, predicate, message)]
+
+
+@importer("Assert", hints=["summarize"], gives={})
+def assertion(condition: Value, *, trace: Trace) -> list[Value]:
+    trace.valid = ops.check(trace.valid, ops.reshape(condition, ()), "the assertion failed")
+    return []
+
+
+@importer(
+    "PartitionedCall",
+    "StatefulPartitionedCall",
+    hints=["config", "config_proto", "executor_type"],
+    gives="Tout",
+)
+def call(*inputs: Item, f: Block, trace: Trace) -> list[Item]:
+    return f.call(trace, inputs)
+
+
+def _effects(trace: Trace) -> list[Value]:
+    return [trace.valid, *(trace.variables[name] for name in trace.mutable)]
+
+
+def _adopt(trace: Trace, items: Sequence[Item]) -> list[Item]:
+    """Make the first items the trace's effects, and return the rest."""
+    count = 1 + len(trace.mutable)
+    trace.valid, *values = flatten(items[:count])
+    trace.variables = trace.variables | dict(zip(trace.mutable, values, strict=True))
+    return list(items[count:])
+
+
+def _with_effects(block: Block, trace: Trace, items: Sequence[Item]) -> list[Item]:
+    """The block as a pure function, whose first inputs and outputs are the effects."""
+    inner = replace(trace)
+    results = block.call(inner, _adopt(inner, items))
+    return [*_effects(inner), *results]
+
+
+def _choose(
+    trace: Trace, tests: Sequence[Value], blocks: Sequence[Block], inputs: Sequence[Item]
+) -> list[Item]:
+    """The results of the first block whose test is true, or else of the last block."""
+    if not tests or tests[0].data is not None:
+        taken = not tests or tests[0].data
+        rest = partial(_choose, trace, tests[1:], blocks[1:])
+        return blocks[0].call(trace, inputs) if taken else rest(inputs)
+    impure = any(block.operators & EFFECTS for block in blocks)
+    kinds: list[Item] = []
+
+    def side(first: int, tests: Sequence[Value]) -> list[Value]:
+        inner = replace(trace, variables=dict(trace.variables))
+        results = _choose(inner, tests, blocks[first:], inputs)
+        kinds[:] = [*_effects(inner), *results] if impure else results
+        return flatten(kinds)
+
+    values = ops.cond(tests[0], partial(side, 0, ()), partial(side, 1, tests[1:]))
+    results = unflatten(kinds, values)
+    return _adopt(trace, results) if impure else results
+
+
+def _truth(x: Value) -> Value:
+    """A scalar is true unless it is zero, and any other tensor unless it is empty."""
+    return ops.as_value(bool(x.size), bool) if x.rank else ops.cast(x, bool)
+
+
+@importer("If", "StatelessIf", hints=["output_shapes"], gives="Tout")
+def branch(
+    condition: Value, *inputs: Item, then_branch: Block, else_branch: Block, trace: Trace
+) -> list[Item]:
+    return _choose(trace, [_truth(condition)], [then_branch, else_branch], inputs)
+
+
+@importer("Case", "StatelessCase", hints=["output_shapes"], gives="Tout")
+def case(index: Value, *inputs: Item, branches: list[Block], trace: Trace) -> list[Item]:
+    ops.expect(0 < len(branches) <= 32, f"it has {len(branches)} branches, not 1 to 32")
+    number = ops.reshape(ops.cast(index, np.int64), ())
+    return _choose(
+        trace, [ops.equal(number, i) for i in range(len(branches) - 1)], branches, inputs
+    )
+
+
+@importer("While", "StatelessWhile", hints=["output_shapes", "parallel_iterations"])
+def loop(*inputs: Item, cond: Block, body: Block, trace: Trace) -> list[Item]:
+    ops.expect(len(body.outputs) == len(inputs), "its body gives more or fewer than it takes")
+    ops.expect(not cond.operators & set(WRITES), "its condition assigns to a variable")
+    count = 1 + len(trace.mutable)
+
+    def test(items: Sequence[Item]) -> Value:
+        valid, *results = _with_effects(cond, trace, items)
+        (going,) = flatten(results[count - 1 :])
+        return ops.check(_truth(going), flatten([valid])[0], "an assertion failed")
+
+    turn = partial(_with_effects, body, trace)
+    items: list[Item] = [*_effects(trace), *inputs]
+    has_lists = any(isinstance(item, TensorList) for item in items)
+    try:
+        like = _with_shapes(items, turn) if has_lists else items
+        lasts = ops.while_loop(
+            lambda xs: test(unflatten(like, xs)),
+            lambda xs: flatten(turn(unflatten(like, xs))),
+            flatten(like),
+        )
+        return _adopt(trace, unflatten(like, lasts))
+    except FerruleError as error:
+        if isinstance(error, NeedsValues) or not has_lists:
+            raise
+
+    for _ in range(MOST_UNROLLED):  # the lists grow, or hold tensors of different shapes
+        if not ops.contents(test(items)):
+            return _adopt(trace, items)
+        items = turn(items)
+    raise FerruleError(f"a loop whose shapes change may take at most {MOST_UNROLLED} turns")
+
+
+def _with_shapes(items: list[Item], turn: partial[list[Item]]) -> list[Item]:
+    """A list often learns the shape of its elements only from the loop's first turn."""
+    with conditionally():
+        following = turn(items)
+    shaped = []
+    for item, after in zip(items, following, strict=True):
+        if isinstance(item, TensorList) and isinstance(after, TensorList) and after is not item:
+            ops.expect(not after.grows, "a list grows")
+            with suppress(FerruleError):
+                item = replace(item, element=after.element_shape())
+        shaped.append(item)
+    return shaped

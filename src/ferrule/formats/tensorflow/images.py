@@ -1,0 +1,172 @@
+"""Resizing and cropping images, and choosing among boxes."""
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.formats.common import grids, picks
+from ferrule.formats.common.checks import expect_rank
+from ferrule.formats.tensorflow.registry import importer
+from ferrule.graph import Operand, Value, ceil_div
+
+CUBIC_STEPS = 1024  # TensorFlow reads the cubic's weights from a table of this many
+
+importer("ResizeNearestNeighbor")(grids.resize_nearest)
+
+
+@importer("ResizeBilinear", gives="float")
+def resize_bilinear(
+    x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    grid = grids.Grid(align_corners, half_pixel_centers)
+    return grids.blend_floats(ops.cast(x, np.float32), grids.new_sizes(x, size), grid)
+
+
+@importer("ResizeBicubic", gives="float")
+def resize_bicubic(
+    x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    """With half-pixel centers, taps outside the image are dropped. Otherwise they are clamped."""
+    y, a = ops.cast(x, np.float32), -0.5 if half_pixel_centers else -0.75
+    taps = ops.iota(4) - 1
+    for axis, new in grids.new_sizes(x, size):
+        places = grids.Grid(align_corners, half_pixel_centers).centers(x.shape[axis], new)
+        places = ops.unsqueeze(places, 1)
+        past = ops.round_even((places - ops.floor(places)) * CUBIC_STEPS) / CUBIC_STEPS
+        indices = ops.cast(ops.floor(places), np.int64) + taps
+        d = abs(ops.cast(taps, np.float32) - past)
+        near, far = ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
+        weights = ops.where(d <= 1, near, far)
+        if half_pixel_centers:
+            weights = ops.where((indices >= 0) & (indices < x.shape[axis]), weights, 0)
+            weights = weights / ops.reduce("add", weights, 1, keepdims=True)
+        y = ops.resample(y, axis, indices, weights)
+    return y
+
+
+@importer("ResizeArea", gives="float")
+def resize_area(x: Value, size: Value, *, align_corners: bool = False) -> Value:
+    y, grid = ops.cast(x, np.float32), grids.Grid(align_corners, False)
+    for axis, new in grids.new_sizes(x, size):
+        top, bottom = grid.spans(x.shape[axis], new)
+        scale = ops.as_value(top, np.float32) / bottom
+        starts = ops.unsqueeze(grid.places(x.shape[axis], new), 1)
+        pixels = ops.floor(starts) + ops.cast(ops.iota(int(ceil_div(top, bottom)) + 1), np.float32)
+        covered = ops.minimum(pixels + 1, starts + scale) - ops.maximum(pixels, starts)
+        y = ops.resample(y, axis, ops.cast(pixels, np.int64), ops.maximum(covered, 0) / scale)
+    return y
+
+
+@importer("CropAndResize", gives="float")
+def crop_and_resize(
+    x: Value,
+    boxes: Value,
+    images: Value,
+    size: Value,
+    *,
+    method: str = "bilinear",
+    extrapolation_value: float = 0.0,
+) -> Value:
+    expect_rank(x, 4)
+    ops.expect(method in ("bilinear", "nearest"), f"the method {method!r} is not supported")
+    top, left, bottom, right = ops.split(boxes, 1, [1] * 4)
+    height, width = ops.ints(size)
+    rows, rows_inside = _samples(top, bottom, x, 1, height)
+    columns, columns_inside = _samples(left, right, x, 2, width)
+    which = ops.unsqueeze(images, [1, 2])
+
+    def pixels(row: Value, column: Value) -> Value:
+        places = [which, ops.cast(row, np.int64), ops.cast(column, np.int64)]
+        return ops.cast(ops.gather_at(x, places, negative=False), np.float32)
+
+    def blend(first: Value, second: Value, place: Value) -> Value:
+        return first + (second - first) * ops.unsqueeze(place - ops.floor(place), -1)
+
+    if method == "nearest":
+        y = pixels(ops.round_away(rows), ops.round_away(columns))
+    else:
+        upper, lower = (
+            blend(pixels(row, ops.floor(columns)), pixels(row, ops.ceil(columns)), columns)
+            for row in (ops.floor(rows), ops.ceil(rows))
+        )
+        y = blend(upper, lower, rows)
+    return ops.where(ops.unsqueeze(rows_inside & columns_inside, -1), y, extrapolation_value)
+
+
+def _samples(start: Value, end: Value, x: Value, axis: int, count: int) -> tuple[Value, Value]:
+    """Each box's places on one axis, shaped as [boxes, rows, columns], and which are inside."""
+    last = x.shape[axis] - 1
+    if count > 1:
+        step = (end - start) * last / (count - 1)
+        places = start * last + ops.cast(ops.iota(count), np.float32) * step
+    else:
+        places = (start + end) * 0.5 * last
+    places = ops.unsqueeze(places, 3 - axis)
+    inside = (places >= 0) & (places <= last)
+    return ops.where(inside, places, 0), inside
+
+
+def _kept(boxes: Value, scores: Value, most: Value, overlap: Operand, least: Operand) -> Value:
+    """The places of the boxes that non-maximum suppression keeps, best first."""
+    fits = scores.rank == 1 and boxes.shape == (*scores.shape, 4)
+    ops.expect(fits, f"boxes of {list(boxes.shape)} with scores of {list(scores.shape)}")
+    order = ops.argsort(scores, descending=True)
+    a, b = ops.split(ops.gather(boxes, order, negative=False), 1, [2, 2])
+    corners = ops.concat([ops.minimum(a, b), ops.maximum(a, b)], 1)
+    allowed = ops.gather(scores, order, negative=False) > least
+    kept = ops.suppress(ops.unsqueeze(corners, 0), ops.unsqueeze(allowed, 0), overlap, most)
+    return ops.cast(ops.compress(order, ops.squeeze(kept, 0)), np.int32)
+
+
+def _padded(x: Value, most: Value, pad: bool) -> Value:
+    return ops.pad(x, [(0, ops.dims(most)[0] - x.size)]) if pad else x
+
+
+def _count(places: Value) -> Value:
+    return ops.as_value(places.size, np.int32)
+
+
+@importer("NonMaxSuppression", gives="int32")
+def suppress_v1(boxes: Value, scores: Value, most: Value, *, iou_threshold: float = 0.5) -> Value:
+    return _kept(boxes, scores, most, iou_threshold, -np.inf)
+
+
+@importer("NonMaxSuppressionV2", "NonMaxSuppressionV3", gives="int32")
+def suppress_v3(
+    boxes: Value, scores: Value, most: Value, overlap: Value, least: Value | None = None
+) -> Value:
+    bound = -np.inf if least is None else ops.cast(least, scores.dtype)
+    return _kept(boxes, scores, most, overlap, bound)
+
+
+@importer("NonMaxSuppressionV4", gives={"selected_indices": "int32", "valid_outputs": "int32"})
+def suppress_v4(
+    boxes: Value,
+    scores: Value,
+    most: Value,
+    overlap: Value,
+    least: Value,
+    *,
+    pad_to_max_output_size: bool = False,
+) -> list[Value]:
+    places = suppress_v3(boxes, scores, most, overlap, least)
+    return [_padded(places, most, pad_to_max_output_size), _count(places)]
+
+
+@importer(
+    "NonMaxSuppressionV5",
+    gives={"selected_indices": "int32", "selected_scores": "T", "valid_outputs": "int32"},
+)
+def suppress_v5(
+    boxes: Value,
+    scores: Value,
+    most: Value,
+    overlap: Value,
+    least: Value,
+    sigma: Value,
+    *,
+    pad_to_max_output_size: bool = False,
+) -> list[Value]:
+    ops.expect(not ops.contents(sigma).any(), "soft suppression is not supported")
+    places = suppress_v3(boxes, scores, most, overlap, least)
+    results = (places, picks.gather(scores, places))
+    return [*(_padded(x, most, pad_to_max_output_size) for x in results), _count(places)]

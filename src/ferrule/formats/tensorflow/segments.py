@@ -1,0 +1,114 @@
+"""Operators that group rows by a number: segments, counts, partitions and distinct values."""
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.formats.tensorflow.registry import importer
+from ferrule.graph import Dim, DType, Operand, Value
+
+INT32 = np.dtype(np.int32)
+
+
+def _combine(function: str, x: Value, ids: Value, count: Dim, start: Operand) -> Value:
+    """Row i combines `start` and the rows whose id is i. Rows with a negative id are dropped."""
+    ops.expect(x.shape[: ids.rank] == ids.shape, "there is not one id for each row")
+    ids = ops.cast(ids, np.int64)
+    slots = ops.where(ids < 0, count, ops.check(ids, ids < count, "a segment id is too large"))
+    rows = ops.full((count + 1, *x.shape[ids.rank :]), start, x.dtype)
+    return ops.narrow(ops.scatter(rows, slots, x, function), 0, 0, count)
+
+
+def _start(function: str, dtype: DType) -> Operand:
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    return {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[function]
+
+
+def _count(ids: Value) -> Dim:
+    """One more than the largest."""
+    return ops.dims(ops.maximum(ops.reduce("max", ids), -1) + 1)[0]
+
+
+def _sizes(x: Value, ids: Value, count: Dim) -> Value:
+    ones = ops.full((*ids.shape, *[1] * (x.rank - 1)), 1, np.int32)
+    return _combine("add", ones, ids, count, 0)
+
+
+def _register(name: str, function: str) -> None:
+    @importer(f"UnsortedSegment{name}")
+    def unsorted(x: Value, ids: Value, count: Value) -> Value:
+        return _combine(function, x, ids, ops.dims(count)[0], _start(function, x.dtype))
+
+    @importer(f"Segment{name}")
+    def in_order(x: Value, ids: Value) -> Value:
+        count = _count(ids)
+        y = _combine(function, x, ids, count, _start(function, x.dtype))
+        return y if function in ("add", "mul") else ops.where(_sizes(x, ids, count) > 0, y, 0)
+
+
+_register("Sum", "add")
+_register("Prod", "mul")
+_register("Max", "max")
+_register("Min", "min")
+
+
+@importer("SegmentMean")
+def segment_mean(x: Value, ids: Value) -> Value:
+    count = _count(ids)
+    sizes = ops.cast(ops.maximum(_sizes(x, ids, count), 1), x.dtype)
+    return _combine("add", x, ids, count, 0) / sizes
+
+
+@importer("Bincount")
+def bincount(x: Value, size: Value, weights: Value) -> Value:
+    (count,) = ops.dims(size)
+    weights = weights if weights.size else ops.full(x.shape, 1, weights.dtype)
+    ids = ops.where(x < count, ops.check(x, x >= 0, "a value is negative"), -1)
+    return _combine("add", weights, ids, count, 0)
+
+
+@importer("HistogramFixedWidth", gives="dtype=int32")
+def histogram(x: Value, bounds: Value, bins: Value, *, dtype: DType = INT32) -> Value:
+    (count,) = ops.dims(bins)
+    low, high = ops.split(ops.cast(bounds, np.float64), 0, [1, 1])
+    values = ops.reshape(ops.cast(x, np.float64), [x.size])
+    ids = ops.clip(ops.cast((values - low) / ((high - low) / count), np.int64), 0, count - 1)
+    return _combine("add", ops.full(ids.shape, 1, dtype), ids, count, 0)
+
+
+@importer("DynamicPartition")
+def partition(x: Value, ids: Value, *, num_partitions: int) -> list[Value]:
+    ops.expect(num_partitions <= 1 << 12, f"{num_partitions} partitions are too many")
+    rows, flat = ops.reshape(x, (ids.size, *x.shape[ids.rank :])), ops.reshape(ids, [ids.size])
+    flat = ops.check(flat, (flat >= 0) & (flat < num_partitions), "a partition is out of range")
+    return [ops.compress(rows, ops.equal(flat, i)) for i in range(num_partitions)]
+
+
+@importer("DynamicStitch", "ParallelDynamicStitch")
+def stitch(*inputs: Value) -> Value:
+    half = len(inputs) // 2
+    pairs = list(zip(inputs[:half], inputs[half:], strict=True))
+    ids = ops.concat([ops.reshape(places, [places.size]) for places, _ in pairs], 0)
+    rows = ops.concat([ops.reshape(x, (at.size, *x.shape[at.rank :])) for at, x in pairs], 0)
+    return ops.scatter(ops.full((_count(ids), *rows.shape[1:]), 0, rows.dtype), ids, rows)
+
+
+@importer(
+    "Unique",
+    "UniqueWithCounts",
+    gives={"y": "T", "idx": "out_idx=int32", "count": "out_idx=int32"},
+)
+def unique(x: Value, *, out_idx: DType = INT32) -> list[Value]:
+    """In the order of first appearance. Sorting brings equal values together, the first first."""
+    (size,) = x.shape
+    order, places = ops.argsort(x), ops.iota(size)
+    values, zeros = ops.gather(x, order), ops.full([size], 0, np.int64)
+    starts = ops.equal(places, 0) | ~ops.equal(values, ops.gather(values, places - 1))
+    runs = ops.accumulate("add", ops.cast(starts, np.int64), 0) - 1
+    firsts = ops.scatter(
+        zeros, order, ops.gather(ops.scatter(zeros + size, runs, order, "min"), runs)
+    )
+    is_first = ops.equal(firsts, places)
+    ids = ops.gather(ops.accumulate("add", ops.cast(is_first, np.int64), 0) - 1, firsts)
+    y = ops.compress(x, is_first)
+    counts = _combine("add", ops.full([size], 1, out_idx), ids, y.shape[0], 0)
+    return [y, ops.cast(ids, out_idx), counts]

@@ -1,0 +1,127 @@
+"""Complex numbers, as pairs of real tensors, and Fourier transforms."""
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.formats.common.checks import single
+from ferrule.formats.tensorflow import elementwise  # noqa: F401 (what `on_complex` adds to)
+from ferrule.formats.tensorflow.items import Complex
+from ferrule.formats.tensorflow.registry import importer, on_complex
+from ferrule.graph import Dim, Value, constant
+
+MAX_LENGTH = 4096  # a transform is a product with a matrix of this many rows
+PART = "Tout=float"
+
+
+@importer("Complex", gives="Tout=complex64")
+def from_parts(real: Value, imag: Value) -> Complex:
+    shape = ops.broadcast_shapes(real.shape, imag.shape)
+    return Complex(ops.broadcast_to(real, shape), ops.broadcast_to(imag, shape))
+
+
+@importer("Real", gives=PART)
+def real(x: Complex) -> Value:
+    return x.real
+
+
+@importer("Imag", gives=PART)
+def imag(x: Complex) -> Value:
+    return x.imag
+
+
+@importer("Conj")
+def conjugate(x: Complex) -> Complex:
+    return Complex(x.real, -x.imag)
+
+
+@importer("ComplexAbs", gives=PART)
+def magnitude(x: Complex) -> Value:
+    a, b = (ops.cast(part, np.float64) for part in x.parts)  # the squares could overflow float32
+    return ops.cast(ops.sqrt(a * a + b * b), x.real.dtype)
+
+
+@importer("Angle", gives=PART)
+def angle(x: Complex) -> Value:
+    return ops.atan2(x.imag, x.real)
+
+
+@on_complex("Add", "AddV2")
+def add(x: Complex, y: Complex) -> Complex:
+    return Complex(x.real + y.real, x.imag + y.imag)
+
+
+@on_complex("Sub")
+def subtract(x: Complex, y: Complex) -> Complex:
+    return Complex(x.real - y.real, x.imag - y.imag)
+
+
+@on_complex("Neg")
+def negate(x: Complex) -> Complex:
+    return Complex(-x.real, -x.imag)
+
+
+@on_complex("Mul")
+def multiply(x: Complex, y: Complex) -> Complex:
+    return Complex(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
+
+
+@on_complex("Div", "RealDiv")
+def divide(x: Complex, y: Complex) -> Complex:
+    size = magnitude(y)
+    turned = multiply(x, Complex(y.real / size, -y.imag / size))
+    return Complex(turned.real / size, turned.imag / size)
+
+
+@on_complex("Exp")
+def exp(x: Complex) -> Complex:
+    size = ops.exp(x.real)
+    return Complex(size * ops.cos(x.imag), size * ops.sin(x.imag))
+
+
+def _waves(rows: int, columns: int, length: int, like: Value) -> Complex:
+    """exp(-2 pi i * row * column / length). Half turns are exactly real, which `Angle` shows."""
+    ops.expect(0 < length <= MAX_LENGTH, f"a transform's length is 1 to {MAX_LENGTH}, not {length}")
+    steps = np.arange(length)
+    circle = np.exp(-2j * np.pi * steps / length)
+    circle.imag[2 * steps % length == 0] = 0
+    places = np.outer(np.arange(rows), np.arange(columns)) % length
+    return Complex(*(constant(x.astype(like.dtype)[places]) for x in (circle.real, circle.imag)))
+
+
+def _fitted(x: Value, length: Dim) -> Value:
+    """Cropped, or padded with zeros, on the last axis."""
+    return ops.pad(x, [*[(0, 0)] * (x.rank - 1), (0, length - x.shape[-1])])
+
+
+@importer("RFFT", gives="Tcomplex=complex64")
+def real_transform(x: Value, fft_length: Value) -> Complex:
+    n = single(fft_length)
+    waves = _waves(n, n // 2 + 1, n, x)
+    return Complex(*(ops.matmul(_fitted(x, n), part) for part in waves.parts))
+
+
+@importer("IRFFT", gives="Treal=float")
+def inverse_real_transform(x: Complex, fft_length: Value) -> Value:
+    """Each bin but the first and the middle one also stands for its mirror image."""
+    n = single(fft_length)
+    waves = _waves(n // 2 + 1, n, n, x.real)
+    weights = np.where(2 * np.arange(n // 2 + 1)[:, None] % n, 2 / n, 1 / n)
+    pairs = zip(x.parts, waves.parts, strict=True)
+    a, b = (ops.matmul(_fitted(part, n // 2 + 1), wave * weights) for part, wave in pairs)
+    return a + b
+
+
+@importer("FFT", gives="Tcomplex=complex64")
+def transform(x: Complex) -> Complex:
+    n = int(x.real.shape[-1])
+    cos, sin = _waves(n, n, n, x.real).parts
+    return Complex(
+        ops.matmul(x.real, cos) - ops.matmul(x.imag, sin),
+        ops.matmul(x.real, sin) + ops.matmul(x.imag, cos),
+    )
+
+
+@importer("IFFT", gives="Tcomplex=complex64")
+def inverse_transform(x: Complex) -> Complex:
+    y = conjugate(transform(conjugate(x)))
+    return Complex(*(part / part.shape[-1] for part in y.parts))

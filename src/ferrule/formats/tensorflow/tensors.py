@@ -1,0 +1,82 @@
+"""TensorFlow's types, shapes and constants as Ferrule's."""
+
+import math
+
+import numpy as np
+
+from ferrule.errors import FerruleError
+from ferrule.formats.tensorflow.items import Complex
+from ferrule.formats.tensorflow.messages import TYPE_NAMES, Message
+from ferrule.graph import Array, DType, Value, constant
+from ferrule.ops import expect
+
+MAX_RANK = 32
+MAX_ELEMENTS = 1 << 31  # of a constant, which a file may give as one value to repeat
+
+# Each type, and the field that lists a constant's values.
+TYPES = {
+    "bool": ("bool", "bool_val"),
+    "half": ("float16", "half_val"),
+    "float": ("float32", "float_val"),
+    "double": ("float64", "double_val"),
+    "complex64": ("complex64", "scomplex_val"),
+    "complex128": ("complex128", "dcomplex_val"),
+    **{name: (name, "int_val") for name in ("int8", "int16", "int32", "uint8", "uint16")},
+    **{name: (name, f"{name}_val") for name in ("int64", "uint32", "uint64")},
+}
+
+
+def type_name(number: int) -> str:
+    known = 0 <= number < 200 and number % 100 < len(TYPE_NAMES)
+    return TYPE_NAMES[number % 100] if known else f"type {number}"
+
+
+def dtype_of(name: str) -> DType:
+    expect(name in TYPES, f"{name} tensors are not supported")
+    return np.dtype(TYPES[name][0])
+
+
+def shape_of(shape: Message) -> tuple[int, ...] | None:
+    """None is any rank, and -1 any size."""
+    expect(len(shape.dim) <= MAX_RANK, f"a tensor has more than {MAX_RANK} axes")
+    return None if shape.unknown_rank else tuple(max(dim.size, -1) for dim in shape.dim)
+
+
+def from_bytes(data: bytes, dtype: DType, shape: Message) -> Array:
+    dims = _stored_shape(shape)
+    fits = len(data) == math.prod(dims) * dtype.itemsize
+    expect(fits, f"{len(data)} bytes of data for {dtype}{list(dims)}")
+    array = np.frombuffer(data, np.uint8) != 0 if dtype.kind == "b" else np.frombuffer(data, dtype)
+    return array.reshape(dims)
+
+
+def read_tensor(tensor: Message) -> Value | Complex:
+    name = type_name(tensor.dtype)
+    dtype = dtype_of(name)
+    if content := tensor.tensor_content:
+        return as_item(from_bytes(content, dtype, tensor.tensor_shape))
+    dims, listed = _stored_shape(tensor.tensor_shape), np.array(getattr(tensor, TYPES[name][1]))
+    if dtype.kind == "c":
+        expect(listed.size % 2 == 0, "a complex number has only one part")
+        listed = listed.astype(np.float64).view(np.complex128)
+    values = listed.astype(np.uint16).view(dtype) if name == "half" else listed.astype(dtype)
+    size = math.prod(dims)
+    expect(values.size <= size or not size, f"{values.size} values for the shape {list(dims)}")
+    if values.size <= 1 or not size:
+        return as_item(np.broadcast_to(values[0] if values.size else np.zeros((), dtype), dims))
+    return as_item(np.pad(values, (0, size - values.size), "edge").reshape(dims))
+
+
+def as_item(array: Array) -> Value | Complex:
+    if array.dtype.kind == "c":
+        return Complex(constant(array.real), constant(array.imag))
+    return constant(array)
+
+
+def _stored_shape(shape: Message) -> tuple[int, ...]:
+    dims = shape_of(shape)
+    if dims is None or -1 in dims:
+        raise FerruleError("a constant's shape is not known")
+    fits = math.prod(max(dim, 1) for dim in dims) <= MAX_ELEMENTS
+    expect(fits, f"a constant of shape {list(dims)} has more than {MAX_ELEMENTS} elements")
+    return dims
