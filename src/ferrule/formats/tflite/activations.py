@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -70,7 +71,7 @@ def _register_clamp(name: str, low: float, high: float | None) -> None:
 
     @on_tensors(name)
     def quantized(x: Tensor, *, out: Spec) -> Value:
-        stored = _rescaled(x.centered(), [x.scale], out) + out.zero
+        stored = _rescaled(x.centered(), x, out) + out.zero
         return ops.cast(ops.clip(stored, *stored_limits(out, low, high)), out.dtype)
 
 
@@ -84,9 +85,8 @@ _register_clamp("RELU_0_TO_1", 0, 1)
 _register_clamp("RELU_N1_TO_1", -1, 1)
 
 
-def _rescaled(steps: Value, scales: list[float], out: Spec) -> Value:
-    ratio = float32_ratio(scales, [out.scale])
-    return steps if ratio == 1 else requantize(steps, ratio)
+def _rescaled(steps: Value, x: Tensor, out: Spec) -> Value:
+    return steps if x.scale == out.scale else requantize(steps, x.scale / out.scale)
 
 
 @on_reals("GELU")
@@ -98,7 +98,11 @@ def gelu(x: Value, *, approximate: bool = False) -> Value:
 
 @on_tensors("GELU")
 def quantized_gelu(x: Tensor, *, out: Spec, approximate: bool = False) -> Value:
-    return sampled(x, out, lambda x: gelu(x, approximate=approximate))
+    def precise(x: Value) -> Value:  # in float32, 1 + erf cancels in the tail
+        erf = ops.erf(ops.cast(x * math.sqrt(0.5), np.float64))
+        return 0.5 * x * ops.cast(1 + erf, np.float32)
+
+    return sampled(x, out, partial(gelu, approximate=True) if approximate else precise)
 
 
 @on_reals("LEAKY_RELU")
@@ -109,8 +113,9 @@ def leaky_relu(x: Value, *, alpha: float = 0.0) -> Value:
 @on_tensors("LEAKY_RELU")
 def quantized_leaky_relu(x: Tensor, *, out: Spec, alpha: float = 0.0) -> Value:
     steps = x.centered()
-    leaked = _rescaled(steps, [x.scale, alpha], out)
-    return store(ops.where(steps < 0, leaked, _rescaled(steps, [x.scale], out)), out)
+    leaked = requantize(steps, x.scale * abs(alpha) / out.scale)
+    leaked = -leaked if alpha < 0 else leaked
+    return store(ops.where(steps < 0, leaked, _rescaled(steps, x, out)), out)
 
 
 @on_reals("PRELU")
@@ -121,13 +126,13 @@ def prelu(x: Value, alpha: Value) -> Value:
 @on_tensors("PRELU")
 def quantized_prelu(x: Tensor, alpha: Tensor, *, out: Spec) -> Value:
     steps = x.centered()
-    leaked = _rescaled(steps * alpha.centered(), [x.scale, alpha.scale], out)
-    return store(ops.where(steps < 0, leaked, _rescaled(steps, [x.scale], out)), out)
+    leaked = requantize(steps * alpha.centered(), x.scale * alpha.scale / out.scale)
+    return store(ops.where(steps < 0, leaked, _rescaled(steps, x, out)), out)
 
 
 @on_tensors("ABS")
 def quantized_abs(x: Tensor, *, out: Spec) -> Value:
-    return store(_rescaled(abs(x.centered()), [x.scale], out), out)
+    return store(_rescaled(abs(x.centered()), x, out), out)
 
 
 @on_tensors("LOG")
@@ -142,7 +147,10 @@ def _not_negative(x: Tensor) -> Tensor:
 
 @on_tensors("SQRT")
 def quantized_sqrt(x: Tensor, *, out: Spec) -> Value:
-    return tabulated(_not_negative(x), lambda x: quantize(ops.sqrt(x.real()), out))
+    """LiteRT truncates here."""
+    return tabulated(
+        _not_negative(x), lambda x: store(ops.floor(ops.sqrt(x.real()) / out.scale), out)
+    )
 
 
 @on_tensors("RSQRT")
@@ -185,27 +193,24 @@ def quantized_hard_swish(x: Tensor, *, out: Spec) -> Value:
     return tabulated(x, lambda x: quantize(hard_swish(x.real()), out))
 
 
-def _sigmoid_16(x: Tensor, fraction_bits: int) -> Value:
-    """The sigmoid of x, or of 2x with 8 fraction bits, between knots that are 1/24 apart.
+def _sigmoid_knots() -> Value:
+    """The sigmoid at multiples of 1/24, each moved by half the error of the line after it."""
+    curve = 65536 / (1 + np.exp(-np.arange(511) / 48))
+    starts, middles, ends = curve[:-1:2], curve[1::2], curve[2::2]
+    return constant([*np.rint(starts + (middles - (starts + ends) / 2) / 2), 65535], np.int64)
 
-    The result has 16 more fraction bits.
-    """
+
+def _sigmoid_16(x: Tensor, bits: int) -> Value:
+    """The sigmoid of x if `bits` is 9, or of 2x if it is 8, with 16 + `bits` fraction bits."""
     multiplier, shift = x.scale * 3 * 4096, 0
     while multiplier <= 32767 / 2 and shift <= 30:
         multiplier, shift = multiplier * 2, shift + 1
     places = (x.centered(np.int64) * int(multiplier) + (1 << shift >> 1)) >> shift
-    knot, rest = (
-        ops.minimum(abs(places) >> fraction_bits, 255),
-        abs(places) & (1 << fraction_bits) - 1,
-    )
-    knots = constant(SIGMOID_KNOTS)
-    start, end = ops.gather(knots, knot), ops.gather(knots, ops.minimum(knot + 1, 255))
-    y = (start << fraction_bits) + rest * (end - start)
-    y = ops.where(knot < 255, y, (65534 if fraction_bits == 9 else 65535) << fraction_bits)
-    return ops.where(places < 0, (1 << 16 + fraction_bits) - y - 1, y)
-
-
-SIGMOID_KNOTS = np.rint(65536 / (1 + np.exp(-np.arange(256) / 24))).clip(0, 65535).astype(np.int64)
+    knot, rest = abs(places) >> bits, abs(places) & (1 << bits) - 1
+    start, end = (ops.gather(_sigmoid_knots(), ops.minimum(knot + i, 255)) for i in (0, 1))
+    top = 65534 if bits == 9 else 65535  # either way, the largest int16 in the end
+    y = ops.where(knot < 255, (start << bits) + rest * (end - start), top << bits)
+    return ops.where(places < 0, (1 << 16 + bits) - y - 1, y)
 
 
 def _register_squashing(name: str, fixed: Callable[[Tensor], Value]) -> None:

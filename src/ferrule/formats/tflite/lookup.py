@@ -51,7 +51,8 @@ def interpolated(function: Unary, low: np.floating, high: np.floating, steps: np
 
     def sample(points: Array) -> Array:
         with np.errstate(all="ignore"):
-            return np.nan_to_num(ops.contents(function(constant(points))) * steps).clip(-1e30, 1e30)
+            scaled: Array = ops.contents(function(constant(points))) * steps
+        return np.nan_to_num(scaled).clip(-1e30, 1e30)
 
     def whole(x: Array) -> Array:
         return nearest(x).astype(x.dtype)

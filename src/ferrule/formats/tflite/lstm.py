@@ -23,6 +23,7 @@ from ferrule.formats.tflite.rounding import (
     power_of_two,
     requantize,
     rescale_by,
+    saturate,
     store,
 )
 from ferrule.formats.tflite.table import on_tensors
@@ -198,12 +199,13 @@ class IntegerLayer(Layer):
         return ops.cast(_clipped(cell, limit), np.int16)
 
     def emit(self, gate: Value, cell: Value) -> Value:
-        inner = replace(self.inner[4], dtype=self.hidden.dtype)
-        y = gate * _squashed("tanh", cell, self.cell_bits)
-        y = store(requantize(y, float32_ratio([2.0**-30], [inner.scale])), inner)
+        inner, y = self.inner[4], gate * _squashed("tanh", cell, self.cell_bits)
+        y = requantize(y, float32_ratio([2.0**-30], [inner.scale]))
         if not self.projection:
-            return y
-        y = dense(Tensor(y, inner).centered(), self.projection.centered())
+            return saturate(y + inner.zero, self.hidden)
+        # Before a projection, LiteRT stores this with the zero point's sign turned.
+        y = ops.cast(saturate(y - inner.zero, self.hidden), np.int32) + inner.zero
+        y = dense(y, self.projection.centered())
         y = y + self.projection_bias.value if self.projection_bias else y
         ratio = float32_ratio([self.projection.scale, inner.scale], [self.hidden.scale])
         limit = int(min(float32_ratio([self.proj_clip], [self.hidden.scale]), 127))

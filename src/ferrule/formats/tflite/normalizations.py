@@ -11,7 +11,6 @@ from ferrule.formats.tflite.fixed_math import LONG
 from ferrule.formats.tflite.lookup import Unary, interpolated, look_up
 from ferrule.formats.tflite.rounding import (
     fixed_point,
-    float32_ratio,
     quantize,
     requantize,
     rescale_by,
@@ -53,7 +52,7 @@ def quantized_softmax(x: Tensor, *, out: Spec, beta: float) -> Value:
     if x.dtype.itemsize == 1 and _has(out, 2.0**-bits, out.limits[0]) and step > 2**-26:
         return _softmax_8(x.value, step, out)
     if x.dtype == out.dtype == np.int16 and _has(out, 2.0**-15, 0) and 0 < step < 2:
-        return _softmax_16(x.value, float32_ratio([x.scale, beta], []), out)
+        return _softmax_16(x.value, step, out)
     return quantize(softmax(x.real(), beta=beta), out)
 
 

@@ -108,7 +108,7 @@ def _import(operator: Operator, values: _Values) -> dict[Spec, Value]:
     importer = find_importer(operator)
     assert importer is not None
     try:
-        results = importer(operator, [x and Tensor(values[x], x) for x in operator.inputs])
+        results = importer(operator, [Tensor(values[x], x) if x else None for x in operator.inputs])
         return _checked(_written(operator), results)
     except NeedsValues:
         raise

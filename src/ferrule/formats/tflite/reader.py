@@ -102,7 +102,7 @@ def _has_newer_fields(table: Any) -> bool:
     raw = table._tab
     vtable = raw.Pos - raw.Get(flatbuffers.number_types.SOffsetTFlags, raw.Pos)
     end = raw.Get(flatbuffers.number_types.VOffsetTFlags, vtable)
-    return any(raw.Offset(slot) for slot in range(4 + 2 * _field_count(type(table)), end, 2))
+    return any(raw.Offset(slot) for slot in range(4 + 2 * _field_count(table.__class__), end, 2))
 
 
 @cache
@@ -182,7 +182,7 @@ def _options(classes: dict[int, str], code: int, raw: Any) -> dict[str, Any]:
     table = getattr(tflite, classes[code])()
     table.Init(raw.Bytes, raw.Pos)
     options: dict[str, Any] = {"newer_than_schema_2_18": True} if _has_newer_fields(table) else {}
-    for keyword, getter in _fields(type(table)).items():
+    for keyword, getter in _fields(table.__class__).items():
         if hasattr(table, f"{getter}AsNumpy"):
             options[keyword] = _vector(table, getter).tolist()
         else:

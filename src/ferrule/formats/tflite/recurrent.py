@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from ferrule import ops
 from ferrule.formats.tflite.layers import dense
 from ferrule.formats.tflite.products import Product
-from ferrule.formats.tflite.rounding import activate, float32_ratio, requantize, saturate, store
+from ferrule.formats.tflite.rounding import activate, requantize, saturate, store
 from ferrule.formats.tflite.table import on_tensors
 from ferrule.formats.tflite.tensors import Spec, Tensor, expect_rank
 from ferrule.graph import Value
@@ -73,7 +71,7 @@ def svdf(
     expect_rank(times.value, 2, "matrix of time weights")
     batch, (filters, length) = x.value.shape[0], times.value.shape
     if x.spec.is_quantized:
-        ratio = float32_ratio([x.scale, features.scale], [state.scale])
+        ratio = x.scale * features.scale / state.scale
         newest = saturate(requantize(dense(x.centered(), features.centered()), ratio), state.spec)
     else:
         newest = Product(dense, asymmetric=asymmetric_quantize_inputs).real(x.value, features)
@@ -85,7 +83,7 @@ def svdf(
     y = ops.reduce("add", ops.reshape(terms, [batch, filters // rank, rank * length]), 2)
     y = y + bias.value if bias else y
     if x.spec.is_quantized:  # the output's range does the work of the activation
-        y = store(requantize(y, float32_ratio([state.scale, times.scale], [out.scale])), out)
+        y = store(requantize(y, state.scale * times.scale / out.scale), out)
     else:
         y = activate(y, fused_activation_function)
     return [y, ops.reshape(memory, state.value.shape)]

@@ -67,7 +67,8 @@ def requantize(x: Value, ratio: Array | float | np.floating, rule: Rule = "doubl
         return ops.rescale(x << left, collapsed(q), right)
     ops.expect((exponent < 15).all(), "the output's scale is too small for its inputs")
     short, shift = collapsed(np.minimum((q + 2**15) >> 16, 2**15 - 1)), collapsed(15 - exponent)
-    return (ops.cast(x, np.int64) * short + (np.int64(1) << shift - 1)) >> shift
+    half: Array = np.int64(1) << shift - 1
+    return (ops.cast(x, np.int64) * short + half) >> shift
 
 
 def stored_limits(out: Spec, low: float | None, high: float | None) -> tuple[int, int]:

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from ferrule import ops
 from ferrule.errors import FerruleError
 from ferrule.formats.tflite.reader import Operator
 from ferrule.formats.tflite.rounding import quantize
