@@ -14,7 +14,10 @@ from ferrule.formats.onnx import (  # noqa: F401
     resize,
     sampling,
     scatter,
+    selection,
+    sequences,
     shapes,
+    signal,
     windows,
 )
 from ferrule.formats.onnx.source import OnnxSource

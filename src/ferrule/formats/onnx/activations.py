@@ -2,11 +2,27 @@
 
 import math
 
+import numpy as np
+
 from ferrule import ops
 from ferrule.formats.common import formulas
 from ferrule.formats.onnx.arguments import floating, widened
 from ferrule.formats.onnx.registry import expect_one_of, importer
 from ferrule.graph import Value
+
+# The normal distribution's share beyond a is exp(-a^2 / 2) t P(t), where t = scale / (scale + a).
+# P is a minimax fit, lowest power first, whose relative error is 1.3e-7 up to a = 14.
+TAIL_SCALE = 3.25
+TAIL_FIT = (
+    0.122727024,
+    0.123308595,
+    0.105858591,
+    0.114888035,
+    -0.0251587451,
+    0.169007237,
+    -0.146896238,
+    0.0362655642,
+)
 
 
 @importer("Relu")
@@ -73,11 +89,23 @@ def mish(x: Value) -> Value:
 def gelu(x: Value, *, approximate: str = "none") -> Value:
     expect_one_of("approximate", approximate, "none", "tanh")
     wide = widened(x)
-    if approximate == "tanh":
-        curve = ops.tanh(wide * (wide * wide * 0.044715 + 1) * math.sqrt(2 / math.pi))
+    if approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel
+        share = ops.sigmoid(wide * (wide * wide * 0.044715 + 1) * math.sqrt(8 / math.pi))
     else:
-        curve = ops.erf(wide * math.sqrt(0.5))
-    return ops.cast(wide * 0.5 * (curve + 1), x.dtype)
+        share = _normal_share(wide)
+    return ops.cast(wide * share, x.dtype)
+
+
+def _normal_share(x: Value) -> Value:
+    """The normal distribution's share below x. In float32, 1 + erf would lose the lower tail."""
+    if x.dtype != np.float32:
+        return (ops.erf(x * math.sqrt(0.5)) + 1) * 0.5
+    t = TAIL_SCALE / (abs(x) + TAIL_SCALE)
+    fit = ops.as_value(TAIL_FIT[-1], x.dtype)
+    for coefficient in TAIL_FIT[-2::-1]:
+        fit = fit * t + coefficient
+    tail = ops.exp(x * x * -0.5) * t * fit
+    return ops.where(x < 0, tail, 1 - tail)
 
 
 @importer("Shrink")

@@ -11,7 +11,7 @@ from typing import Any
 from ferrule import ops
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.onnx.affine import real
-from ferrule.formats.onnx.registry import Importer, Tensor
+from ferrule.formats.onnx.registry import Importer, Item, Items, Tensor
 from ferrule.graph import Value, origin
 
 
@@ -30,7 +30,7 @@ class Step:
     def place(self) -> str:
         return f"node {self.name!r} ({self.operator})"
 
-    def run(self, known: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def run(self, known: Mapping[str, Tensor | Items]) -> dict[str, Tensor | Items]:
         assert self.importer is not None
         inputs = [known[name] if name else None for name in self.inputs]
         attributes = {
@@ -41,7 +41,7 @@ class Step:
             try:
                 results = self.importer(inputs, attributes, len(self.outputs))
             except (ArithmeticError, IndexError, ValueError) as error:
-                shapes = [list(x.shape) for x in inputs if x is not None]
+                shapes = [list(x.shape) for x in inputs if isinstance(x, Tensor)]
                 cause = f"its attributes and inputs, of shapes {shapes}, do not fit: {error}"
                 raise FerruleError(cause) from error
             count = len(results)
@@ -58,15 +58,19 @@ class Block:
     constants: dict[str, Value]
     steps: list[Step]
 
-    def call(self, outer: Mapping[str, Tensor], *inputs: Value) -> list[Value]:
+    def call(self, outer: Mapping[str, Tensor | Items], *inputs: Item) -> list[Item]:
         """Import the steps. They may also read the tensors of the graphs around them."""
         count = len(self.inputs)
         ops.expect(len(inputs) == count, f"a graph of {count} inputs is given {len(inputs)}")
-        own: dict[str, Tensor] = {**self.constants, **dict(zip(self.inputs, inputs, strict=True))}
-        known: Mapping[str, Tensor] = ChainMap(own, outer)  # type: ignore[arg-type]
+        own: dict[str, Tensor | Items] = {
+            **self.constants,
+            **dict(zip(self.inputs, inputs, strict=True)),
+        }
+        known: Mapping[str, Tensor | Items] = ChainMap(own, outer)  # type: ignore[arg-type]
         for step in self.steps:
             own.update(step.run(known))
-        return [real(known[name]) for name in self.outputs]
+        results = (known[name] for name in self.outputs)
+        return [x if isinstance(x, Items) else real(x) for x in results]
 
     def walk(self) -> Iterator[Step]:
         """Every step, those of inner graphs included."""

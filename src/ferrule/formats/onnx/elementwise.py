@@ -8,11 +8,13 @@ from collections.abc import Callable
 import numpy as np
 
 from ferrule import ops
+from ferrule.errors import FerruleError
 from ferrule.formats.common import formulas
 from ferrule.formats.onnx.arguments import floating, scalar, widened
-from ferrule.formats.onnx.registry import Tensor, expect_one_of, importer
+from ferrule.formats.onnx.reductions import spelled_log_softmax
+from ferrule.formats.onnx.registry import Items, Tensor, expect_one_of, importer
 from ferrule.formats.onnx.tensors import Widened, dtype_of
-from ferrule.graph import Value
+from ferrule.graph import Value, constant
 
 
 def unary(name: str, function: Callable[[Value], Value]) -> None:
@@ -77,7 +79,6 @@ formula("Acosh", formulas.acosh)
 formula("Atanh", formulas.atanh)
 
 binary("Add", operator.add)
-binary("Sub", operator.sub)
 binary("Mul", operator.mul)
 binary("Div", operator.truediv)
 binary("Equal", ops.equal)
@@ -95,6 +96,12 @@ binary("BitwiseXor", operator.xor)
 variadic("Sum", operator.add)
 variadic("Max", ops.maximum)
 variadic("Min", ops.minimum)
+
+
+@importer("Sub")
+def subtract(a: Value, b: Value) -> Value:
+    spelled = spelled_log_softmax(a, b)
+    return a - b if spelled is None else spelled
 
 
 @importer("Mean")
@@ -166,8 +173,19 @@ def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up
     return ops.cast(x, like.dtype)
 
 
+@importer("BitCast")
+def bit_cast(x: Value, *, to: int) -> Value:
+    dtype = dtype_of(to)
+    ops.expect(dtype.itemsize == x.dtype.itemsize, f"{x.dtype} and {dtype} differ in width")
+    if dtype == x.dtype or "f" not in (dtype.kind, x.dtype.kind):
+        return ops.cast(x, dtype)
+    if x.data is None:
+        raise FerruleError("reading the bits of a float is supported only for constants")
+    return constant(x.data.view(dtype))
+
+
 @importer("Identity")
-def identity(x: Tensor) -> Tensor:
+def identity(x: Tensor | Items) -> Tensor | Items:
     return x
 
 

@@ -13,6 +13,11 @@ from ferrule.ops import expect
 
 Schema: TypeAlias = Any  # an `OpSchema`, whose stubs leave out its function bodies
 RANDOM = {"Bernoulli"}  # has a body, but one that draws random numbers
+WIDENED = {"Attention"}  # these take float16 through float32, and round once
+
+
+def are_halves(inputs: Iterable[Value | None]) -> bool:
+    return all(x.dtype == "float16" for x in inputs if x is not None and x.dtype.kind == "f")
 
 
 def instantiate(function: FunctionProto, node: NodeProto) -> GraphProto:

@@ -6,7 +6,6 @@ from ferrule import ops
 from ferrule.formats.onnx.arguments import along, dim_of, scalar
 from ferrule.formats.onnx.registry import importer
 from ferrule.graph import Value, constant
-from ferrule.ops.reductions import identity
 
 
 @importer("Gather", moves=True)
@@ -49,25 +48,8 @@ def top_k_by_attribute(x: Value, *, k: int, axis: int = -1) -> list[Value]:
 
 @importer("TopK", since=10)
 def top_k(x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Value]:
-    """Picks the best entry that is left, k times. The first of equals wins, and NaN is largest."""
-    rows, count = ops.move_axis(x, axis, -1), dim_of(k)
-    size, function = rows.shape[-1], "max" if largest else "min"
-    ops.expect(0 <= count <= size, f"cannot take {count} of {size} entries")
-    places, is_number = ops.iota(size), ops.equal(rows, rows)
-
-    def step(states: list[Value], _: list[Value]) -> tuple[list[Value], list[Value]]:
-        (left,) = states
-        numbers = ops.where(left & is_number, rows, identity(function, x.dtype))
-        is_best = ops.equal(rows, ops.reduce(function, numbers, -1, True))
-        # An entry's turn is its place, after those of a better kind: best numbers, or NaNs.
-        kind = ops.cast(is_number if largest else ~is_number, np.int64)
-        turns = ops.where(left & (is_best | ~is_number), kind * size + places, 2 * size)
-        first = ops.reduce("min", turns, -1, True)
-        place = ops.where(first < size, first, first - size)
-        return [left & ~ops.equal(places, place)], [ops.squeeze(place, -1)]
-
-    _, (picks,) = ops.scan(step, [ops.full(rows.shape, True, bool)], [ops.iota(count)])
-    indices = ops.move_axis(picks, 0, axis)
+    """The first of equals wins, and NaN is largest."""
+    indices = ops.argsort(x, axis, bool(largest), dim_of(k))
     return [ops.gather_elements(x, indices, axis, negative=False), indices]
 
 

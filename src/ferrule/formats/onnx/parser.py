@@ -11,18 +11,19 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorS
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.onnx import functions
+from ferrule.formats.onnx.arguments import widened
 from ferrule.formats.onnx.blocks import Block, Step
-from ferrule.formats.onnx.registry import Importer, Subgraph, Tensor, find_importer
+from ferrule.formats.onnx.registry import Importer, Item, Subgraph, as_value, find_importer
 from ferrule.formats.onnx.tensors import TensorReader
 from ferrule.graph import Value
-from ferrule.ops import expect
+from ferrule.ops import cast, expect
 
 MAX_NODES = 1_000_000  # once functions are expanded
 MAX_NESTING = 32  # of graphs and functions
 NAMES_SHOWN = 5  # of the nodes that use one unsupported operator
 
 
-def _call(*inputs: Value, body: Subgraph) -> list[Value]:
+def _call(*inputs: Item, body: Subgraph) -> list[Item]:
     return body(*inputs)
 
 
@@ -104,13 +105,17 @@ class Parser:
             return self.call(step, node, functions.standard_body(schema, node, opset, []))
         node = copy.deepcopy(node)  # or it would keep the whole file in memory
 
-        def expand(*inputs: Value | None) -> list[Tensor | None]:
+        def expand(*inputs: Value | None) -> list[Value | None]:
+            halves = node.op_type in functions.WIDENED and functions.are_halves(inputs)
+            if halves:
+                inputs = tuple(x if x is None else widened(x) for x in inputs)
             function = functions.standard_body(schema, node, opset, inputs)
             call = replace(self, counter=count()).call(step, node, function)
             body: Block = call.attributes["body"]
             expect_supported(body)
-            results = iter(body.call({}, *(x for x in inputs if x is not None)))
-            return [next(results) if name else None for name in step.outputs]
+            results = map(as_value, body.call({}, *(x for x in inputs if x is not None)))
+            rounded = (cast(x, "float16") if halves else x for x in results)
+            return [next(rounded) if name else None for name in step.outputs]
 
         return replace(step, importer=Importer(expand))
 

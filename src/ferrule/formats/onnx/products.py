@@ -66,3 +66,28 @@ def _times(x: Value, factor: float) -> Value:
 
 
 importer("Einsum")(einsum)
+
+
+@importer("Det")
+def determinant(x: Value) -> Value:
+    """Gaussian elimination in float64, on the largest pivot that is left in each column."""
+    square = x.rank >= 2 and x.shape[-1] == x.shape[-2]
+    ops.expect(square, f"expected square matrices, not {list(x.shape)}")
+    rows, _ = ops.positions(x.shape[-2:])
+
+    def eliminate(states: list[Value], entries: list[Value]) -> tuple[list[Value], list[Value]]:
+        (matrix, product), k = states, ops.reshape(entries[0], [1])
+        sizes = ops.where(rows >= k, abs(ops.gather(matrix, k, -1)), -1)
+        best = ops.arg_reduce("max", sizes, -2, True)
+        pivots = ops.reduce("add", ops.where(ops.equal(rows, best), matrix, 0), -2, True)
+        matrix = ops.where(ops.equal(rows, best), ops.gather(matrix, k, -2), matrix)
+        pivot = ops.gather(pivots, k, -1)
+        ratios = ops.gather(matrix, k, -1) / ops.where(ops.equal(pivot, 0), 1, pivot)
+        return [
+            matrix - ratios * pivots,
+            product * ops.where(ops.equal(best, k), pivot, -pivot),
+        ], []
+
+    states = [ops.cast(x, np.float64), ops.full((*x.shape[:-2], 1, 1), 1, np.float64)]
+    (_, product), _ = ops.scan(eliminate, states, [ops.iota(x.shape[-1])])
+    return ops.cast(ops.reshape(product, x.shape[:-2]), x.dtype)

@@ -7,6 +7,8 @@ from ferrule import ops
 from ferrule.formats.onnx.arguments import dim_of, floating, given, widened
 from ferrule.formats.onnx.registry import Ints, importer
 from ferrule.graph import Value, size_of
+from ferrule.ops.elementwise import Elementwise
+from ferrule.ops.reductions import Reduce
 
 Reduction = Callable[[Value, tuple[int, ...]], Value]  # it keeps the reduced axes
 
@@ -71,15 +73,13 @@ def arg_min(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: in
 def running(name: str, function: str, start: int) -> None:
     @importer(name)
     def accumulate(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-        def step(states: list[Value], entries: list[Value]) -> tuple[list[Value], list[Value]]:
-            after = [Value.elementwise(function, states[0], entries[0])]
-            return after, states if exclusive else after
-
-        place, order = int(dim_of(axis)), -1 if reverse else 1
-        rows = ops.slice_axis(ops.move_axis(widened(x), place, 0), 0, None, None, order)
-        _, (totals,) = ops.scan(step, [ops.full(rows.shape[1:], start, rows.dtype)], [rows])
-        totals = ops.slice_axis(totals, 0, None, None, order)
-        return ops.cast(ops.move_axis(totals, 0, place), x.dtype)
+        place, order = ops.wrap_axis(int(dim_of(axis)), x.rank), -1 if reverse else 1
+        terms = ops.slice_axis(x, place, None, None, order)
+        if exclusive and x.size:
+            terms = ops.pad(
+                terms, [(1, -1) if i == place else (0, 0) for i in range(x.rank)], start
+            )
+        return ops.slice_axis(ops.accumulate(function, terms, place), place, None, None, order)
 
 
 running("CumSum", "add", 0)
@@ -101,6 +101,19 @@ def softmax_like(name: str, function: Callable[[Value, int], Value]) -> None:
     @importer(name, since=13)
     def on_one_axis(x: Value, *, axis: int = -1) -> Value:
         return function(x, axis)
+
+
+def spelled_log_softmax(shifted: Value, logarithm: Value) -> Value | None:
+    """s - log(sum(exp(s))) where s = x - max(x), as the primitive, which is accurate near zero."""
+    if logarithm.op != Elementwise("log") or shifted.op != Elementwise("sub"):
+        return None
+    (sums,), (x, top) = logarithm.operands, shifted.operands
+    if not isinstance(op := sums.op, Reduce) or op.function != "add" or len(op.axes) != 1:
+        return None
+    (powers,) = sums.operands
+    steps = [(y.op, y.operands) for y in (top, powers)]
+    matches = steps == [(Reduce("max", op.axes), (x,)), (Elementwise("exp"), (shifted,))]
+    return ops.log_softmax(x, op.axes[0]) if matches else None
 
 
 def hardmax(x: Value, axis: int) -> Value:

@@ -12,6 +12,7 @@ from functools import cached_property
 from types import NoneType, UnionType
 from typing import Any, Protocol, TypeVar, get_args
 
+from ferrule.errors import FerruleError
 from ferrule.formats.onnx.affine import Quantized, real
 from ferrule.graph import Value
 from ferrule.ops import expect
@@ -22,10 +23,26 @@ Floats = Sequence[float]
 Strings = Sequence[str]
 
 
+@dataclass(frozen=True)
+class Items:
+    """A sequence of tensors. It exists only while the graph is built, so its length is fixed."""
+
+    tensors: tuple[Value, ...]
+
+
+Item = Value | Items
+
+
+def as_value(x: Tensor | Items) -> Value:
+    if isinstance(x, Items):
+        raise FerruleError("expected a tensor, not a sequence")
+    return real(x)
+
+
 class Subgraph(Protocol):
     """A graph attribute. Calling it imports the graph, on these inputs."""
 
-    def __call__(self, *inputs: Value) -> list[Value]: ...
+    def __call__(self, *inputs: Item) -> list[Item]: ...
 
 
 KINDS: dict[object, str] = {
@@ -81,17 +98,16 @@ class Importer:
             expect(given, f"the attribute {name!r} is missing")
 
     def __call__(
-        self, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any], outputs: int
-    ) -> list[Tensor]:
+        self, inputs: Sequence[Tensor | Items | None], attributes: Mapping[str, Any], outputs: int
+    ) -> list[Tensor | Items]:
         first = inputs[0] if inputs else None
         if self.moves and isinstance(first, Quantized) and first.is_uniform:
             moved = self([first.stored, *inputs[1:]], attributes, outputs)
-            return [first.holding(real(stored)) for stored in moved]
+            return [first.holding(as_value(stored)) for stored in moved]
         if "outputs" in self.attributes:
             attributes = {**attributes, "outputs": outputs}
         arguments = [
-            x if x is None or Quantized in _alternatives(self.parameter(i)) else real(x)
-            for i, x in enumerate(inputs)
+            x if x is None else _fitted(x, self.parameter(i)) for i, x in enumerate(inputs)
         ]
         absent = [None for p in self.inputs[len(inputs) :] if p.kind != p.VAR_POSITIONAL]
         results = self.function(*arguments, *absent, **attributes)
@@ -121,6 +137,15 @@ def find_importer(operator: str, opset: int) -> Importer | None:
 def expect_one_of(name: str, choice: object, *choices: object) -> None:
     listed = ", ".join(map(repr, choices))
     expect(choice in choices, f"{name} is {choice!r}, but must be one of {listed}")
+
+
+def _fitted(x: Tensor | Items, parameter: inspect.Parameter) -> Tensor | Items:
+    """An input, in a form that the parameter's annotation allows."""
+    allowed = _alternatives(parameter)
+    if type(x) in allowed:
+        return x
+    expect(Value in allowed, "expected a sequence, not a tensor")
+    return as_value(x)
 
 
 def _alternatives(parameter: inspect.Parameter) -> tuple[object, ...]:

@@ -1,8 +1,4 @@
-"""Scatters, as gathers: each row of the result looks for the updates that name it.
-
-Indices that are fixed when the graph is built are inverted there and then. Others are compared
-with every row, which costs rows times updates, so their number is limited.
-"""
+"""Operators that write to places named by indices."""
 
 from collections.abc import Sequence
 
@@ -10,12 +6,10 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.onnx.arguments import along
-from ferrule.formats.onnx.registry import expect_one_of, importer
-from ferrule.graph import Dim, Graph, Shape, Value, constant, size_of
+from ferrule.formats.onnx.registry import Ints, expect_one_of, importer
+from ferrule.formats.onnx.windows import plain_window
+from ferrule.graph import Value, constant, size_of
 from ferrule.ops.checks import replace_dim
-from ferrule.ops.reductions import identity
-
-MAX_COMPARISONS = 1 << 26
 
 
 @importer("ScatterElements", "Scatter")
@@ -32,8 +26,11 @@ def scatter_elements(
 @importer("ScatterND")
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     count = int(indices.shape[-1])
-    fits = 0 < count <= x.rank and updates.shape == indices.shape[:-1] + x.shape[count:]
+    fits = count <= x.rank and updates.shape == indices.shape[:-1] + x.shape[count:]
     ops.expect(fits, f"indices of {list(indices.shape)} for updates of {list(updates.shape)}")
+    if not count:  # each update is for the whole tensor
+        zeros = ops.full(indices.shape[:-1], 0, np.int64)
+        return ops.squeeze(_scatter(ops.unsqueeze(x, 0), [zeros], updates, reduction), 0)
     coordinates = [ops.squeeze(part, -1) for part in ops.split(indices, -1, [1] * count)]
     return _scatter(x, coordinates, updates, reduction)
 
@@ -57,55 +54,74 @@ def tensor_scatter(
 
 
 def _scatter(x: Value, coordinates: Sequence[Value], updates: Value, reduction: str) -> Value:
-    expect_one_of("reduction", reduction, "none", "add", "mul", "max", "min")
-    indexed, rest = x.shape[: len(coordinates)], x.shape[len(coordinates) :]
-    targets = _row_numbers(coordinates, indexed)
-    rows = ops.reshape(x, [size_of(indexed), size_of(rest)])
-    updates = ops.reshape(updates, [targets.size, size_of(rest)])
-    if updates.size == 0:
-        return x
-    if reduction == "none":
-        return ops.reshape(_replace(rows, targets, updates), x.shape)
-    return ops.reshape(_combine(rows, targets, updates, reduction), x.shape)
+    expect_one_of("reduction", reduction, "none", "add", "mul", "max", "min", "mean")
+    if reduction == "mean":
+        return _scatter_mean(x, coordinates, updates)
+    if x.dtype == bool:
+        reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
+    return ops.scatter_at(x, coordinates, updates, None if reduction == "none" else reduction)
 
 
-def _row_numbers(coordinates: Sequence[Value], shape: Shape) -> Value:
-    numbers = ops.gather_at(ops.reshape(ops.iota(size_of(shape)), shape), coordinates)
-    return ops.reshape(numbers, [numbers.size])
-
-
-def _replace(rows: Value, targets: Value, updates: Value) -> Value:
-    """Where several updates name one row, the last wins."""
-    count = rows.shape[0]
-    if _is_fixed(targets):
-        numbers = np.full(int(count), -1)
-        np.maximum.at(numbers, ops.contents(targets), np.arange(int(targets.size)))
-        chosen = constant(numbers)
-    else:
-        hits = _hits(rows, targets, 1)
-        chosen = ops.reduce("max", ops.where(hits, ops.iota(targets.size), -1), 1)
-    new = ops.gather(updates, ops.maximum(chosen, 0), negative=False)
-    return ops.where(ops.unsqueeze(chosen >= 0, 1), new, rows)
-
-
-def _combine(rows: Value, targets: Value, updates: Value, function: str) -> Value:
-    if rows.dtype == bool:
-        function = {"add": "max", "mul": "min"}.get(function, function)
-    hits = ops.unsqueeze(_hits(rows, targets, rows.shape[1]), 1)
-    terms = ops.where(hits, ops.transpose(updates, [1, 0]), identity(function, rows.dtype))
-    return Value.elementwise(function, rows, ops.reduce(function, terms, 2))
-
-
-def _hits(rows: Value, targets: Value, width: Dim) -> Value:
-    count = rows.shape[0] * targets.size * width
-    limit = f"the limit for a scatter is {MAX_COMPARISONS} places times updates"
-    ops.expect(count <= MAX_COMPARISONS, f"{limit}, and this one has {count}")
-    return ops.equal(ops.unsqueeze(ops.iota(rows.shape[0]), 1), targets)
-
-
-def _is_fixed(x: Value) -> bool:
-    """Whether its contents depend neither on an input nor on a size that varies."""
-    return not any(
-        value.is_input or value.sizes is not None or not isinstance(value.size, int)
-        for value in Graph((), [x]).readers
+def _scatter_mean(x: Value, coordinates: Sequence[Value], updates: Value) -> Value:
+    """Each term is divided before it is added, so that no sum overflows. Integers round down."""
+    ops.expect_kind("a mean", x, "iuf")
+    wide = np.dtype(f"{x.dtype.kind}8")
+    counts = ops.scatter_at(ops.full(x.shape, 1, wide), coordinates, constant(1, wide), "add")
+    old, new, shares = (
+        ops.cast(x, wide),
+        ops.cast(updates, wide),
+        ops.gather_at(counts, coordinates),
     )
+    mean = ops.scatter_at(old / counts, coordinates, new / shares, "add")
+    if x.dtype.kind != "f":
+        rest = ops.scatter_at(ops.rem(old, counts), coordinates, ops.rem(new, shares), "add")
+        mean += rest / counts - ops.cast(ops.rem(rest, counts) < 0, wide)
+    return ops.cast(mean, x.dtype)
+
+
+@importer("MaxUnpool")
+def max_unpool(
+    x: Value,
+    indices: Value,
+    shape: Value | None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    ops.expect(indices.shape == x.shape, f"indices of {list(indices.shape)} for {list(x.shape)}")
+    window = plain_window(kernel_shape, strides, (), pads)
+    axes = zip(x.shape[2:], window.size, window.strides, window.pads, strict=True)
+    unpooled = [(dim - 1) * stride + size - sum(pair) for dim, size, stride, pair in axes]
+    dims = [*x.shape[:2], *unpooled] if shape is None else ops.dims(shape)
+    return ops.reshape(ops.scatter(ops.full([size_of(dims)], 0, x.dtype), indices, x), dims)
+
+
+@importer("Col2Im")
+def col2im(
+    x: Value,
+    image: Value,
+    block: Value,
+    *,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    """Adds each block to its place in the padded image, which is then cropped."""
+    window, spatial = plain_window(ops.ints(block), strides, dilations, pads), ops.dims(image)
+    rank, taps, blocks = len(spatial), size_of(window.size), window.output(tuple(spatial))
+    fits = x.rank == 3 and x.shape[1] % taps == 0 and x.shape[2] == size_of(blocks)
+    ops.expect(fits, f"{list(x.shape)} does not hold {list(blocks)} blocks of {taps} pixels")
+    planes = (x.shape[0], x.shape[1] // taps)
+    updates = ops.reshape(x, [*planes, *window.size, *blocks])
+    places = ops.positions((*window.size, *blocks))
+    axes = zip(places[:rank], window.dilations, places[rank:], window.strides, strict=True)
+    padded = [dim + sum(pair) for dim, pair in zip(spatial, window.pads, strict=True)]
+    sums = ops.scatter_at(
+        ops.full([*padded, *planes], 0, x.dtype),
+        [tap * dilation + start * stride for tap, dilation, start, stride in axes],
+        ops.transpose(updates, [*range(2, updates.rank), 0, 1]),
+        "add",
+    )
+    crops = [(-before, -after) for before, after in window.pads]
+    return ops.pad(ops.transpose(sums, [-2, -1, *range(rank)]), [(0, 0), (0, 0), *crops])

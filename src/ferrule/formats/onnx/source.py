@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.onnx.parser import Parser, expect_supported, fed_names, opsets_of
+from ferrule.formats.onnx.registry import as_value
 from ferrule.formats.onnx.scales import check_scales
 from ferrule.formats.onnx.tensors import TensorReader, describe, is_typed
 from ferrule.formats.source import Selection, Source, TensorInfo
@@ -44,7 +45,7 @@ class OnnxSource(Source):
         self.side_digest = parser.tensors.digest
 
     def build(self, feeds: Mapping[str, Value]) -> list[Value]:
-        results = self._block.call({}, *(feeds[x.name] for x in self.inputs))
+        results = list(map(as_value, self._block.call({}, *(feeds[x.name] for x in self.inputs))))
         for info, x in zip(self.outputs, results, strict=True):
             mismatch = f"the output {info.name!r} is declared as {info.dtype}, but is {x.dtype}"
             expect(x.dtype == info.dtype, mismatch)
@@ -105,5 +106,5 @@ def _imported(graph: onnx.GraphProto, parser: Parser, names: list[str]) -> dict[
         feeds.append(placeholder(declared[name].dtype, dims, name))
     return {
         name: TensorInfo(name, x.dtype, tuple("?" if isinstance(n, Sym) else n for n in x.shape))
-        for name, x in zip(names, block.call({}, *feeds), strict=True)
+        for name, x in zip(names, map(as_value, block.call({}, *feeds)), strict=True)
     }

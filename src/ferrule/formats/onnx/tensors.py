@@ -53,8 +53,13 @@ def is_typed(info: ValueInfoProto) -> bool:
 def describe(info: ValueInfoProto) -> TensorInfo:
     with blame(f"tensor {info.name!r}"):
         expect(isinstance(info.name, str), "its name is not UTF-8")  # protobuf then gives bytes
-        expect(info.type.HasField("tensor_type"), "sequences, maps and optionals are not supported")
-        declared = info.type.tensor_type
+        optional = info.type.HasField("optional_type")  # it must then be given all the same
+        kind = info.type.optional_type.elem_type if optional else info.type
+        expect(
+            kind.HasField("tensor_type"),
+            "sequences and maps are not supported as inputs or outputs",
+        )
+        declared = kind.tensor_type
         shape = tuple(
             dim.dim_value
             if dim.HasField("dim_value") and dim.dim_value >= 0
