@@ -49,7 +49,7 @@ def simplify_rescales(graph: Graph) -> Graph:
 
 
 def _merged(base: Value, bias: Array, q: Array, n: Array, zero: int) -> Value:
-    if (abs(zero) + 1) << int(n.max()) >= 2**31:
+    if (abs(zero) + 1) << int(n.max(initial=0)) >= 2**31:
         zero = 0  # no room for it in the constant
     addend = bias * q + 2**30 + (1 << 30 + n) + (zero << 31 + n)
     high = pointwise(HighWord(), base, constant(q, np.int32), constant(addend))
