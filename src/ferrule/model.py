@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import threading
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,8 @@ from ferrule import formats
 from ferrule.codegen import Target
 from ferrule.compiler.cache import Cache
 from ferrule.errors import FerruleError, blame
-from ferrule.formats import Selection, TensorInfo
-from ferrule.graph import Array
+from ferrule.formats import ModelFile, Selection, TensorInfo
+from ferrule.graph import Array, DType
 from ferrule.interface import Interface
 from ferrule.runtime import Plan
 from ferrule.variants import MOST_VARIANTS, Runner, Tracer, Variants, reference_runner
@@ -47,9 +45,9 @@ def load(
         raise FerruleError(f"this CPU cannot run code for the target {target!r}")
     selection = Selection(_names("inputs", inputs), _names("outputs", outputs), signature)
     count = _thread_count(threads)
-    name, data, folder = formats.fetch(source)
-    with blame(name):
-        return Model(name, data, folder, selection, cpu if engine == "native" else None, count)
+    file = formats.fetch(source)
+    with blame(file.name):
+        return Model(file, selection, cpu if engine == "native" else None, count)
 
 
 def _names(option: str, names: Sequence[str] | None) -> tuple[str, ...] | None:
@@ -74,24 +72,14 @@ class Model:
     """A loaded model. `load` makes one."""
 
     def __init__(
-        self,
-        name: str,
-        data: bytes,
-        folder: Path | None,
-        selection: Selection,
-        target: Target | None,
-        threads: int,
+        self, file: ModelFile, selection: Selection, target: Target | None, threads: int
     ) -> None:
-        source = cache(lambda: formats.read(data, folder, selection))
-        key = (
-            hashlib.sha256(data).digest(),
-            selection,
-            target and (str(target), target.feature_flags),
-        )
+        source = cache(lambda: formats.read(file.read(), file.folder, selection))
+        key = file.digest, selection, target and (str(target), target.feature_flags)
         disk = Cache(*key) if target else None
         stored = disk and disk.read_interface()
         self._interface = face = Interface.from_json(stored) if stored else Interface.of(source())
-        self._name, self._threads = name, threads
+        self._name, self._threads = file.name, threads
         self._input_names = [info.name for info in face.inputs]
         self._output_names = [info.name for info in face.outputs]
 
@@ -107,6 +95,7 @@ class Model:
         labels += [[] for _ in face.state]
         self._variants = target and disk and Variants(self._tracer, labels, target, threads, disk)
         self._runners: dict[Hashable, Runner] = {}
+        self._latest: tuple[list[tuple[str, tuple[int, ...], DType]], Runner] | None = None
         self._lock = threading.RLock()  # held while compiling, and through any call with state
         self._state = list(face.state.values())
 
@@ -134,15 +123,22 @@ class Model:
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in the model's order. They are the caller's to keep."""
         try:
-            arrays = self._plain(feeds) or self._interface.check(feeds)
-            if self._state:
-                results = self._run_with_state(feeds, arrays)
-            else:
-                results = self._runner(feeds, arrays)(arrays)
+            # A small model takes less time than checking its inputs. So inputs that are just like
+            # the last ones go straight through.
+            if (latest := self._latest) and type(feeds) is dict and len(feeds) == len(latest[0]):
+                arrays = []
+                for name, shape, dtype in latest[0]:
+                    x = feeds.get(name)
+                    if type(x) is not np.ndarray or x.shape != shape or x.dtype is not dtype:
+                        break
+                    arrays.append(x if x.flags.c_contiguous else x.copy())
+                else:
+                    return dict(zip(self._output_names, latest[1](arrays)))  # noqa: B905
+            results = self._run_checked(self._interface.check(feeds))
+            return dict(zip(self._output_names, results, strict=True))
         except FerruleError:
             with blame(self._name):
                 raise
-        return dict(zip(self._output_names, results, strict=False))
 
     def reset(self) -> None:
         """Forget the state that a recurrent model keeps between calls."""
@@ -171,42 +167,29 @@ class Model:
                 raise FerruleError(f"input {info.name!r} cannot have the shape {sizes}") from error
         self._tracer.check([*arrays, *self._interface.state.values()])
 
-    def _plain(self, feeds: Mapping[str, Any]) -> list[Array]:
-        """The inputs if they can be used as they are, else nothing. A small model is all calls."""
-        if type(feeds) is not dict or len(feeds) != len(self._input_names):
-            return []
-        arrays = []
-        for name in self._input_names:
-            array = feeds.get(name)
-            if type(array) is not np.ndarray or not array.flags.c_contiguous:
-                return []
-            if not array.dtype.isnative:
-                return []
-            arrays.append(array)
-        return arrays
+    def _run_checked(self, arrays: list[Array]) -> list[Array]:
+        if self._state:
+            with self._lock:
+                results = self._runner(arrays + self._state)(arrays + self._state)
+                self._state = results[len(self._output_names) :]
+            return results[: len(self._output_names)]
+        runner = self._runner(arrays)
+        if not self._tracer.deciding:
+            named = zip(self._input_names, arrays, strict=True)
+            self._latest = [(name, x.shape, x.dtype) for name, x in named], runner
+        return runner(arrays)
 
-    def _key(self, arrays: list[Array]) -> Hashable:
-        types = tuple([(array.shape, array.dtype) for array in arrays])
-        if not (deciding := self._tracer.deciding):
-            return types
-        return types, *[(i, arrays[i].tobytes()) for i in deciding]
+    def _runner(self, arrays: list[Array]) -> Runner:
+        def key() -> Hashable:
+            contents = [(i, arrays[i].tobytes()) for i in self._tracer.deciding]
+            return *[array.shape for array in arrays], *contents
 
-    def _runner(self, feeds: Mapping[str, Any], arrays: list[Array]) -> Runner:
-        """Inputs are checked, and a variant found, once for each set of types and shapes."""
-        if runner := self._runners.get(self._key(arrays)):
+        if runner := self._runners.get(key()):
             return runner
-        self._interface.check(feeds)
         with self._lock:
             variants = self._variants
             runner = variants.runner(arrays) if variants else reference_runner(self._tracer, arrays)
             if len(self._runners) >= MOST_VARIANTS:
                 del self._runners[next(iter(self._runners))]
-            self._runners[self._key(arrays)] = runner
+            self._runners[key()] = runner
         return runner
-
-    def _run_with_state(self, feeds: Mapping[str, Any], arrays: list[Array]) -> list[Array]:
-        with self._lock:
-            arrays = arrays + self._state
-            results = self._runner(feeds, arrays)(arrays)
-            self._state = results[len(self._output_names) :]
-        return results

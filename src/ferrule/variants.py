@@ -17,7 +17,7 @@ import numpy as np
 
 from ferrule.codegen import Target
 from ferrule.compiler.cache import Cache
-from ferrule.compiler.link import link
+from ferrule.compiler.link import Probe, link
 from ferrule.compiler.weights import WeightStore
 from ferrule.errors import FerruleError
 from ferrule.formats import Source
@@ -127,6 +127,16 @@ class Variants:
 
     def plan(self, arrays: list[Array]) -> Plan:
         return self._serve(arrays, lambda call: call.plan(arrays))
+
+    def probed(self, arrays: list[Array], probe: Probe) -> Runner:
+        """A program of its own for exactly these inputs, which reports to `probe`."""
+        with self._lock:
+            graph, trace = self._tracer.trace(arrays, [list(array.shape) for array in arrays])
+        store, scope = WeightStore(), trace.scope or Scope()
+        program = link(graph, self._target, scope, store, trace.measured, probe)
+        call = Executable(program, store.arrays).bind(arrays, self._threads, [])
+        assert call
+        return call
 
     def _serve(self, arrays: list[Array], use: Callable[[Call | StagedCall], T]) -> T:
         """Use the first variant that serves these inputs: a loaded one, a stored one, a new one."""

@@ -109,6 +109,16 @@ class Function:
             ref = self.fresh(f"alloca [{count * dtype.itemsize} x i8], align {CACHE_LINE}")
         return Pointer(self, ref, dtype)
 
+    def stack_here(self, dtype: DTypeLike, count: Vec) -> Pointer:
+        """As `stack`, for a count that is known only now. Not for use in a loop."""
+        ref = self.fresh(f"alloca {ir_type(np.dtype(dtype))}, {count}, align {CACHE_LINE}")
+        return Pointer(self, ref, np.dtype(dtype))
+
+    def clock(self) -> Vec:
+        """Ticks of a steady counter, at a rate that depends on the machine."""
+        name = "readcyclecounter" if self.target.architecture == "x86_64" else "readsteadycounter"
+        return Vec(self, self.fresh(f"call i64 @llvm.{name}()"), INDEX)
+
     def external(self, name: str, result: str, *parameters: str) -> str:
         """Declare a function from elsewhere, such as the C math library, by its LLVM types."""
         self._globals[name] = f"declare {result} @{name}({', '.join(parameters)})"

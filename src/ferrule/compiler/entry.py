@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.codegen import Function, Index, Pointer, Target, Variable, Vec, maximum
+from ferrule.codegen import Function, Index, Pointer, Target, Variable, Vec, maximum, select
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.compiler import arena
 from ferrule.compiler.schedule import Fill, Launch, Loop, Repeat, Step
@@ -29,6 +29,7 @@ class Compiled:
     work: Dim
     scratch_bytes: Dim
     errors: list[str]
+    timer: int | None = None  # the address of a `Probe`'s record for it
 
 
 class Entry(Function):
@@ -104,7 +105,7 @@ class Entry(Function):
             (self._size(kernel.work) >= WORTH_SHARING) & (tasks > 1) & (tasks < MOST_SHARED_TASKS)
         )
         self.is_parallel |= worth is not False
-        pool = self.frame[Slot.POOL]
+        pool, start = self.frame[Slot.POOL], self.clock() if kernel.timer else None
         for shared in self.branches(worth is not False and pool.to(bool) & worth):
             if shared:
                 job = code, arguments, self.scratch, self.scratch_stride, tasks
@@ -112,6 +113,11 @@ class Entry(Function):
             else:
                 Pointer.at(self.scratch, np.int64)[0] = -1  # see `Kernel.once`
                 status.value = self.call(code, arguments, self.scratch, 0, tasks)
+        if kernel.timer and start is not None:
+            record = Pointer.at(self.index(kernel.timer), np.int64)
+            record[0] = select(record[2].equals(0), start, record[0])
+            record[1] += self.clock() - start
+            record[2] += 1
         if kernel.errors:
             self.return_if(status.value.to(bool), status.value + len(self.errors))
             self.errors += kernel.errors

@@ -12,7 +12,7 @@ from ferrule.compiler.schedule import Branch, Launch, flatten, schedule
 from ferrule.compiler.stages import split
 from ferrule.compiler.views import View
 from ferrule.compiler.weights import WeightStore
-from ferrule.graph import Graph, Scope, Sym, Value, placeholder
+from ferrule.graph import Array, Graph, Scope, Sym, Value, placeholder
 from ferrule.graph.dims import Guard, formula_of, symbols_of
 from ferrule.passes import optimize
 from ferrule.runtime import Pattern, PlanStep, Program, Stage
@@ -20,8 +20,27 @@ from ferrule.runtime import Pattern, PlanStep, Program, Stage
 Measured = Sequence[tuple[Value, list[str]]]  # tensors, with the symbols that stand for them
 
 
+class Probe:
+    """Given to `link`, it makes a program that times its steps. That one cannot be cached."""
+
+    launches: list[Launch]
+    # For each launch: the tick of its first start, its ticks in all, and how often it ran.
+    # Zero it between calls.
+    records: Array
+
+    def attach(self, compiled: dict[Launch, Compiled]) -> None:
+        self.launches, self.records = list(compiled), np.zeros((len(compiled), 3), np.int64)
+        for kernel, record in zip(compiled.values(), self.records, strict=True):
+            kernel.timer = record.ctypes.data
+
+
 def link(
-    graph: Graph, target: Target, scope: Scope, store: WeightStore, measured: Measured = ()
+    graph: Graph,
+    target: Target,
+    scope: Scope,
+    store: WeightStore,
+    measured: Measured = (),
+    probe: Probe | None = None,
 ) -> Program:
     parts = list(split(graph, [x for x, _ in measured]))
     schedules = [schedule(optimize(part, target), scope) for part, _ in parts]
@@ -32,6 +51,8 @@ def link(
         launch: _compile(launch, target, objects)
         for launch in progress.track("Compiling", launches)
     }
+    if probe:
+        probe.attach(compiled)
 
     views = [a for c in compiled.values() for a in c.arguments if isinstance(a, View)]
     views += [step.flag for step in everything if isinstance(step, Branch)]

@@ -1,19 +1,12 @@
 """Reading model files. A format's libraries are imported only when a file needs them."""
 
-import re
 from pathlib import Path
 
-from ferrule.formats.fetch import fetch
+from ferrule.formats.detect import tensorflow_start
+from ferrule.formats.fetch import ModelFile, fetch
 from ferrule.formats.source import Quantization, Selection, Source, TensorInfo
 
-__all__ = ["Quantization", "Selection", "Source", "TensorInfo", "fetch", "read"]
-
-# A binary GraphDef starts with a node and its name, and a SavedModel with its version and a graph.
-_BINARY = re.compile(rb"(?P<saved>\x08\x01\x12)|(?!\s*<[!hH])\n[\x80-\xff]{0,4}[\x00-\x7f]\n")
-_TEXT = re.compile(
-    rb"(?:\xef\xbb\xbf)?(?:\s|#.*+)*+"
-    rb"(?:(?P<saved>saved_model_schema_version|meta_graphs)|node|library|versions)\s*[:{<]"
-)
+__all__ = ["ModelFile", "Quantization", "Selection", "Source", "TensorInfo", "fetch", "read"]
 
 
 def read(data: bytes, folder: Path | None, selection: Selection) -> Source:
@@ -23,12 +16,12 @@ def read(data: bytes, folder: Path | None, selection: Selection) -> Source:
 
         return TFLiteSource(data, selection)
 
-    if start := _TEXT.match(data) or _BINARY.match(data):
+    if start := tensorflow_start(data):
         from ferrule.formats.tensorflow import GraphSource, SavedModelSource
 
-        if start["saved"]:
-            return SavedModelSource(data, start.re is _TEXT, folder, selection)
-        return GraphSource(data, start.re is _TEXT, selection)
+        if start.is_saved_model:
+            return SavedModelSource(data, start.is_text, folder, selection)
+        return GraphSource(data, start.is_text, selection)
 
     from ferrule.formats.onnx import OnnxSource
 

@@ -1,17 +1,45 @@
 """Getting a model's bytes from wherever the user says that it is."""
 
+import hashlib
+import io
+import mmap
 import os
+import weakref
+from contextlib import suppress
 from pathlib import Path
 
 from ferrule.errors import FerruleError, blame
+from ferrule.formats.detect import tensorflow_start
 
 HUB = "hf://"
+LARGE = 8 << 20  # bytes
 
 
-def fetch(source: str | os.PathLike[str] | bytes) -> tuple[str, bytes, Path | None]:
-    """A name for messages, the bytes, and the folder where side files would lie."""
+class ModelFile:
+    """A model's bytes. A large file is only hashed until they are needed, which may be never."""
+
+    def __init__(self, name: str, folder: Path | None, file: io.BufferedIOBase) -> None:
+        self.name = name  # for messages
+        self.folder = folder  # where side files would lie
+        self._file = file
+        self.digest = hashlib.file_digest(file, "sha256").digest()
+        weakref.finalize(self, file.close)
+
+    def read(self) -> bytes:
+        if isinstance(self._file, io.BytesIO):
+            return self._file.getvalue()
+        with suppress(OSError, ValueError):
+            # Mapping does not use the file's position, which forked processes share.
+            with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+                data = mapped[:]
+            if hashlib.sha256(data).digest() == self.digest:
+                return data
+        raise FerruleError("the file was overwritten after it was loaded: load it again")
+
+
+def fetch(source: str | os.PathLike[str] | bytes) -> ModelFile:
     if isinstance(source, bytes | bytearray | memoryview):
-        return "the model", bytes(source), None
+        return ModelFile("the model", None, io.BytesIO(bytes(source)))
     if not isinstance(source, str | os.PathLike):
         raise FerruleError(
             f"a model is a path, bytes or an {HUB} address, not {type(source).__name__}"
@@ -22,7 +50,8 @@ def fetch(source: str | os.PathLike[str] | bytes) -> tuple[str, bytes, Path | No
         try:
             if path.is_dir():
                 path = _saved_model(path)
-            return name, path.read_bytes(), path.absolute().parent
+            file = path.open("rb") if path.stat().st_size > LARGE else io.BytesIO(path.read_bytes())
+            return ModelFile(name, path.absolute().parent, file)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise FerruleError(f"cannot read the file: {cause}") from error
@@ -51,6 +80,9 @@ def _download(address: str) -> Path:
         path = Path(huggingface_hub.hf_hub_download(repo, file))
         for side in _side_files(path):
             huggingface_hub.hf_hub_download(repo, (Path(file).parent / side).as_posix())
+        if path.stem == "saved_model":
+            variables = (Path(file).parent / "variables" / "*").as_posix()
+            huggingface_hub.snapshot_download(repo, allow_patterns=variables)
     except Exception as error:  # the client's errors share no narrower base
         raise FerruleError(f"cannot download the model: {error}") from error
     return path
@@ -59,7 +91,9 @@ def _download(address: str) -> Path:
 def _side_files(path: Path) -> set[str]:
     """The files in its own folder that an ONNX model keeps weights in."""
     data = path.read_bytes()
-    if data[4:8] == b"TFL3" or b"\n\x08location" not in data:  # spares most models a parse
+    if data[4:8] == b"TFL3" or tensorflow_start(data):
+        return set()
+    if b"\n\x08location" not in data:  # spares most models a parse
         return set()
     import onnx
 

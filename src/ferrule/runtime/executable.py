@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import starmap
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +16,10 @@ from ferrule.graph import Array
 from ferrule.graph.dims import evaluate, holds
 from ferrule.runtime.native import native
 from ferrule.runtime.pool import shared_pool
-from ferrule.runtime.program import Plan, Program, Stage
+from ferrule.runtime.program import Plan, Program, Slot, Stage
 
-# Idle workspaces as (address, size, memory). Each call takes one, so concurrent calls overlap.
-Workspaces = list[tuple[int, int, Array | None]]
-NO_WORKSPACE = (0, 0, None)
+Workspaces = list[Array]  # the idle ones. Each call takes one, so concurrent calls overlap.
+NO_WORKSPACE = np.empty(0, np.uint8)
 
 
 def aligned_empty(size: int) -> Array:
@@ -75,51 +75,50 @@ class Call:
     ) -> None:
         self._executable, self._stage, self._workspaces = executable, stage, workspaces
         self._threads = threads if stage.is_parallel else 1
-        self._entry = executable.library.address(stage.entry)
-        self._enter, self._dispatch = native().enter, native().dispatch
-        self._tail = [executable.segments[name].ctypes.data for name in stage.segments]
-        self._tail += sizes.values()
+        self._enter = native().enter
         self._outputs = [
             (tuple(evaluate(dim, sizes) for dim in shape), np.dtype(dtype))
             for dtype, shape in stage.outputs
         ]
+        slots = [0] * (Slot.TENSORS + len(stage.reads) + len(stage.outputs))
+        slots[Slot.THREADS], slots[Slot.DISPATCH] = self._threads, native().dispatch
+        slots += [executable.segments[name].ctypes.data for name in stage.segments]
+        entry = executable.library.address(stage.entry)
+        self._template = np.array([entry, *slots, *sizes.values()], np.int64)
 
     def __call__(self, arrays: list[Array]) -> list[Array]:
         try:
-            outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
-            status = self._run(arrays + outputs)
+            workspace = self._workspaces.pop()
+        except IndexError:
+            workspace = NO_WORKSPACE
+        enter = self._enter if self._threads == 1 else self._enter_with_pool
+        try:
+            outputs = [*starmap(np.empty, self._outputs)]
+            while (status := enter((self._template, workspace, *arrays, *outputs))) < 0:
+                workspace = aligned_empty(-status)
         except (MemoryError, ValueError) as error:
             raise FerruleError(f"there is not enough memory for these inputs: {error}") from error
+        finally:
+            self._workspaces.append(workspace)
         if status:
             raise FerruleError(self._stage.errors[status - 1])
         return outputs
 
     def plan(self, arrays: list[Array]) -> Plan:
         """Given no workspace, the entry point only says how much it needs."""
-        tensors = [0] * (len(arrays) + len(self._outputs))
-        frame = array.array("q", [0, 0, 1, 0, 0, *tensors, *self._tail])
-        return self._executable.plan(-self._enter(self._entry, frame.buffer_info()[0], 0))
+        template = self._template.copy()
+        template[1 + Slot.THREADS] = 1
+        return self._executable.plan(-self._enter((template, NO_WORKSPACE)))
 
-    def _run(self, tensors: list[Array]) -> int:
+    def _enter_with_pool(self, arrays: tuple[Array, ...]) -> Any:
+        if not (pool := shared_pool(self._threads)).acquire():
+            return self._enter(arrays)
         try:
-            workspace = self._workspaces.pop()
-        except IndexError:
-            workspace = NO_WORKSPACE
-        pool = shared_pool(self._threads) if self._threads > 1 else None
-        helpers = pool.address if pool and pool.acquire() else 0
-        try:
-            while True:
-                head = workspace[0], workspace[1], self._threads, helpers, self._dispatch
-                frame = array.array("q", [*head, *map(id, tensors), *self._tail])
-                status: int = self._enter(self._entry, frame.buffer_info()[0], len(tensors))
-                if status >= 0:
-                    return status
-                memory = aligned_empty(-status)
-                workspace = memory.ctypes.data, memory.size, memory
+            template = self._template.copy()
+            template[1 + Slot.POOL] = pool.address
+            return self._enter((template, *arrays[1:]))
         finally:
-            self._workspaces.append(workspace)
-            if pool and helpers:
-                pool.release()
+            pool.release()
 
 
 @dataclass

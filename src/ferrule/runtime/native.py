@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from ferrule.codegen import Function, Index, Pointer, Target, Variable, maximum, select
+from ferrule.codegen import Function, Index, Pointer, Target, Variable, Vec, maximum, select
 from ferrule.codegen.llvm import Library, compile_object
 from ferrule.runtime.program import Slot
 
@@ -102,18 +102,29 @@ def _serve(target: Target) -> Function:
 
 
 def _enter(target: Target) -> Function:
-    """Call a program whose frame holds NumPy arrays' ids in place of their data's addresses.
+    """Call a program, given a tuple of NumPy arrays: a template, the workspace, the tensors.
 
-    Asking Python for each address would take longer than a small model does.
+    The template is the entry point's address and then a frame that lacks the others' addresses.
+    Asking Python for those would take longer than a small model does, so they are read from the
+    objects, whose layouts are part of Python's and NumPy's C interfaces.
     """
-    f = Function(target, 3)
-    entry, address, arrays = f.parameters
-    frame = Pointer.at(address, np.int64)
-    for i in f.loop(arrays):
-        # NumPy's C interface puts the data pointer right after the object header.
-        data = Pointer.at(frame[i + Slot.TENSORS] + object.__basicsize__, np.int64)[0]
-        frame[i + Slot.TENSORS] = data
-    status = f.call(entry, address)
+    f = Function(target, 1)
+    items = Pointer.at(f.parameters[0] + tuple.__basicsize__, np.int64)
+    count = Pointer.at(f.parameters[0] + object.__basicsize__, np.int64)[0]
+
+    def data(i: Index) -> Vec:
+        return Pointer.at(items[i] + object.__basicsize__, np.int64)[0]
+
+    def length(i: Index) -> Vec:
+        return Pointer.at(Pointer.at(items[i] + object.__basicsize__, np.int64)[2], np.int64)[0]
+
+    template, frame = Pointer.at(data(0), np.int64), f.stack_here(np.int64, length(0))
+    for i in f.loop(length(0) - 1):
+        frame[i] = template[i + 1]
+    frame[Slot.WORKSPACE], frame[Slot.CAPACITY] = data(1), length(1)
+    for i in f.loop(count - 2):
+        frame[i + Slot.TENSORS] = data(i + 2)
+    status = f.call(template[0], frame.address)
     f.return_if(status.to(bool), status)
     return f
 
@@ -125,7 +136,7 @@ class Native:
         self.library = library = Library([compile_object(text, target) for text in texts], writers)
         self.dispatch = library.address("dispatch")
         self.serve = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(library.address("serve"))
-        self.enter = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(library.address("enter"))
+        self.enter = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.py_object)(library.address("enter"))
         immortalize(self)
 
 
