@@ -21,6 +21,7 @@ from tests.tflite_format.models import (
     fed,
     options,
     serialize,
+    variable,
 )
 from tests.tflite_format.quantized import CASES, I8
 
@@ -140,6 +141,11 @@ def test_bad_tensors_are_named_at_load(settings, message):
     weights = const(np.ones((2, 3), I8), name="w", **settings)
     with pytest.raises(FerruleError, match=f"tensor 'w': .*{message}"):
         read(Op("DEQUANTIZE", [weights], T()))
+
+
+def test_an_enormous_variable_is_refused():
+    with pytest.raises(FerruleError, match="the variables take"):
+        read(Op("NEG", [variable((2**30, 2**30))], T()))
 
 
 def test_a_cycle_is_refused():

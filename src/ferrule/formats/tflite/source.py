@@ -1,5 +1,6 @@
 """A TFLite file as a `Source`: picking its graph, its inputs and its outputs."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -10,6 +11,8 @@ from ferrule.formats.tflite.reader import File, Operator, Signature, read_file
 from ferrule.formats.tflite.tensors import Spec
 from ferrule.graph import Array, Value
 from ferrule.ops import contents, expect
+
+MAX_STATE_BYTES = 1 << 31
 
 
 class TFLiteSource(Source):
@@ -65,5 +68,7 @@ def _info(name: str, spec: Spec) -> TensorInfo:
 
 
 def _first_values(variables: list[Spec], setup: list[Operator]) -> dict[str, Array]:
+    size = sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in variables)
+    expect(size <= MAX_STATE_BYTES, f"the variables take {size} bytes, more than {MAX_STATE_BYTES}")
     values = Plan(setup, (), variables).build({})
-    return {spec.name: contents(x) for spec, x in zip(variables, values, strict=False)}
+    return {spec.name: contents(x).copy() for spec, x in zip(variables, values, strict=False)}
