@@ -3,7 +3,7 @@
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph import Dim, Value, same
+from ferrule.graph import Dim, Value, constant, same
 
 
 def _window(x: Value, axis: int, start: Value, count: Dim) -> Value:
@@ -16,11 +16,23 @@ def entries_of(x: Value) -> list[Value]:
     return [ops.squeeze(ops.narrow(x, -1, i, 1), -1) for i in range(x.shape[-1])]
 
 
+def _varies(x: Value) -> bool:
+    return x.data is None and x.sizes is None
+
+
+def _entry(x: Value, axis: int, index: Value) -> Value:
+    if _varies(index):  # such as a loop's counter
+        return ops.gather(x, index, axis)
+    (place,) = ops.dims(index)
+    place = place + x.shape[ops.wrap_axis(axis, x.rank)] if place < 0 else place
+    return ops.squeeze(ops.narrow(x, axis, place, 1), axis)
+
+
 def slice_(x: Value, begin: Value, size: Value) -> Value:
     counts = ops.dims(size)
     ops.expect(begin.size == len(counts) == x.rank, f"{len(counts)} sizes for rank {x.rank}")
     for axis, (start, count) in enumerate(zip(entries_of(begin), counts, strict=True)):
-        if start.node and not same(count, -1):  # a position that changes needs no new variant
+        if _varies(start) and not same(count, -1):  # a position that changes needs no new variant
             x = _window(x, axis, start, count)
         else:
             (first,) = ops.dims(start)
@@ -42,7 +54,9 @@ def strided_slice(
     offset: bool = False,
 ) -> Value:
     """Python's indexing. Bit i of a mask is about entry i, which need not be axis i."""
-    entries = list(zip(ops.dims(begin), ops.dims(end), ops.ints(strides), strict=True))
+    fits = begin.rank == 1 and begin.shape == end.shape == strides.shape
+    ops.expect(fits, "begin, end and strides must be lists of one length")
+    entries = list(zip(entries_of(begin), entries_of(end), ops.ints(strides), strict=True))
     ops.expect(ellipsis_mask.bit_count() <= 1, "there is more than one ellipsis")
     axis = 0
     for i, (start, stop, step) in enumerate(entries):
@@ -53,12 +67,10 @@ def strided_slice(
         elif new_axis_mask >> i & 1:
             x, axis = ops.unsqueeze(x, axis), axis + 1
         elif shrink_axis_mask >> i & 1:
-            start = 0 if begin_mask >> i & 1 else start
-            start = start + x.shape[ops.wrap_axis(axis, x.rank)] if start < 0 else start
-            x = ops.squeeze(ops.narrow(x, axis, start, 1), axis)
+            x = _entry(x, axis, constant(0) if begin_mask >> i & 1 else start)
         else:
-            first = None if begin_mask >> i & 1 else start
-            last = None if end_mask >> i & 1 else stop + start if offset else stop
+            first = None if begin_mask >> i & 1 else ops.dims(start)[0]
+            last = None if end_mask >> i & 1 else ops.dims(stop + start if offset else stop)[0]
             x, axis = ops.slice_axis(x, axis, first, last, step), axis + 1
     return x
 

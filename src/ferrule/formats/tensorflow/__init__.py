@@ -10,6 +10,7 @@ from ferrule.formats.tensorflow import (  # noqa: F401
     layers,
     linear,
     lists,
+    quantized,
     recurrent,
     reductions,
     segments,

@@ -1,6 +1,6 @@
 """Calls, branches, loops and assertions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.errors import FerruleError
 from ferrule.formats.tensorflow.blocks import Block, Trace
-from ferrule.formats.tensorflow.items import Item, TensorList, flatten, unflatten
+from ferrule.formats.tensorflow.items import Item, TensorList, expect_alike, flatten, unflatten
 from ferrule.formats.tensorflow.registry import importer
 from ferrule.formats.tensorflow.variables import WRITES
 from ferrule.graph import Value
@@ -26,7 +26,7 @@ def no_op() -> list[Value]:
 
 
 @importer("Identity", "Snapshot", "DeepCopy", "StopGradient", "LoopCond", "NextIteration", "Exit")
-@importer("PreventGradient", hints=["message"])
+@importer("PreventGradient", "GuaranteeConst", "Print", hints=["message", "first_n", "summarize"])
 @importer("PlaceholderWithDefault", hints=["dtype", "shape"], gives="dtype")
 def identity(x: Item) -> Item:
     return x
@@ -105,8 +105,10 @@ def _choose(
     def side(first: int, tests: Sequence[Value]) -> list[Value]:
         inner = replace(trace, variables=dict(trace.variables))
         results = _choose(inner, tests, blocks[first:], inputs)
-        kinds[:] = [*_effects(inner), *results] if impure else results
-        return flatten(kinds)
+        results = [*_effects(inner), *results] if impure else results
+        expect_alike(kinds or results, results)
+        kinds[:] = results
+        return flatten(results)
 
     values = ops.cond(tests[0], partial(side, 0, ()), partial(side, 1, tests[1:]))
     results = unflatten(kinds, values)
@@ -136,7 +138,6 @@ def case(index: Value, *inputs: Item, branches: list[Block], trace: Trace) -> li
 
 @importer("While", "StatelessWhile", hints=["output_shapes", "parallel_iterations"])
 def loop(*inputs: Item, cond: Block, body: Block, trace: Trace) -> list[Item]:
-    ops.expect(len(body.outputs) == len(inputs), "its body gives more or fewer than it takes")
     ops.expect(not cond.operators & set(WRITES), "its condition assigns to a variable")
     count = 1 + len(trace.mutable)
 
@@ -145,7 +146,11 @@ def loop(*inputs: Item, cond: Block, body: Block, trace: Trace) -> list[Item]:
         (going,) = flatten(results[count - 1 :])
         return ops.check(_truth(going), flatten([valid])[0], "an assertion failed")
 
-    turn = partial(_with_effects, body, trace)
+    def turn(items: Sequence[Item]) -> list[Item]:
+        following = _with_effects(body, trace, items)
+        expect_alike(items, following)
+        return following
+
     items: list[Item] = [*_effects(trace), *inputs]
     has_lists = any(isinstance(item, TensorList) for item in items)
     try:
@@ -167,7 +172,7 @@ def loop(*inputs: Item, cond: Block, body: Block, trace: Trace) -> list[Item]:
     raise FerruleError(f"a loop whose shapes change may take at most {MOST_UNROLLED} turns")
 
 
-def _with_shapes(items: list[Item], turn: partial[list[Item]]) -> list[Item]:
+def _with_shapes(items: list[Item], turn: Callable[[Sequence[Item]], list[Item]]) -> list[Item]:
     """A list often learns the shape of its elements only from the loop's first turn."""
     with conditionally():
         following = turn(items)

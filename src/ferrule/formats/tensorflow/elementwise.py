@@ -13,7 +13,7 @@ from ferrule.formats.common import formulas, picks
 from ferrule.formats.common.formulas import widened
 from ferrule.formats.tensorflow.items import Complex
 from ferrule.formats.tensorflow.registry import importer, on_complex
-from ferrule.graph import DType, Operand, Value
+from ferrule.graph import DType, Value
 
 
 def unary(names: str, function: Callable[[Value], Value], **traits: Any) -> None:
@@ -188,26 +188,3 @@ def cast_complex(x: Complex, *, DstT: DType, Truncate: bool = False) -> Value | 
     if DstT.kind != "c":
         return cast(x.real, DstT=DstT, Truncate=Truncate)
     return Complex(*(ops.cast(part, np.finfo(DstT).dtype) for part in x.parts))
-
-
-@importer("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
-def fake_quantize(
-    x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
-) -> Value:
-    """The range is nudged so that zero is one of its steps."""
-    ops.expect(2 <= num_bits <= 16, f"num_bits is {num_bits}, not 2 to 16")
-    first, last = int(narrow_range), 2**num_bits - 1
-    scale = (high - low) / (last - first)
-    zero = ops.round_away(ops.clip(first - low / scale, first, last))
-    start, end = (first - zero) * scale, (last - zero) * scale
-    steps = ops.floor((ops.clip(x, start, end) - start) * ((last - first) / (high - low)) + 0.5)
-    return ops.where(ops.equal(low, 0) & ops.equal(high, 0), 0, steps * scale + start)
-
-
-@importer("FakeQuantWithMinMaxArgs")
-def fake_quantize_by_attributes(
-    x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
-) -> Value:
-    bounds: list[Operand] = [min, max]
-    low, high = (ops.as_value(bound, x.dtype) for bound in bounds)
-    return fake_quantize(x, low, high, num_bits=num_bits, narrow_range=narrow_range)

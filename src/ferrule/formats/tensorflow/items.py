@@ -84,6 +84,12 @@ class TensorList:
 Item: TypeAlias = Value | Complex | Handle | TensorList | None
 
 
+def expect_alike(first: Sequence[Item], second: Sequence[Item]) -> None:
+    """Only tensors can differ between two paths. Which variable a handle means cannot."""
+    a, b = ([x if isinstance(x, Handle) else type(x) for x in side] for side in (first, second))
+    ops.expect(a == b, "its paths give different kinds of results, or different variables")
+
+
 def flatten(items: Iterable[Item]) -> list[Value]:
     """The tensors inside, for a branch or a loop to carry."""
     values: list[Value] = []

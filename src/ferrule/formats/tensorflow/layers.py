@@ -1,5 +1,6 @@
 """Convolution, pooling and normalization."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -101,7 +102,7 @@ def transposed_convolution(
     return ops.move_axis(ops.pad(y, [(0, 0), *crops, (0, 0)]), -1, axis)
 
 
-def _pooling(names: str, function: str) -> None:
+def _pooling(names: str, function: str) -> Callable[..., Value]:
     @importer(*names.split())
     def pool(
         x: Value,
@@ -118,9 +119,19 @@ def _pooling(names: str, function: str) -> None:
         y = ops.pool("max", x, window) if function == "max" else ops.average_pool(x, window)
         return ops.move_axis(y, -1, axis)
 
+    return pool
 
-_pooling("MaxPool MaxPool3D", "max")
+
+max_pool = _pooling("MaxPool MaxPool3D", "max")
 _pooling("AvgPool AvgPool3D", "mean")
+
+
+@importer("MaxPoolV2")
+def max_pool_v2(
+    x: Value, ksize: Value, strides: Value, *, padding: str, data_format: str = "NHWC"
+) -> Value:
+    size, steps = ops.ints(ksize), ops.ints(strides)
+    return max_pool(x, ksize=size, strides=steps, padding=padding, data_format=data_format)
 
 
 def _taps(x: Value, window: ops.Window, fill: Dim | float) -> Value:
@@ -204,6 +215,23 @@ def batch_norm(
     factor = scale * ops.rsqrt(variance + epsilon)
     y = (wide - mean) * factor + offset if is_training else wide * factor + (offset - mean * factor)
     return [ops.move_axis(ops.cast(y, x.dtype), -1, axis), *kept]
+
+
+@importer("BatchNormWithGlobalNormalization")
+def old_batch_norm(
+    x: Value,
+    mean: Value,
+    variance: Value,
+    offset: Value,
+    scale: Value,
+    *,
+    variance_epsilon: float,
+    scale_after_normalization: bool,
+) -> Value:
+    scale = scale if scale_after_normalization else ops.as_value(1, x.dtype)
+    return batch_norm(
+        x, scale, offset, mean, variance, epsilon=variance_epsilon, is_training=False
+    )[0]
 
 
 @importer("LRN")

@@ -46,7 +46,8 @@ def _get(xs: TensorList, index: Value) -> Value:
 def _set(xs: TensorList, index: Value, x: Value) -> TensorList:
     ops.expect(x.dtype == xs.dtype, f"a list of {xs.dtype} cannot hold {x.dtype}")
     shaped = replace(xs, element=x.shape)
-    if not xs.grows and (index.data is None or not isinstance(xs.length, int)):
+    fits = isinstance(xs.contents, Value) and same(xs.element_shape(), x.shape)
+    if not xs.grows and (fits or index.data is None or not isinstance(xs.length, int)):
         rows = shaped.stacked()
         ops.expect(rows.shape[1:] == x.shape, "the list's elements differ in shape")
         return replace(xs, contents=ops.scatter(rows, ops.reshape(index, ()), x))

@@ -8,7 +8,7 @@ from types import UnionType
 from typing import Any, get_args
 
 from ferrule.errors import FerruleError, blame
-from ferrule.formats.tensorflow.blocks import Block, Ref, Step
+from ferrule.formats.tensorflow.blocks import BRANCHING, Block, Ref, Step
 from ferrule.formats.tensorflow.branches import cut
 from ferrule.formats.tensorflow.frames import MAX_NESTING, fold_loops
 from ferrule.formats.tensorflow.messages import Message, as_dict
@@ -63,7 +63,7 @@ class Nodes:
         node = self.messages[name]
         inputs = [self.ref(text) for text in node.input if not text.startswith("^")]
         after = tuple(text[1:] for text in node.input if text.startswith("^"))
-        if node.op == "Assert":  # the rest is its message
+        if node.op in ("Assert", "Print"):  # the rest is its message
             inputs = inputs[:1]
         operator = node.op.removeprefix("Ref") if node.op[3:] in IMPORTERS else node.op
         return Step(name, operator, tuple(inputs), after, as_dict(node.attr))
@@ -142,7 +142,7 @@ class Parser:
         if foreign := _types(step.attributes) - CARRIED:
             return replace(step, operator=f"{step.operator} on {min(foreign)}")
         importer.check(len(step.inputs), step.attributes)
-        wanted = read if step.operator in CALLS else None
+        wanted = read if step.operator in CALLS + BRANCHING else None
         attributes = {}
         for name in importer.attributes.keys() & step.attributes.keys():
             with blame(f"the attribute {name!r}"):
@@ -168,7 +168,9 @@ class Parser:
                 return self.function(value.name, wanted)
             case "list":
                 return (
-                    list(value.i) if kind == Ints else [self.function(f.name) for f in value.func]
+                    list(value.i)
+                    if kind == Ints
+                    else [self.function(f.name, wanted) for f in value.func]
                 )
         return value
 

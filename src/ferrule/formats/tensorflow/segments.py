@@ -1,5 +1,8 @@
 """Operators that group rows by a number: segments, counts, partitions and distinct values."""
 
+import operator
+from collections.abc import Callable
+
 import numpy as np
 
 from ferrule import ops
@@ -112,3 +115,21 @@ def unique(x: Value, *, out_idx: DType = INT32) -> list[Value]:
     y = ops.compress(x, is_first)
     counts = _combine("add", ops.full([size], 1, out_idx), ids, y.shape[0], 0)
     return [y, ops.cast(ids, out_idx), counts]
+
+
+@importer("ListDiff", gives={"out": "T", "idx": "out_idx=int32"})
+def difference(x: Value, y: Value, *, out_idx: DType = INT32) -> list[Value]:
+    kept = ~ops.reduce("max", ops.equal(ops.unsqueeze(x, 1), y), 1)
+    places = ops.squeeze(ops.nonzero(kept), 1)
+    return [ops.gather(x, places, negative=False), ops.cast(places, out_idx)]
+
+
+def _search(name: str, is_before: Callable[[Value, Value], Value]) -> None:
+    @importer(name, gives="out_type=int32")
+    def search(rows: Value, x: Value, *, out_type: DType = INT32) -> Value:
+        before = is_before(ops.unsqueeze(rows, 1), ops.unsqueeze(x, 2))
+        return ops.reduce("add", ops.cast(before, out_type), 2)
+
+
+_search("LowerBound", operator.lt)
+_search("UpperBound", operator.le)

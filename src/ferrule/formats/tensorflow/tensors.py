@@ -22,6 +22,7 @@ TYPES = {
     "complex64": ("complex64", "scomplex_val"),
     "complex128": ("complex128", "dcomplex_val"),
     **{name: (name, "int_val") for name in ("int8", "int16", "int32", "uint8", "uint16")},
+    **{f"q{name}": (name, "int_val") for name in ("int8", "int16", "int32", "uint8", "uint16")},
     **{name: (name, f"{name}_val") for name in ("int64", "uint32", "uint64")},
 }
 
