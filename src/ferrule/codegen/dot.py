@@ -43,6 +43,8 @@ class Dot:
 
     def words(self, weights: Array) -> Array:
         """[..., depth, width] as [..., depth / group, width] words, the last padded with zeros."""
+        if self.group == 1:
+            return weights.astype(self.word, copy=False)
         *batch, depth, width = weights.shape
         pads = [(0, 0)] * len(batch) + [(0, -depth % self.group), (0, 0)]
         groups = np.pad(weights.astype(self.right), pads).reshape(*batch, -1, self.group, width)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -51,7 +50,7 @@ class Function:
         self._globals: dict[str, str] = {}
         self._entry: list[str] = []
         self._lines: list[str] = []
-        self._known: ChainMap[str, str] = ChainMap()  # results that are available at this point
+        self._known: dict[str, str] = {}  # results that are available at this point
 
     def fresh(self, instruction: str) -> str:
         """Emit an instruction, and name its result."""
@@ -72,7 +71,7 @@ class Function:
     def at_entry(self) -> Iterator[None]:
         """Emit at the start of the function, so that the results are available everywhere."""
         saved = self._lines, self._known
-        self._lines, self._known = self._entry, ChainMap()
+        self._lines, self._known = self._entry, {}
         yield
         self._lines, self._known = saved
 
@@ -225,6 +224,7 @@ class Function:
     @contextmanager
     def _block(self, label: str) -> Iterator[None]:
         self._lines.append(f"{label}:")
-        self._known = self._known.new_child()
+        outside = len(self._known)
         yield
-        self._known = self._known.parents
+        while len(self._known) > outside:
+            self._known.popitem()

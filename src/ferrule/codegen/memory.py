@@ -59,10 +59,8 @@ class Pointer:
     def __add__(self, offset: Index) -> Pointer:
         if isinstance(offset, int) and offset == 0:
             return self
-        element = ir_type(self._stored)
-        return replace(
-            self, ref=self.f.pure(f"getelementptr {element}, {self}, {self.f.index(offset)}")
-        )
+        ref = self.f.pure(f"getelementptr {ir_type(self._stored)}, {self}, {self.f.index(offset)}")
+        return Pointer(self.f, ref, self.dtype, self.frozen)
 
     def __getitem__(self, offset: Index) -> Vec:
         return (self + offset).load()

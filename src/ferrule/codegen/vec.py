@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
@@ -22,6 +23,7 @@ BOOL = np.dtype(bool)
 INDEX = np.dtype(np.int64)
 
 
+@cache
 def ir_type(dtype: DType, lanes: int = 1) -> str:
     """float16 is held as its bits: few CPUs compute in it, and LLVM would call missing helpers."""
     named = {"b1": "i1", "f4": "float", "f8": "double"}

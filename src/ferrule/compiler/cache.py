@@ -29,6 +29,7 @@ from ferrule.runtime import Pattern, PlanStep, Program, Stage
 
 MOST_BYTES = 4 << 30
 SUFFIX = ".ferrule"  # eviction touches no other file
+_BLOCK = 4096
 _HEAD = struct.Struct("<QQ")  # the checksum of all that follows, and the JSON's length
 
 
@@ -92,7 +93,7 @@ class Cache:
                 contents = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
             checksum, length = _HEAD.unpack_from(contents)
             body = contents[_HEAD.size :]
-            if zlib.crc32(body) != checksum:
+            if _checksum(body[:length], body[length:]) != checksum:
                 return None
             entry = json.loads(bytes(body[:length])), np.frombuffer(body[length:], np.uint8)
         except (OSError, ValueError, struct.error):
@@ -104,7 +105,7 @@ class Cache:
     def _write(self, name: str, fields: Any, data: bytes | memoryview) -> None:
         text = json.dumps(fields).encode()
         text += b" " * (-(_HEAD.size + len(text)) % CACHE_LINE)  # weights must stay aligned
-        head = _HEAD.pack(zlib.crc32(data, zlib.crc32(text)), len(text))
+        head = _HEAD.pack(_checksum(text, data), len(text))
         with contextlib.suppress(OSError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             handle, temporary = tempfile.mkstemp(SUFFIX, "partial-", self.folder)
@@ -123,6 +124,13 @@ class Cache:
                 total += stat.st_size
                 if total > MOST_BYTES:
                     path.unlink()
+
+
+def _checksum(text: bytes | memoryview, data: bytes | memoryview) -> int:
+    """A CRC of the sums of blocks of data: a CRC of all the weights would double a warm start."""
+    whole = len(data) // _BLOCK * _BLOCK
+    sums = np.frombuffer(data[:whole], np.uint64).reshape(-1, _BLOCK // 8).sum(1)
+    return zlib.crc32(b"".join([text, sums.tobytes(), data[whole:]]))
 
 
 def _program(fields: dict[str, Any], code: Array) -> Program:

@@ -103,8 +103,9 @@ class Packed:
         self.count, _, columns = matrices.shape
         self.k, self.tile, self.words, self.steps = k, tile, int(depth.words), int(depth.steps)
         words = depth.dot.words(matrices.reshape(self.count * depth.runs, -1, columns))
-        padded = np.pad(words, [(0, 0), (0, 0), (0, -columns % tile.width)])
-        panels = padded.reshape(self.count, self.steps, -1, tile.width).transpose(2, 0, 1, 3)
+        if columns % tile.width:
+            words = np.pad(words, [(0, 0), (0, 0), (0, -columns % tile.width)])
+        panels = words.reshape(self.count, self.steps, -1, tile.width).transpose(2, 0, 1, 3)
         self.pointer = k.weights(np.ascontiguousarray(panels))
         self.is_large = panels.nbytes > k.target.cache_bytes // 8
 

@@ -102,8 +102,8 @@ class Winograd:
         self.summed = Depth(choose_dot(k.target, x.dtype, x.dtype), self.channels)
         self.tile = tile = Tile.choose(k, self.summed.dot, self.patches, self.outputs)
 
-        both_sides = np.kron(scheme.filter, scheme.filter)
-        filters = both_sides @ weights.data.reshape(9, -1).astype(np.float64)
+        both_sides = np.kron(scheme.filter, scheme.filter).astype(np.float32)
+        filters = both_sides @ weights.data.reshape(9, -1)
         self.weights = Packed(k, self.summed, tile, filters.reshape(side**2, self.channels, -1))
         self.table = PixelTable(k, x, 0, side, range(side))
 
