@@ -1,5 +1,7 @@
 """Making small ONNX models, and running them on Ferrule and on ONNX Runtime."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -9,6 +11,8 @@ import ferrule
 from ferrule import formats
 from ferrule.graph import Graph, Scope, placeholder
 from ferrule.graph.dims import holds
+from ferrule.progress import watching
+from tests.support import relative_error
 
 
 def f32(*values):
@@ -82,8 +86,22 @@ def assert_close(actual, expected, tolerance=1e-5):
             np.testing.assert_array_equal(a, b)
 
 
+def assert_agree(actual, expected):
+    for a, b in zip(actual, expected, strict=True):
+        # The peer's sigmoid is only good to 2e-7, which swamps scores that are all near zero.
+        assert relative_error(a, b) < 1e-4 or abs(a - b).max() < 2e-7
+
+
 def assert_like_peer(model, feeds, engine="reference", tolerance=1e-5):
     assert_close(run(model, feeds, engine), peer(model, feeds, optimise=False), tolerance)
+
+
+@contextmanager
+def compiling_nothing():
+    reports = []
+    with watching(lambda *report: reports.append(report)):
+        yield
+    assert not reports
 
 
 def read(model):

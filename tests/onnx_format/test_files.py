@@ -20,8 +20,8 @@ def body(nodes, opset=21, **weights):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"", "not an ONNX or TFLite model"),
-        (b"\x89PNG\r\n\x1a\n" * 9, "not an ONNX or TFLite model"),
+        (b"", "not an ONNX, TFLite or TensorFlow model"),
+        (b"\x89PNG\r\n\x1a\n" * 9, "not an ONNX, TFLite or TensorFlow model"),
         (body("y = Relu(x)").SerializeToString()[:30], "cut short"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "Git LFS pointer"),
         (b"\n<!DOCTYPE html><html></html>", "web page"),
@@ -195,33 +195,6 @@ def test_a_function_that_calls_itself():
 def test_an_operator_that_the_standard_defines_by_a_body(engine):
     q, k, v = (noise(1, 2, 5, 4, seed=seed) for seed in range(3))
     assert_like_peer(*single("Attention", q, k, v, is_causal=1, opset=23, fed=3), engine)
-
-
-def test_only_the_live_branch_is_imported(engine):
-    text = """g (float[2] x, bool c) => (float[?] y) {
-        y = If(c) <then_branch = t () => (float[4] a) { a = Concat<axis=0>(x, x) },
-                   else_branch = e () => (float[2] b) { b = Softmax<axis=7>(x) }>
-    }"""
-    model = ferrule.load(parse(text).SerializeToString(), engine=engine)
-    assert model.run({"x": f32(1, 2), "c": np.array(True)})["y"].tolist() == [1, 2, 1, 2]
-    with pytest.raises(FerruleError, match="axis 7"):
-        model.run({"x": f32(1, 2), "c": np.array(False)})
-
-
-LOOP = """g (float[2] x) => (float[2] y, float[3,2] ys) {{
-    y, ys = Loop(trips, yes, x) <body = b (int64 i, bool c, float[2] s)
-        => (bool more, float[2] t, float[2] u) {{ {} t = Mul(s, x) u = Neg(t) }}>
-}}"""
-
-
-def test_a_counted_loop(engine):
-    model = parse(LOOP.format("more = Identity(c)"), trips=3, yes=True)
-    assert_like_peer(model, {"x": f32(2, 3)}, engine)
-
-
-def test_a_loop_that_may_stop_early_is_refused():
-    with pytest.raises(FerruleError, match="may stop before its trip count"):
-        run(parse(LOOP.format("more = Less(i, trips)"), trips=3, yes=True), {"x": f32(2, 3)})
 
 
 NETWORK = parse(

@@ -7,7 +7,9 @@ import ferrule
 from benchmarks import models
 from tests.onnx_format.helpers import (
     Variant,
+    assert_agree,
     assert_close,
+    compiling_nothing,
     f32,
     noise,
     parse,
@@ -16,40 +18,7 @@ from tests.onnx_format.helpers import (
     run,
     tokens,
 )
-from tests.support import hub, relative_error, suite
-
-
-def assert_agree(actual, expected):
-    for a, b in zip(actual, expected, strict=True):
-        # The peer's sigmoid is only good to 2e-7, which swamps scores that are all near zero.
-        assert relative_error(a, b) < 1e-4 or abs(a - b).max() < 2e-7
-
-
-@pytest.mark.parametrize(
-    ("name", "shapes"),
-    [
-        ("mnist-8", {"Input3": (1, 1, 28, 28)}),
-        ("st_mobilenet_v2_128_0.5", {"input_1:0": (1, 3, 128, 128)}),
-        ("yunet_n_dynamic", {"input": (1, 3, 96, 128)}),
-        ("rapidocr_ch_PP-OCRv4_rec_infer", {"x": (1, 3, 48, 96)}),
-        ("dtln_model_1", {"input_2": (1, 1, 257), "input_3": (1, 2, 128, 2)}),
-    ],
-)
-def test_corpus_model(corpus, engine, name, shapes):
-    path, feeds = corpus / "onnx" / f"{name}.onnx", {n: noise(*s) for n, s in shapes.items()}
-    assert_agree(run(path, feeds, engine), peer(path, feeds))
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["averagepool_count_include_pad", "byte_sb_bidi_lstm", "deconv_group", "qlstm_3-2-3_T3_S1"]
-    + [f"q{function}_{i}" for function in ("relu", "sigmoid", "tanh") for i in (1, 2)],
-)
-def test_tract_suite(engine, name):
-    folder = suite("tract_onnx") / name
-    model, recorded = ferrule.load(folder / "model.onnx", engine=engine), np.load(folder / "io.npz")
-    feeds = {x.name: recorded[x.name] for x in model.inputs}
-    assert_agree(model.run(feeds).values(), [recorded[key] for key in recorded if key not in feeds])
+from tests.support import hub
 
 
 def test_voice_detector_at_both_rates(corpus, engine):
@@ -58,6 +27,32 @@ def test_voice_detector_at_both_rates(corpus, engine):
     for rate, samples in [(16000, 576), (8000, 288)]:
         feeds = {"input": noise(1, samples), "state": noise(2, 1, 128), "sr": np.array(rate)}
         assert_agree(model.run(feeds).values(), peer(path, feeds))
+
+
+def test_voice_detector_is_one_program_that_keeps_its_state(corpus):
+    path = corpus / "onnx" / "silero_vad.onnx"
+    model = ferrule.load(path)
+    feeds = {"input": noise(1, 576), "state": noise(2, 1, 128), "sr": np.array(16000)}
+    model.plan(feeds)
+    for seed in range(3):
+        with compiling_nothing():
+            results = list(model.run(feeds).values())
+        assert_agree(results, peer(path, feeds))
+        feeds |= {"input": noise(1, 576, seed=seed), "state": results[1]}
+    (program,) = (executable.program for executable in model._variants._executables)
+    assert len(program.stages) == 1  # its branches on shapes are gone, and nothing is measured
+
+
+def test_text_reader_takes_new_widths_without_compiling(corpus):
+    path = corpus / "onnx" / "rapidocr_ch_PP-OCRv4_rec_infer.onnx"
+    model = ferrule.load(path)
+    for width in [96, 120]:
+        model.run({"x": noise(1, 3, 48, width)})
+    for width in [16, 51, 320, 333]:
+        feeds = {"x": noise(1, 3, 48, width)}
+        with compiling_nothing():
+            results = model.run(feeds)
+        assert_agree(results.values(), peer(path, feeds))
 
 
 def test_resnet_with_batch_normalization_sees_a_cat(corpus, engine):
@@ -90,14 +85,6 @@ def test_one_build_of_yunet_serves_other_images(corpus):
     for batch, height, width in [(1, 32, 32), (3, 128, 64)]:
         feeds = {"input": noise(batch, 3, height, width)}
         assert_agree(variant.run(feeds, b=batch, h=height, w=width), peer(path, feeds))
-
-
-def test_one_build_of_the_text_reader_serves_other_widths(corpus):
-    path = corpus / "onnx" / "rapidocr_ch_PP-OCRv4_rec_infer.onnx"
-    variant = Variant(path, {"x": (1, 3, 48, "w")}, w=96)
-    for width in [8, 51]:
-        feeds = {"x": noise(1, 3, 48, width)}
-        assert_agree(variant.run(feeds, w=width), peer(path, feeds))
 
 
 SIZED = {

@@ -2,8 +2,10 @@
 
 from ferrule.formats.onnx import (  # noqa: F401
     activations,
+    attention,
     control,
     elementwise,
+    fused,
     indexing,
     microsoft,
     normalization,

@@ -1,6 +1,7 @@
 """Sequences and optionals, which are resolved while the graph is built."""
 
 from ferrule import ops
+from ferrule.errors import FerruleError
 from ferrule.formats.onnx.arguments import dim_of
 from ferrule.formats.onnx.registry import Item, Items, importer
 from ferrule.graph import Value, constant
@@ -64,7 +65,9 @@ def join(items: Items, *, axis: int, new_axis: int = 0) -> Value:
 
 
 @importer("Optional", "OptionalGetElement")
-def present(x: Item) -> Item:
+def present(x: Item | None) -> Item:
+    if x is None:
+        raise FerruleError("an empty optional is not supported")
     return x
 
 

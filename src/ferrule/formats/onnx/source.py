@@ -58,7 +58,7 @@ def parse_model(data: bytes) -> onnx.ModelProto:
     expect(not is_pointer, "this is a Git LFS pointer, not the model: run `git lfs pull`")
     is_page = start.startswith((b"<!doctype", b"<html"))
     expect(not is_page, "this is a web page, not the model: download the raw file")
-    unreadable = "this is not an ONNX or TFLite model, or it is damaged or cut short"
+    unreadable = "this is not an ONNX, TFLite or TensorFlow model, or it is damaged or cut short"
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError as error:

@@ -1,0 +1,216 @@
+"""ONNX Runtime's attention operators. Inside, tensors are [batch, heads, tokens, width]."""
+
+import math
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.formats.onnx.arguments import along, dim_of, given, widened
+from ferrule.formats.onnx.fused import plus
+from ferrule.formats.onnx.registry import Ints, importer
+from ferrule.graph import Dim, Value
+
+
+def in_heads(x: Value, heads: Dim) -> Value:
+    fits = x.rank == 3 and heads > 0 and x.shape[2] % heads == 0
+    ops.expect(fits, f"cannot split {list(x.shape)} into {heads} heads")
+    return ops.move_axis(ops.reshape(x, [*x.shape[:2], heads, x.shape[2] // heads]), 2, 1)
+
+
+def joined(x: Value) -> Value:
+    batch, heads, tokens, width = x.shape
+    return ops.reshape(ops.move_axis(x, 1, 2), [batch, tokens, heads * width])
+
+
+def shared_product(a: Value, b: Value) -> Value:
+    """A product in which neighbouring heads of `a` may share one head of `b`."""
+    batch, heads, tokens, width = a.shape
+    grouped = ops.reshape(a, [batch, b.shape[1], heads // b.shape[1] * tokens, width])
+    return ops.reshape(ops.matmul(grouped, widened(b)), [batch, heads, tokens, b.shape[3]])
+
+
+def scores_of(q: Value, k: Value, scale: float) -> Value:
+    return shared_product(widened(q), ops.move_axis(k, 3, 2)) * (scale or int(q.shape[3]) ** -0.5)
+
+
+def attended(scores: Value, v: Value) -> Value:
+    return ops.cast(joined(shared_product(ops.softmax(scores), v)), v.dtype)
+
+
+def padded(scores: Value, mask: Value | None, penalty: float) -> Value:
+    """The mask gives each row's count of keys, or marks the keys of each row or of each query."""
+    if mask is None:
+        return scores
+    batch, _, _, keys = scores.shape
+    if mask.shape == (batch,):
+        kept = ops.iota(keys) < along(ops.cast(mask, np.int64), 0, 4)
+    else:
+        fits = mask.rank in (2, 3) and (mask.shape[0], mask.shape[-1]) == (batch, keys)
+        ops.expect(fits, f"a mask of {list(mask.shape)} is not supported for {keys} keys")
+        kept = ops.unsqueeze(mask > 0, range(1, 5 - mask.rank))
+    return ops.where(kept, scores, scores + penalty)
+
+
+@importer("com.microsoft:MultiHeadAttention")
+def multi_head_attention(
+    q: Value,
+    k: Value,
+    v: Value,
+    bias: Value | None,
+    mask: Value | None,
+    score_bias: Value | None,
+    past_keys: Value | None,
+    past_values: Value | None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> list[Value]:
+    if bias is not None:
+        width = q.shape[-1]
+        biases = ops.split(bias, 0, [width, width, bias.size - 2 * width])
+        q, k, v = (x + b if x.rank == 3 else x for x, b in zip((q, k, v), biases, strict=True))
+    q = in_heads(q, num_heads)
+    k, v = (x if x.rank == 4 else in_heads(x, num_heads) for x in (k, v))  # 4: already cached
+    past: Dim = 0
+    if past_keys is not None and past_values is not None:
+        past = past_keys.shape[2]
+        k, v = ops.concat([past_keys, k], 2), ops.concat([past_values, v], 2)
+    scores = padded(scores_of(q, k, scale), mask, mask_filter_value)
+    scores = scores if score_bias is None else scores + widened(score_bias)
+    if unidirectional:
+        queries, keys = ops.positions(scores.shape[2:])
+        scores = ops.where(keys <= queries + past, scores, -math.inf)
+    return [attended(scores, v), k, v]
+
+
+@importer("com.microsoft:Attention")
+def attention(
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    mask: Value | None,
+    past: Value | None,
+    score_bias: Value | None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    qkv_hidden_sizes: Ints = (),
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    outputs: int,
+) -> list[Value]:
+    widths = qkv_hidden_sizes or [int(weights.shape[-1]) // 3] * 3
+    q, k, v = ops.split(plus(ops.matmul(x, weights), bias), -1, widths)
+    keys = values = None
+    if past is not None:
+        keys, values = (ops.squeeze(half, 0) for half in ops.split(past, 0, [1, 1]))
+    y, *present = multi_head_attention(
+        *(q, k, v, None, mask, score_bias, keys, values),
+        num_heads=num_heads,
+        mask_filter_value=mask_filter_value,
+        scale=scale,
+        unidirectional=unidirectional,
+    )
+    return [y] if outputs == 1 else [y, ops.stack(present, 0)]
+
+
+def rotated(x: Value, positions: Value, cos: Value, sin: Value, interleaved: int) -> Value:
+    """Turns pairs of each head's first entries by the angles of `positions`, [batch, tokens]."""
+    half, axis = cos.shape[1], 4 if interleaved else 3
+    pairs, rest = ops.split(x, 3, [2 * half, x.shape[3] - 2 * half])
+    layout = [half, 2] if interleaved else [2, half]
+    a, b = ops.split(ops.reshape(widened(pairs), [*x.shape[:3], *layout]), axis, [1, 1])
+    c, s = (
+        ops.unsqueeze(widened(ops.gather(table, positions, negative=False)), [1, axis])
+        for table in (cos, sin)
+    )
+    turned = ops.cast(ops.concat([a * c - b * s, a * s + b * c], axis), x.dtype)
+    turned = ops.reshape(turned, pairs.shape)
+    return ops.concat([turned, rest], 3) if rest.shape[3] else turned
+
+
+@importer("com.microsoft:RotaryEmbedding")
+def rotary_embedding(
+    x: Value,
+    positions: Value,
+    cos: Value,
+    sin: Value,
+    *,
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Value:
+    ops.expect(not is_packed_batching and scale == 1, "packed batches and scales are not supported")
+    fits = cos.rank == 2 and rotary_embedding_dim in (0, 2 * cos.shape[1])
+    ops.expect(fits, f"tables of {list(cos.shape)} for {rotary_embedding_dim} entries")
+    heads = x if x.rank == 4 else in_heads(x, num_heads or x.shape[-1] // (2 * cos.shape[1]))
+    if positions.rank < 2:  # only the first token's
+        positions = ops.reshape(positions, [1, 1]) + ops.iota(heads.shape[2])
+    y = rotated(heads, positions, cos, sin, interleaved)
+    return y if x.rank == 4 else joined(y)
+
+
+@importer("com.microsoft:GroupQueryAttention")
+def group_query_attention(
+    q: Value,
+    k: Value | None,
+    v: Value | None,
+    past_keys: Value | None,
+    past_values: Value | None,
+    lasts: Value,
+    total: Value,
+    cos: Value | None,
+    sin: Value | None,
+    positions: Value | None,
+    score_bias: Value | None,
+    *,
+    kv_num_heads: int,
+    num_heads: int,
+    do_rotary: int = 0,
+    local_window_size: int = -1,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    smooth_softmax: int = 0,
+    softcap: float = 0.0,
+) -> list[Value]:
+    """`lasts` is the place of each row's last token, and `total` the longest row's length."""
+    ops.expect(smooth_softmax != 1, "a smooth softmax is not supported")
+    if k is None or v is None:
+        counts = [num_heads, kv_num_heads, kv_num_heads]
+        q, k, v = ops.split(in_heads(q, sum(counts)), 1, counts)
+    else:
+        q, k, v = in_heads(q, num_heads), in_heads(k, kv_num_heads), in_heads(v, kv_num_heads)
+    tokens, length = q.shape[2], dim_of(total)
+    lasts = along(ops.cast(lasts, np.int64), 0, 2)
+    lasts = ops.check(lasts, (lasts >= 0) & (lasts < length), "a row's length is out of range")
+    starts = ops.maximum(lasts + 1 - tokens, 0)  # a prompt may be padded at its end
+    places = starts + ops.iota(tokens)
+    if do_rotary and cos is not None and sin is not None:
+        angles = places if positions is None else positions
+        q, k = (rotated(x, angles, cos, sin, rotary_interleaved) for x in (q, k))
+    else:
+        ops.expect(not do_rotary, "it has no tables to rotate by")
+    k, v = _appended(past_keys, k, starts, length), _appended(past_values, v, starts, length)
+
+    scores = scores_of(q, ops.narrow(k, 2, 0, length), scale)
+    scores = ops.tanh(scores / softcap) * softcap if softcap > 0 else scores
+    scores = scores if (score_bias := given(score_bias)) is None else scores + widened(score_bias)
+    ages = ops.unsqueeze(ops.minimum(places, lasts), [1, 3]) - ops.iota(length)
+    seen = (ages >= 0) & (ages < local_window_size) if local_window_size > 0 else ages >= 0
+    return [attended(ops.where(seen, scores, -math.inf), ops.narrow(v, 2, 0, length)), k, v]
+
+
+def _appended(past: Value | None, new: Value, starts: Value, length: Dim) -> Value:
+    """Each row's cache up to its start, then the new tokens, then zeros."""
+    batch, heads, tokens, width = new.shape
+    past = ops.full([batch, heads, 0, width], 0, new.dtype) if past is None else past
+    held, starts = past.shape[2], ops.unsqueeze(starts, 2)
+    starts = ops.check(starts, starts <= held, "a row is longer than its cache")
+    rows, head, place = ops.positions((batch, heads, max(length, held)))
+    source = ops.where(place < starts, place, held + ops.minimum(place - starts, tokens))
+    stock = ops.concat([past, new, ops.full([batch, heads, 1, width], 0, new.dtype)], 2)
+    return ops.gather_at(stock, [rows, head, source], negative=False)
