@@ -16,6 +16,7 @@ from ferrule.kernels.pointwise import Epilogue
 from ferrule.kernels.tiles import Depth, InPlace, Packed, Tile, multiply
 from ferrule.ops.products import Conv, MatMul
 
+FEWEST_TASKS = 8  # so that threads can share them evenly
 LONG_EPILOGUE = 24  # from this cost on, a tile's rows share one copy of the epilogue
 
 
@@ -45,8 +46,11 @@ class Product:
         budget = cache // 64 if row_bytes * columns <= cache // 4 else cache // 2
         tiles = min(max(budget // (row_bytes * tile), 4), 32)
         if isinstance(self.rows, int):
-            needed = ceil_div(self.rows, tile)
-            tiles = ceil_div(needed, ceil_div(needed, tiles))
+            needed, panels = ceil_div(self.rows, tile), ceil_div(columns, self.tile.width)
+            strips = ceil_div(needed, tiles)
+            if same(self.count, 1) and row_bytes * columns <= cache // 2:
+                strips = max(strips, ceil_div(FEWEST_TASKS, panels))
+            tiles = ceil_div(needed, strips)
         return tiles * tile
 
     def emit(self, left: Callable[[Index, Index], Pointer], right: Packed | InPlace) -> None:

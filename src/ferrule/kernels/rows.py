@@ -1,0 +1,174 @@
+"""Reductions, with the pointwise nodes around them, as one kernel.
+
+All the reductions share their axes, so the tensor is a set of independent rows. Each row takes one
+sweep for each round of reductions that depend on one another, and a last sweep to write the result.
+When a long last axis is reduced, vectors run along the row; otherwise each lane has a row of its
+own. A reduction is a chain of dependent steps, so several tracks of rows advance together.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ferrule.codegen import Index, Pointer, Span, Variable, Vec, minimum
+from ferrule.graph import Dim, Node, Value, ceil_div, same, size_of
+from ferrule.kernels.kernel import Kernel
+from ferrule.kernels.layout import last_run
+from ferrule.kernels.pointwise import EMITTERS, Body, cost_of
+from ferrule.ops.reductions import Reduce, identity
+
+# A lane adds up at most this many float32 in float32. Longer sums would drift, so they use float64.
+SHORT_SUM = 512
+TRACKS = 4
+LONG_BODY = 100  # a costlier body keeps the CPU busy by itself
+
+
+@dataclass
+class Track:
+    """One row, or one vector of them."""
+
+    row: Index
+    start: Index
+    span: Span
+    known: dict[Value, Vec] = field(default_factory=dict)  # what holds for the whole row
+
+
+class Rows:
+    def __init__(self, k: Kernel, body: Body, reductions: Sequence[Node], lanes: int) -> None:
+        self.k, self.body, self.reductions, self.lanes = k, body, reductions, lanes
+        self.reduced = reduced = _op(reductions[0]).axes
+        axes = [axis for axis, dim in enumerate(body.shape) if not same(dim, 1)]
+        self.along = axes[-1] in reduced and not self._is_stubby(axes)
+        inner = last_run(body.layouts, [axis for axis in axes if (axis in reduced) == self.along])
+        kept = [axis for axis in axes if axis not in reduced and axis not in inner]
+        swept = [axis for axis in axes if axis in reduced and axis not in inner]
+        body.group(kept, swept, inner)
+        self.kept, self.swept, self.inner = map(self._size, (kept, swept, inner))
+
+        self.cost = cost_of(body.graph.nodes)
+        if self.along and same(self.kept, 1) and self.cost < 16 and _at_least(self.inner, 1024):
+            self.lanes *= TRACKS  # with only one row, its tracks are the parts of a wide vector
+        self.steps: Dim = self.swept * (ceil_div(self.inner, self.lanes) if self.along else 1)
+
+        self.rounds: dict[Value, int] = {}  # how many sweeps come before a value can be known
+        for node in body.graph.nodes:
+            before = max(self.rounds.get(x, 0) for x in node.inputs)
+            self.rounds[node.output] = before + isinstance(node.op, Reduce)
+        self.saved: dict[Value, Pointer] = {}
+
+    def _size(self, axes: Sequence[int]) -> Dim:
+        return size_of(self.body.shape[axis] for axis in axes)
+
+    def _is_stubby(self, axes: Sequence[int]) -> bool:
+        """Whether rows are so short, and so many, that gathering a lane from each is quicker."""
+        length, count = (
+            self._size(self.reduced),
+            self._size([a for a in axes if a not in self.reduced]),
+        )
+        return not _at_least(length, self.lanes) and _at_least(count, self.lanes)
+
+    def emit(self) -> None:
+        k, lanes, cost = self.k, self.lanes, self.steps * self.cost
+        count = TRACKS if self.cost < LONG_BODY else 1
+        if self.along:
+            count = count if _at_least(self.kept, 2 * count) else 1
+            for (block,) in k.tasks(ceil_div(self.kept, count), work=self.kept * cost):
+                rows = (minimum(block * count + i, k.dim(self.kept) - 1) for i in range(count))
+                self._run([Track(row, 0, Span(lanes)) for row in rows])
+        elif isinstance(self.inner, int) and self.inner >= 2 * count * lanes:
+            grid = self.kept, ceil_div(self.inner, count * lanes)
+            for row, block in k.tasks(*grid, work=size_of(grid) * count * cost):
+                first = minimum(block * count * lanes, self.inner - count * lanes)  # may overlap
+                self._run([Track(row, first + i * lanes, Span(lanes)) for i in range(count)])
+        else:
+            tasks = k.vector_tasks((self.kept,), self.inner, lanes, cost=cost, chunk=1)
+            for (row,), start, span in tasks:
+                self._run([Track(row, start, span)])
+
+    def _run(self, tracks: list[Track]) -> None:
+        body, (output,) = self.body, self.body.graph.outputs
+        ready: list[Value] = []  # what earlier sweeps saved
+        for done in range(1, self.rounds[output] + 1):
+            ready += self._reduce(tracks, done, ready)
+        if self._per_row(output):
+            for track in tracks:
+                body.result.store(*self._whole(track), track.known[output])
+            return
+        for _, at, span, _, values in self._sweep(tracks, ready):
+            body.result.store(at, span, body.compute(output, at, span, values))
+
+    def _reduce(self, tracks: list[Track], done: int, ready: list[Value]) -> list[Value]:
+        """Sweep number `done`. It gives the values that it saves for later ones."""
+        nodes = [node for node in self.reductions if self.rounds[node.output] == done]
+        totals = [[self._start(node) for node in nodes] for _ in tracks]
+        for i, at, span, place, values in self._sweep(tracks, ready):
+            for node, total in zip(nodes, totals[i], strict=True):
+                term = self.body.compute(node.inputs[0], at, span, values)
+                self._accumulate(_op(node), total, term, span)
+            saving = [x for x in self._read_later(set(values), nodes) if x not in ready]
+            for x in saving:
+                if x not in self.saved:
+                    self.saved[x] = self.k.scratch(x.dtype, self.steps * self.lanes * len(tracks))
+                (self.saved[x] + place).store(values[x], Span(self.lanes))
+
+        for track, results in zip(tracks, totals, strict=True):
+            for node, total in zip(nodes, results, strict=True):
+                track.known[node.output] = self._finish(node, total.value)
+            for x, rounds in self.rounds.items():
+                if rounds <= done and self._per_row(x):
+                    self.body.compute(x, *self._whole(track), track.known)
+        return saving
+
+    def _sweep(
+        self, tracks: list[Track], ready: list[Value]
+    ) -> Iterator[tuple[int, Sequence[Index], Span, Index, dict[Value, Vec]]]:
+        """For each vector of each track: where it is, where to save values, and what is known."""
+        k, lanes = self.k, self.lanes
+        length = k.dim(ceil_div(self.inner, lanes) * lanes) if self.along else lanes
+        for step in k.loop(k.dim(self.swept)):
+            for column, part in k.vectors(k.dim(self.inner) if self.along else lanes, lanes):
+                for i, track in enumerate(tracks):
+                    place = (step * length + column) * len(tracks) + i * lanes
+                    saved = {x: (self.saved[x] + place).load(Span(lanes)) for x in ready}
+                    at, span = (
+                        (track.row, step, track.start + column),
+                        part if self.along else track.span,
+                    )
+                    yield i, at, span, place, track.known | saved
+
+    def _whole(self, track: Track) -> tuple[Sequence[Index], Span]:
+        """Where the values lie that a row has only one of."""
+        return (track.row, 0, track.start), Span(self.lanes, 1) if self.along else track.span
+
+    def _per_row(self, x: Value) -> bool:
+        return all(same(x.shape[axis], 1) for axis in self.reduced)
+
+    def _start(self, node: Node) -> Variable:
+        function, dtype = _op(node).function, node.output.dtype
+        is_long = _at_least(self.steps, SHORT_SUM + 1)
+        wide = np.float64 if function == "add" and dtype.kind == "f" and is_long else dtype
+        return Variable(self.k.constant(identity(function, dtype), wide, self.lanes))
+
+    def _accumulate(self, op: Reduce, total: Variable, x: Vec, span: Span) -> None:
+        x = span.blend(x, identity(op.function, x.dtype)) if self.along else x
+        total.value = EMITTERS[op.function](total.value, x.to(total.value.dtype))
+
+    def _finish(self, node: Node, total: Vec) -> Vec:
+        total = total.fold(EMITTERS[_op(node).function]) if self.along else total
+        return total.to(node.output.dtype).splat(self.lanes)
+
+    def _read_later(self, computed: set[Value], reduced: Sequence[Node]) -> list[Value]:
+        readers, done = self.body.graph.readers, computed | {node.output for node in reduced}
+        fresh = (x for x in self.rounds if x in computed and not self._per_row(x))
+        return [x for x in fresh if any(node and node.output not in done for node in readers[x])]
+
+
+def _at_least(size: Dim, least: int) -> bool:
+    """A size that varies is taken to be large."""
+    return not isinstance(size, int) or size >= least
+
+
+def _op(node: Node) -> Reduce:
+    assert isinstance(node.op, Reduce)
+    return node.op
