@@ -26,8 +26,8 @@ class PixelTable:
         *sizes, width = (k.dim(size) for size in image.layout.shape[1:-1])
         for place, size in zip(places, sizes, strict=False):
             valid = valid & (place >= 0) & (place < size)
-        first = image.at(batch, *places).address
         step = image.stride(-2) * image.pointer.dtype.itemsize
+        first = image.at(batch, *places[:-1]).address + places[-1] * step
         padded = np.resize(np.array(self.offsets, np.int64), self.width)
         for start in range(0, self.width, self.lanes):
             offsets = k.vector(padded[start : start + self.lanes])
