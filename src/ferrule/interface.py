@@ -88,7 +88,7 @@ def _checked(info: TensorInfo, given: Any) -> Array:
             array = np.asarray(given)
         except (TypeError, ValueError) as error:
             raise FerruleError(f"expected an array: {error}") from error
-        if array.dtype.newbyteorder("=") != info.dtype:
+        if array.dtype not in (info.dtype, info.dtype.newbyteorder()):
             raise FerruleError(f"expected dtype {info.dtype}, got {array.dtype}")
         if info.shape is not None:
             wanted, got = _shape(info), list(array.shape)

@@ -27,6 +27,7 @@ from ferrule.runtime import Call, Executable, Mismatch, Plan, Program, StagedCal
 
 MOST_VARIANTS = 16
 MOST_DECIDING_ELEMENTS = 1024  # in an input whose contents are compiled in
+NO_MEMORY = "there is not enough memory for these inputs"
 
 T = TypeVar("T")
 Shapes = list[list[int | str]]
@@ -38,7 +39,7 @@ class Tracer:
 
     def __init__(self, source: Callable[[], Source], names: Sequence[str]) -> None:
         self._source, self._names = source, names
-        self.deciding: frozenset[int] = frozenset()  # inputs whose contents shape the graph
+        self.deciding: frozenset[int] = frozenset()  # inputs whose contents shape some variant
         self._ready: tuple[Shapes, Graph] | None = None
 
     def check(self, arrays: Sequence[Array]) -> None:
@@ -56,26 +57,31 @@ class Tracer:
         ready, self._ready = self._ready, None
         if ready and ready[0] == wanted:
             return ready[1], Trace(None, {})
+        deciding = frozenset[int]()  # afresh: an input compiled in when short is data when long
         while True:
             scope = Scope()
             inputs = self._placeholders(arrays, wanted, scope)
-            trace = Trace(scope if shapes else None, dict(zip(inputs, arrays, strict=True)), seen)
+            examples = dict(zip(inputs, arrays, strict=True))
+            trace = Trace(scope if shapes else None, examples, seen, deciding=deciding)
             feeds = {x.name: x for x in inputs}
-            for i in self.deciding:
+            for i in deciding:
                 shape = [int(dim) for dim in inputs[i].shape]  # the contents fix the shape too
                 feeds[self._names[i]] = constant(arrays[i].reshape(shape).copy())
             try:
                 with tracing(trace):
                     return Graph(inputs, self._source().build(feeds)), trace
             except NeedsValues as needs:
-                self._decide_by(needs, arrays)
+                deciding |= self._asked_for(needs, arrays)
+                self.deciding |= deciding
+            except MemoryError as error:  # measuring a size runs the reference kernels
+                raise FerruleError(f"{NO_MEMORY}: {error}") from error
 
-    def _decide_by(self, needs: NeedsValues, arrays: Sequence[Array]) -> None:
+    def _asked_for(self, needs: NeedsValues, arrays: Sequence[Array]) -> set[int]:
         asked = {self._names.index(name) for name in needs.names}
         if any(arrays[i].size > MOST_DECIDING_ELEMENTS for i in asked):
             limit = f"which may have at most {MOST_DECIDING_ELEMENTS} elements each"
             raise FerruleError(f"{needs}, {limit}") from None
-        self.deciding |= asked
+        return asked
 
     def _placeholders(self, arrays: Sequence[Array], shapes: Shapes, scope: Scope) -> list[Value]:
         inputs = []
@@ -95,7 +101,7 @@ def reference_runner(tracer: Tracer, arrays: Sequence[Array]) -> Runner:
             results = (graph if is_reusable else tracer.trace(arrays)[0]).evaluate(arrays)
             return [np.array(result, order="C") for result in results]
         except MemoryError as error:
-            raise FerruleError(f"there is not enough memory for these inputs: {error}") from error
+            raise FerruleError(f"{NO_MEMORY}: {error}") from error
 
     return run
 
@@ -168,10 +174,14 @@ class Variants:
 
     def _compile(self, arrays: Sequence[Array], seen: list[list[int]]) -> Executable:
         with self._lock:
-            graph, trace = self._tracer.trace(arrays, self._generalize(arrays), seen)
+            try:
+                graph, trace = self._tracer.trace(arrays, self._generalize(arrays), seen)
+            except FerruleError:
+                self._tracer.trace(arrays, None, seen)  # fails too, but names sizes, not symbols
+                raise
             before = set(self._store.segments)
             program = link(graph, self._target, trace.scope or Scope(), self._store, trace.measured)
-            deciding = self._tracer.deciding
+            deciding = trace.deciding
             contents = [a.tobytes().hex() if i in deciding else None for i, a in enumerate(arrays)]
             program = replace(program, pattern=replace(program.pattern, contents=contents))
             self._cache.write_program(program, self._store, set(self._store.segments) - before)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,7 +19,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ferrule.errors import FerruleError
-from ferrule.graph.dims import Dim, Shape, Sym, hint, size_of
+from ferrule.graph.dims import Dim, Shape, Sym, size_of
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -167,7 +166,7 @@ class Value:
         return Value.elementwise("xor", self, other)
 
     def __invert__(self) -> Value:
-        return self ^ ~np.zeros((), self.dtype)
+        return self ^ np.array(-1).astype(self.dtype)  # all ones; xor refuses floats
 
     def __lshift__(self, other: Operand) -> Value:
         return Value.elementwise("shift_left", self, other)
@@ -229,7 +228,7 @@ def apply(op: Op, *inputs: Value) -> Value:
 def apply_many(op: Op, *inputs: Value) -> tuple[Value, ...]:
     types = _listed(op.infer(*inputs))
     for result in types:
-        if len(result.shape) > MOST_AXES or math.prod(map(hint, result.shape)) > MOST_ELEMENTS:
+        if len(result.shape) > MOST_AXES or size_of(result.shape) > MOST_ELEMENTS:
             limits = f"{MOST_AXES} axes and {MOST_ELEMENTS} elements"
             raise FerruleError(f"a tensor of {result} is past the limits of {limits}")
     if (simpler := op.simplify(*inputs)) is not None:

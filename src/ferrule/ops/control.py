@@ -15,7 +15,10 @@ from ferrule.errors import FerruleError
 from ferrule.graph import Array, Graph, Node, Op, Type, Value, apply_many, placeholder
 from ferrule.graph.values import next_serial
 from ferrule.ops.checks import expect, expect_kind
+from ferrule.ops.elementwise import Check
 from ferrule.ops.known import NeedsValues, conditionally, contents
+from ferrule.ops.movement import Gather
+from ferrule.ops.ordering import Scatter
 from ferrule.ops.regions import extract
 from ferrule.ops.views import reshape
 
@@ -151,6 +154,7 @@ def _native_loop(test: Test, turn: Turn, going: Value, states: list[Value]) -> l
     # Formats pass weights and shapes around a loop as states. Those must stay constants, so a
     # state is carried only once a trace has shown that it changes.
     carried: dict[int, Value] = {}
+    start = next_serial()
     while True:
         before = [carried.get(i, x) for i, x in enumerate(states)]
         after = list(turn(before))
@@ -161,7 +165,7 @@ def _native_loop(test: Test, turn: Turn, going: Value, states: list[Value]) -> l
         carried |= {i: placeholder(*states[i].type) for i in changed}
 
     results = [_flag(test(after)), *(after[i] for i in carried)]
-    body, captured = _loop_body([placeholder(*going.type), *carried.values()], results)
+    body, captured = _loop_body([placeholder(*going.type), *carried.values()], results, start)
     _, *lasts = apply_many(While((body,)), going, *(states[i] for i in carried), *captured)
     finals = dict(zip(carried, lasts, strict=True))
     return [finals.get(i, x) for i, x in enumerate(states)]
@@ -177,18 +181,25 @@ def scan(
     expect(sequences and all(x.rank for x in sequences), "a scan needs a sequence")
     carried = [placeholder(*x.type) for x in states]
     entries = [placeholder(x.dtype, x.shape[1:]) for x in sequences]
+    start = next_serial()
     following, results = step(carried, entries)
-    body, captured = _loop_body(carried + entries, [*following, *results])
+    body, captured = _loop_body(carried + entries, [*following, *results], start)
     op = Scan((body,), len(states), len(sequences))
     outputs = list(apply_many(op, *states, *sequences, *captured))
     return outputs[: len(states)], outputs[len(states) :]
 
 
-def _loop_body(arguments: list[Value], results: list[Value]) -> tuple[Graph, list[Value]]:
-    """What does not depend on the arguments stays outside, and is computed once."""
+def _loop_body(
+    arguments: list[Value], results: list[Value], start: int
+) -> tuple[Graph, list[Value]]:
+    """What does not depend on the arguments stays outside, and is computed once.
+
+    Nodes made since `start` that can fail stay inside, because the loop may take no turn.
+    """
     varying, nodes = set(arguments), list[Node]()
     for node in Graph((), results).nodes:
-        if varying.intersection(node.inputs):
+        can_fail = node.serial > start and isinstance(node.op, Check | Gather | Scatter | Control)
+        if can_fail or varying.intersection(node.inputs):
             varying.update(node.outputs)
             nodes.append(node)
     return extract(nodes, results, arguments)

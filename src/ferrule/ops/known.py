@@ -41,6 +41,7 @@ class Trace:
     examples: dict[Value, Array]  # the call's inputs, and whatever has been computed from them
     seen: Sequence[list[int]] = ()  # what machine code measured first, which overrules examples
     measured: list[tuple[Value, list[str]]] = field(default_factory=list)  # with their symbols
+    deciding: frozenset[int] = frozenset()  # the inputs whose contents are compiled in
     depth: int = 0  # of the branches and loops being traced, inside which nothing can be measured
 
 
