@@ -3,7 +3,7 @@
 import numpy as np
 
 import ferrule
-from ferrule.formats.tensorflow.checkpoint import MAGIC
+from ferrule.formats.tensorflow.checkpoint import MAGIC, checksum
 from ferrule.formats.tensorflow.messages import TYPE_NAMES, new
 
 RENAMED = {"float16": "half", "float32": "float", "float64": "double"}
@@ -149,7 +149,8 @@ def table_block(entries):
         shared = next((i for i, (a, b) in enumerate(zip(key, previous, strict=False)) if a != b), 0)
         data += varint(shared) + varint(len(key) - shared) + varint(len(value))
         data, previous = data + key[shared:] + value, key
-    return data + i32([0, 1]).tobytes() + bytes(5)
+    data += i32([0, 1]).tobytes() + bytes(1)
+    return data + checksum(data).to_bytes(4, "little")
 
 
 def write_checkpoint(folder, arrays):
@@ -160,6 +161,7 @@ def write_checkpoint(folder, arrays):
         entry = new("BundleEntry")
         entry.dtype, entry.offset = TYPE_NAMES.index(type_of(array)), len(data)
         entry.size, data = array.nbytes, data + array.tobytes()
+        entry.crc32c = checksum(array.tobytes())
         set_shape(entry.shape, array.shape)
         entries.append((key.encode(), entry.SerializeToString()))
     table, pointers = b"", []

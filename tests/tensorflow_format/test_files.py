@@ -10,8 +10,10 @@ from google.protobuf import text_format
 import ferrule
 from ferrule import formats
 from ferrule.errors import FerruleError
+from ferrule.formats.tensorflow import checkpoint
 from ferrule.formats.tensorflow.messages import new
 from ferrule.graph import placeholder
+from tests.tensorflow_format import graphs
 from tests.tensorflow_format.graphs import (
     FLOAT,
     INT32,
@@ -96,6 +98,7 @@ def test_needed_unsupported_operators_are_listed_at_once():
     [
         (lambda g: g.Relu("x", leak=0.5), {}, r"'Relu_1' \(Relu\): the attribute 'leak' is not"),
         (lambda g: g.LeakyRelu("x", alpha=1), {}, "'alpha': its field is 'i', not 'f'"),
+        (lambda g: g.Invert("x"), {}, "not float32"),
         (lambda g: g.Unpack("x"), {}, "the attribute 'num' is missing"),
         (lambda g: g.Add("x"), {}, "it has 1 inputs, but needs 2"),
         (lambda g: g.Relu("lost"), {}, "no node named 'lost', which node 'Relu_1' reads"),
@@ -261,11 +264,26 @@ def test_damaged_graphs_give_only_ferrule_errors(data):
     assert refused > 100
 
 
-def test_damaged_checkpoints_give_only_ferrule_errors(tmp_path):
-    index = counter(tmp_path) / "variables/variables.index"
-    whole, results = index.read_bytes(), []
-    for seed in range(300):
-        index.write_bytes(mutated(whole, seed))
+@pytest.mark.parametrize("name", ["variables.index", "variables.data-00000-of-00001"])
+def test_a_damaged_checkpoint_never_gives_a_wrong_answer(tmp_path, name):
+    file = counter(tmp_path) / "variables" / name
+    whole, results = file.read_bytes(), []
+    for seed in range(100):
+        file.write_bytes(mutated(whole, seed))
         with suppress(FerruleError):
             results.append(scaled(tmp_path))
-    assert [20, 30] in results and len(results) < 300
+    assert 0 < len(results) < 100 and all(y == [20, 30] for y in results)
+
+
+def test_a_malformed_index_with_good_checksums(tmp_path, monkeypatch):
+    for module in (checkpoint, graphs):
+        monkeypatch.setattr(module, "checksum", lambda data: 0)
+    index = counter(tmp_path) / "variables/variables.index"
+    whole, refused = index.read_bytes(), 0
+    for seed in range(300):
+        index.write_bytes(mutated(whole, seed))
+        try:
+            scaled(tmp_path)
+        except FerruleError:
+            refused += 1
+    assert 0 < refused < 300

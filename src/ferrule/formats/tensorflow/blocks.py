@@ -61,7 +61,7 @@ class Step:
         extra = {"trace": trace} if "trace" in self.importer.attributes else {}
         try:
             return self.importer(inputs, {**self.attributes, **extra})
-        except (ArithmeticError, IndexError, ValueError) as error:
+        except (ArithmeticError, IndexError, MemoryError, ValueError) as error:
             shapes = [list(x.shape) for x in inputs if isinstance(x, Value)]
             cause = f"its attributes and inputs, of shapes {shapes}, do not fit: {error}"
             raise FerruleError(cause) from error
@@ -152,6 +152,7 @@ def ordered(steps: Mapping[str, Step], roots: Iterable[str], given: Collection[R
     entered: set[str] = set()
     stack = list(roots)[::-1]
     while stack:  # not recursive: real graphs are deeper than Python's stack
+        expect(stack[-1] in steps, f"a loop reads {stack[-1]!r} without an Enter")
         step = steps[stack[-1]]
         if step.name in entered:
             done[stack.pop()] = step

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
 
+import google_crc32c
+
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.tensorflow.messages import parse
 from ferrule.formats.tensorflow.tensors import dtype_of, from_bytes, type_name
@@ -40,9 +42,16 @@ class Checkpoint:
             suffix = f".data-{entry.shard_id:05}-of-{self._header.num_shards:05}"
             with blame(f"variables/variables{suffix}"):
                 data = _read(self._prefix.with_suffix(suffix), entry.offset, entry.size)
+                expect(checksum(data) == entry.crc32c, DAMAGED)
             for part in (key, self._entries[key], data):
                 self._hash.update(part)
             return from_bytes(data, dtype_of(type_name(entry.dtype)), entry.shape)
+
+
+def checksum(data: bytes) -> int:
+    """CRC-32C, masked as LevelDB does so that checksums of checksums stay strong."""
+    crc = int(google_crc32c.value(data))
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
 
 
 def _read(path: Path, offset: int = 0, size: int | None = None) -> bytes:
@@ -71,9 +80,13 @@ def read_index(table: bytes) -> dict[bytes, bytes]:
 
 def _block(table: bytes, pointer: BytesIO) -> bytes:
     start, size = _varint(pointer), _varint(pointer)
-    expect(size >= 4 and start + size < len(table), DAMAGED)
-    expect(table[start + size] == 0, "compressed checkpoints are not supported")
-    return table[start : start + size]
+    end = start + size  # then come a byte for the compression, and the checksum
+    expect(size >= 4 and end + 5 <= len(table), DAMAGED)
+    expect(
+        checksum(table[start : end + 1]).to_bytes(4, "little") == table[end + 1 : end + 5], DAMAGED
+    )
+    expect(table[end] == 0, "compressed checkpoints are not supported")
+    return table[start:end]
 
 
 def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:

@@ -54,7 +54,7 @@ _SCHEMA = {
     "SavedModel": "1 saved_model_schema_version int64, 2 meta_graphs MetaGraph*",
     "BundleHeader": "1 num_shards int32, 2 endianness int32",
     "BundleEntry": "1 dtype DataType, 2 shape Shape, 3 shard_id int32, 4 offset int64, "
-    "5 size int64, 7 slices bytes*",
+    "5 size int64, 6 crc32c fixed32, 7 slices bytes*",
 }
 
 
