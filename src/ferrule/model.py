@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from ferrule import formats
 from ferrule.codegen import Target
 from ferrule.compiler.cache import Cache
+from ferrule.compiler.link import Probe
 from ferrule.errors import FerruleError, blame
 from ferrule.formats import ModelFile, Selection, TensorInfo
 from ferrule.graph import Array, DType
@@ -33,7 +34,7 @@ def load(
     signature: str | None = None,
     target: str | None = None,
 ) -> Model:
-    """Load an ONNX or TFLite model from a path, from bytes, or from `hf://owner/repo/path`.
+    """Load an ONNX, TFLite or TensorFlow model from a path, bytes or `hf://owner/repo/path`.
 
     `threads` defaults to the CPUs that this process may use. `engine="reference"` runs the NumPy
     kernels. `inputs` and `outputs` cut the graph at named tensors, and `signature` picks one of a
@@ -154,6 +155,23 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<ferrule.Model {self._name!r}: {self._input_names} -> {self._output_names}>"
+
+    def _probed(self, feeds: Mapping[str, Any], probe: Probe) -> Callable[[], list[Array]]:
+        """For `ferrule.profiling`: a call on these inputs that reports to `probe`."""
+        with blame(self._name), self._lock:
+            if not self._variants:
+                raise FerruleError("the reference engine compiles nothing, so it has no steps")
+            arrays = self._interface.check(feeds) + self._state
+            runner = self._variants.probed(arrays, probe)
+
+        def call() -> list[Array]:
+            try:
+                return runner(arrays)
+            except FerruleError:  # `blame` is too slow to enter on every call
+                with blame(self._name):
+                    raise
+
+        return call
 
     def _check_if_static(self) -> None:
         arrays = []

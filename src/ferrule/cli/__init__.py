@@ -7,6 +7,7 @@ import typer
 
 from ferrule.cli.bench import bench
 from ferrule.cli.inspect import inspect
+from ferrule.cli.profile import profile
 from ferrule.cli.run import run
 from ferrule.cli.terminal import printable
 from ferrule.errors import FerruleError
@@ -19,7 +20,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (run, bench, inspect):
+for command in (run, bench, profile, inspect):
     app.command()(command)
 
 

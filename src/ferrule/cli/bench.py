@@ -1,29 +1,23 @@
 """`ferrule bench`."""
 
-import math
 import time
 from collections.abc import Callable
-from typing import Annotated
 
 import numpy as np
-from typer import Option
 
 from ferrule import progress
 from ferrule.cli import options, terminal
 from ferrule.cli.feeds import Feeds
-from ferrule.errors import FerruleError
 from ferrule.model import load
 
 SLICES = 20  # of the time, between which progress is reported
-
-Seconds = Annotated[float, Option(min=0, help="How long to keep calling the model.")]
 
 
 def bench(
     source: options.Source,
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
-    seconds: Seconds = 2.0,
+    seconds: options.Seconds = 2.0,
     json: options.Json = False,
     threads: options.Threads = None,
     engine: options.Engine = "native",
@@ -33,8 +27,6 @@ def bench(
     ends: options.Ends = None,
 ) -> None:
     """Measure a model's latency. Inputs that are not given are made up."""
-    if not math.isfinite(seconds):
-        raise FerruleError(f"--seconds must be finite, not {seconds}")
     with terminal.showing_progress():
         start = time.perf_counter()
         model = load(source, threads, engine, starts, ends, signature, target)

@@ -1,4 +1,4 @@
-"""Reading and writing the user's arrays."""
+"""Reading and writing the user's files."""
 
 import tempfile
 import zipfile
@@ -22,6 +22,20 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise FerruleError(f"cannot read {path} as {kind}: {cause}") from error
 
 
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which takes the file's place only once it is whole."""
+    try:
+        if path.exists() and not path.is_file():
+            raise FerruleError(f"cannot write {path}: it is not a regular file")
+        target = path.resolve()
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+            yield (draft := Path(scratch, target.name))
+            draft.replace(target)
+    except OSError as error:
+        raise FerruleError(f"cannot write {path}: {error.strerror}") from error
+
+
 def read_arrays(path: Path) -> Array | dict[str, Array]:
     """The array in a .npy file, or the named ones in a .npz file."""
     with reading(path, "NumPy data"), path.open("rb") as file:
@@ -35,19 +49,10 @@ def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """Write a .npz file, whole or not at all. `np.savez` cannot take names such as "file"."""
     if names := [name for name in arrays if "\0" in name]:
         raise FerruleError(f"cannot write {path}: a .npz file cannot hold the name {names[0]!r}")
-    try:
-        if path.exists() and not path.is_file():
-            raise FerruleError(f"cannot write {path}: it is not a regular file")
-        target = path.resolve()
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            draft = Path(scratch, target.name)
-            with zipfile.ZipFile(draft, "w") as archive:
-                for name, array in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, standard(array), allow_pickle=False)
-            draft.replace(target)
-    except OSError as error:
-        raise FerruleError(f"cannot write {path}: {error.strerror}") from error
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, standard(array), allow_pickle=False)
 
 
 def standard(array: Array) -> Array:

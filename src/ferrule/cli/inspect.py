@@ -1,18 +1,30 @@
 """`ferrule inspect`."""
 
 from dataclasses import asdict
+from typing import Annotated
+
+from typer import Option
 
 from ferrule.cli import options, terminal
 from ferrule.cli.feeds import Feeds
+from ferrule.cli.terminal import sources_text
+from ferrule.codegen import Target
+from ferrule.errors import FerruleError
 from ferrule.model import Model, load
+from ferrule.profiling import list_steps
 
-MOST_SOURCES = 4  # shown for one step; --json has them all
+Ir = Annotated[int | None, Option(min=1, metavar="STEP", help="Print only this step's LLVM IR.")]
+Assembly = Annotated[
+    int | None, Option(min=1, metavar="STEP", help="Print only this step's assembly.")
+]
 
 
 def inspect(
     source: options.Source,
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
+    ir: Ir = None,
+    assembly: Assembly = None,
     json: options.Json = False,
     threads: options.Threads = None,
     target: options.Target = None,
@@ -21,13 +33,37 @@ def inspect(
     ends: options.Ends = None,
 ) -> None:
     """Show a model's inputs, outputs and operators, and the fused steps that it compiles to."""
+    if ir and assembly:
+        raise FerruleError("give --ir or --assembly, not both")
     with terminal.showing_progress():
         model = load(source, threads, "native", starts, ends, signature, target)
-    if not json:  # at once: if the shapes must be given, this is what tells the user how
+    listed = ir or assembly
+    if not json and not listed:  # at once: if the shapes must be given, this tells the user how
         print_model(model)
 
     feeds = Feeds(model.inputs, inputs, shapes)
     feeds.make_up_the_rest()
+    if listed:
+        print_code(model, feeds, Target.named(target), listed, "ir" if ir else "assembly", json)
+    else:
+        print_plan(model, feeds, json)
+
+
+def print_code(
+    model: Model, feeds: Feeds, target: Target, step: int, form: str, json: bool
+) -> None:
+    with terminal.showing_progress(), feeds.explained():
+        listings = list_steps(model, feeds.arrays, target)
+    if step > len(listings):
+        raise FerruleError(f"there is no step {step}: the model has {len(listings)}")
+    text = listings[step - 1].ir() if form == "ir" else listings[step - 1].assembly()
+    if json:
+        terminal.print_json({"step": step, form: text})
+    else:
+        print(text.rstrip())
+
+
+def print_plan(model: Model, feeds: Feeds, json: bool) -> None:
     with terminal.showing_progress(), feeds.explained():
         plan = model.plan(feeds.arrays)
     if json:
@@ -35,8 +71,8 @@ def inspect(
         return
     feeds.print(f"Compiled for {plan.target}")
     rows = [
-        (number, step.name, f"{', '.join(step.inputs)} -> {step.output}", some(step.sources))
-        for number, step in enumerate(plan.steps, 1)
+        (i, step.name, f"{', '.join(step.inputs)} -> {step.output}", sources_text(step.sources))
+        for i, step in enumerate(plan.steps, 1)
     ]
     terminal.print_table("Steps", rows)
     memory = {"arena": plan.arena_bytes, "weights": plan.weight_bytes}
@@ -61,8 +97,3 @@ def model_json(model: Model) -> dict[str, object]:
         "outputs": [terminal.tensor_json(x) for x in model.outputs],
         "operators": model.operators,
     }
-
-
-def some(sources: list[str]) -> str:
-    more = f" and {len(sources) - MOST_SOURCES} more" if len(sources) > MOST_SOURCES else ""
-    return ", ".join(sources[:MOST_SOURCES]) + more

@@ -1,10 +1,20 @@
 """The arguments that the commands share."""
 
+import math
 from typing import Annotated
 
 from typer import Argument, Option
 
+from ferrule.errors import FerruleError
+
 LOADING = "Loading"
+
+
+def finite(seconds: float) -> float:
+    if not math.isfinite(seconds):
+        raise FerruleError(f"--seconds must be finite, not {seconds}")
+    return seconds
+
 
 Source = Annotated[str, Argument(metavar="MODEL", help="A model file, or hf://owner/repo/path.")]
 Inputs = Annotated[
@@ -22,6 +32,9 @@ Shapes = Annotated[
         metavar="[NAME=]1,3,224,224",
         help="The shape of an input whose size varies; with no name, of the first. Repeatable.",
     ),
+]
+Seconds = Annotated[
+    float, Option(min=0, callback=finite, help="How long to keep calling the model.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 

@@ -3,7 +3,7 @@
 import json
 import math
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
@@ -13,19 +13,22 @@ from ferrule.formats import TensorInfo
 from ferrule.graph import DType
 
 WIDEST_COLUMN = 48  # a longer cell pushes its own row aside, not the whole table
+MOST_SOURCES = 4  # shown for one step; --json has them all
 
 
 def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def print_table(title: str, rows: Iterable[Sequence[object]]) -> None:
+def print_table(title: str, rows: Iterable[Sequence[object]], right: Container[int] = ()) -> None:
+    """`right` has the columns to align on the right."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     columns = zip(*cells, strict=True)
     widths = [min(max(map(len, column)), WIDEST_COLUMN) for column in columns]
     print(printable(title))
     for row in cells:
-        print("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+        padded = ((x.rjust if i in right else x.ljust)(widths[i]) for i, x in enumerate(row))
+        print("  " + "  ".join(padded).rstrip())
 
 
 def print_json(report: object) -> None:
@@ -43,6 +46,11 @@ def finite(item: object) -> object:
 
 def type_text(dtype: DType, shape: Sequence[int | str] | None) -> str:
     return f"{dtype}[{'...' if shape is None else ','.join(map(str, shape))}]"
+
+
+def sources_text(sources: Sequence[str]) -> str:
+    more = f" and {len(sources) - MOST_SOURCES} more" if len(sources) > MOST_SOURCES else ""
+    return ", ".join(sources[:MOST_SOURCES]) + more
 
 
 def tensor_json(info: TensorInfo) -> dict[str, Any]:
