@@ -1,0 +1,102 @@
+"""Matrix products, convolutions and pooling."""
+
+from unittest.mock import patch
+
+import pytest
+
+from ferrule import ops
+from ferrule.kernels import winograd
+from tests.kernels.harness import (
+    AWKWARD,
+    FEW,
+    FLOATS,
+    NUMBERS,
+    between,
+    extreme,
+    judge,
+    native,
+    seeded,
+    small,
+)
+from tests.kernels.shapes import conv_shapes, image_shape, matmul_shapes, window
+
+
+def weights(t, dtype, shape, values=small):
+    is_constant = t.chance(0.7) and all(isinstance(dim, int) for dim in shape)
+    return (t.constant if is_constant else t.tensor)(dtype, shape, values)
+
+
+@native(70)
+def test_matmul(t):
+    dtype, (left, right) = t.pick(FLOATS * 2 + NUMBERS), matmul_shapes(t)
+    values = small if dtype in FLOATS else extreme
+    return t.finish(ops.matmul(t.tensor(dtype, left, values), weights(t, dtype, right, values)))
+
+
+@native(8)
+def test_matmul_larger_than_the_cache(t):
+    rows, depth, columns = t.size([1, 50, 333]), t.pick([300, 1100]), t.pick([130, 515])
+    return t.finish(ops.matmul(t.tensor("f4", [rows, depth]), weights(t, "f4", [depth, columns])))
+
+
+def convolution(t, depthwise):
+    dtype = t.pick(FLOATS * 2 + ["i1", "u1", "i2", "i4"])
+    image, filters, sliding, groups = conv_shapes(t, depthwise)
+    x, w = t.tensor(dtype, image), weights(t, dtype, filters)
+    if t.chance(0.15):
+        x = ops.pad(x, [(0, 0), *[(1, 2)] * (x.rank - 2), (0, 0)], t.pick([0, 0, 1]))
+    return t.finish(ops.conv(x, w, sliding, groups))
+
+
+@native(60)
+def test_convolution(t):
+    return convolution(t, depthwise=False)
+
+
+@native(35)
+def test_depthwise_convolution(t):
+    return convolution(t, depthwise=True)
+
+
+@native(15)
+def test_transposed_convolution(t):
+    rank, groups, depth = t.pick([1, 2, 2]), t.pick([1, 1, 2]), t.pick([1, 3, 16])
+    size, strides, dilations = ([t.pick(n) for _ in range(rank)] for n in (FEW, [1, 2, 3], [1, 2]))
+    sliding = ops.Window.of(size, strides, dilations, [(t.pick([0, 1]), 0)] * rank)
+    x = t.tensor(
+        "f4", [t.size([1, 2]), *(t.size([2, 3, 9], empty=0) for _ in size), groups * depth]
+    )
+    w = weights(t, "f4", [*size, depth, groups * t.pick([1, 3, 8])])
+    return t.finish(ops.conv_transpose(x, w, sliding, groups))
+
+
+def three_by_three(t):
+    pads = [(t.pick([0, 1, 1, 2]), t.pick([0, 1, 1, 3])) for _ in range(2)]
+    spatial = [t.size([3, 4, 5, 6, 7, 9, 14, 23], empty=0) for _ in pads]
+    channels, outputs = t.pick(AWKWARD[1:]), t.pick(AWKWARD)
+    x = t.tensor("f4", [t.size([1, 1, 2]), *spatial, channels], between(-1, 1))
+    w = t.constant("f4", [3, 3, channels, outputs], between(-1, 1))
+    t.allow("f4", 4, absolute=64 * channels**0.5)  # a typical result is sqrt(channels)
+    return t.finish(ops.conv(x, w, ops.Window.of([3, 3], pads=pads)))
+
+
+@pytest.mark.parametrize("scheme", winograd.SCHEMES, ids=lambda scheme: f"{scheme.size}")
+@seeded(8)
+def test_winograd(scheme, seed):
+    with patch.object(winograd, "choose_scheme", return_value=scheme):
+        judge(three_by_three, seed)
+
+
+@native(40)
+def test_pool(t):
+    function, dtype, sliding = t.pick(["max", "add"]), t.pick(NUMBERS), window(t)
+    values = small if function == "add" and dtype in FLOATS else t.pick([small, extreme])
+    x = t.tensor(dtype, image_shape(t, sliding, t.pick(AWKWARD)), values)
+    return t.finish(ops.pool(function, x, sliding))
+
+
+@native(10)
+def test_average_pool(t):
+    sliding = window(t)
+    x = t.tensor(t.pick(FLOATS), image_shape(t, sliding, t.pick(AWKWARD)))
+    return [t.placed(ops.average_pool(x, sliding, t.pick([None, sliding.pads])))]

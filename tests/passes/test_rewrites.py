@@ -1,0 +1,83 @@
+"""Rewrites fire where they should, and nowhere else."""
+
+import numpy as np
+import pytest
+
+from ferrule import ops
+from ferrule.codegen import Target
+from ferrule.graph import Graph, constant, placeholder
+from ferrule.ops.reductions import Softmax
+from ferrule.ops.regions import Fused
+from ferrule.passes import optimize
+
+both_softmaxes = pytest.mark.parametrize("softmax", [ops.softmax, ops.log_softmax])
+
+
+def kernels(function, shape, dtype="f4"):
+    """The primitives of each step that is left after the passes."""
+    x = placeholder(dtype, shape)
+    nodes = optimize(Graph([x], [function(x)]), Target.host()).nodes
+    return [[n.op for n in s.op.body.nodes] if isinstance(s.op, Fused) else [s.op] for s in nodes]
+
+
+def names(function, shape, dtype="f4"):
+    return ["+".join(op.name for op in step) for step in kernels(function, shape, dtype)]
+
+
+@both_softmaxes
+@pytest.mark.parametrize(
+    ("scale", "beta"),
+    [
+        (lambda x: x * 2, 6),
+        (lambda x: -2 * x, -6),
+        (lambda x: x / 4, 0.75),
+        (lambda x: x * 2 / 8, 0.75),
+    ],
+)
+def test_a_scalar_multiply_folds_into_beta(softmax, scale, beta):
+    expected = Softmax(1, beta, log=softmax is ops.log_softmax)
+    assert kernels(lambda x: softmax(scale(x), beta=3), [2, 5]) == [[expected]]
+
+
+@both_softmaxes
+@pytest.mark.parametrize(
+    "scale", [lambda x: x * np.arange(5), lambda x: 2 / x, lambda x: x / 0, lambda x: x * 1e-38]
+)
+def test_other_products_stay_out_of_beta(softmax, scale):
+    ((_, last),) = kernels(lambda x: softmax(scale(x)), [2, 5])
+    assert last.beta == 1
+
+
+def channels_first_conv(x):
+    weights = constant(np.ones((3, 3, x.shape[1], 4), "f4"))
+    y = ops.conv(ops.move_axis(x, 1, -1), weights, ops.Window.of([3, 3]))
+    return ops.move_axis(y, -1, 1)
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda y: ops.maximum(y + np.ones((4, 1, 1)), 0),
+        lambda y: y * ops.sigmoid(ops.mean(y, [2, 3], True)),
+        lambda y: ops.concat([y, ops.exp(y)], 1),
+        lambda y: ops.pad(ops.narrow(y, 1, 1, 2), [(0, 0), (1, 0), (0, 2), (1, 1)]),
+        lambda y: ops.lrn(ops.softmax(y, 1), 1, before=1, after=1, alpha=1, beta=1, bias=1),
+    ],
+)
+def test_transposes_between_convolutions_cancel(between):
+    steps = names(lambda x: channels_first_conv(between(channels_first_conv(x))), [1, 3, 9, 9])
+    assert steps[0] == steps[-1] == "transpose" and steps.count("transpose") == 2
+
+
+def test_bias_and_activation_join_their_product():
+    weights = constant(np.ones((5, 3), "f4"))
+    steps = names(lambda x: ops.tanh(ops.matmul(x, weights) + np.ones(3)), [2, 5])
+    assert steps == ["matmul+add+tanh"]
+
+
+def test_a_spelled_out_normalization_is_one_kernel():
+    def normalize(x):
+        centered = x - ops.mean(x, -1, True)
+        return centered * ops.rsqrt(ops.mean(centered * centered, -1, True) + 1e-5)
+
+    assert len(kernels(normalize, [3, 8])) == 1
