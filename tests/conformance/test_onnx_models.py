@@ -50,6 +50,7 @@ def test_tract_suite(engine, folder):
     *_, result = model.run(feeds).values()  # a classifier's labels are not recorded
     if corrected := WRONGLY_RECORDED.get(folder.name):
         assert_agree([result], [corrected(expected)])
-        assert peer(folder / "model.onnx", feeds)[0].shape == result.shape != expected.shape
+        (theirs,) = peer(folder / "model.onnx", feeds, optimise=False)
+        assert theirs.shape == result.shape != expected.shape
         pytest.xfail("the recording is wrong")
     assert_agree([result], [expected])

@@ -160,6 +160,12 @@ def test_pooling(kind, engine):
     )
 
 
+def test_a_window_far_larger_than_the_image(engine):
+    x = fed(normal(np.random.default_rng(0), 1, 4, 5, 2))
+    settings = options("Pool2D", filterHeight=2**30, filterWidth=12, strideH=1, strideW=2)
+    check(engine, Op("AVERAGE_POOL_2D", [x], T(), settings))
+
+
 def test_conv_3d(engine):
     rng = np.random.default_rng(0)
     inputs = [fed(normal(rng, 1, 5, 6, 7, 2)), normal(rng, 2, 3, 2, 2, 4), normal(rng, 4)]

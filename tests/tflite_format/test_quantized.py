@@ -118,4 +118,11 @@ def test_int4_weights(engine):
     weights = int4(rng.integers(-7, 8, (5, 9)).astype(I8), rng.uniform(0.1, 0.2, 5))
     x, dense = fed(integers(rng, (4, 9), I8), 0.1, 3), options("FullyConnected")
     check(engine, Op("FULLY_CONNECTED", [x, weights, None], T(I8, 0.5, -3), dense))
+    check(engine, Op("FULLY_CONNECTED", [fed(np.float32(x.feed)), weights, None], T(), dense))
     check(engine, Op("DEQUANTIZE", [weights], T()), tolerance=0)
+
+
+def test_int4_rows_may_start_inside_a_byte(engine):
+    table = int4(I8([[1, -2, 3], [-8, 7, 0]]), [1.0, 0.5])
+    y = run(engine, Op("EMBEDDING_LOOKUP", [fed([1, 0]), table], T()))
+    assert y.tolist() == [[-4, 3.5, 0], [1, -2, 3]]

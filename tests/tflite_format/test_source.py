@@ -160,6 +160,12 @@ def test_a_shape_error_names_the_node():
         source.build({"x": placeholder(np.float32, [2], "x")})
 
 
+def test_too_many_coordinates_are_refused_at_once():
+    source = read(Op("GATHER_ND", [[1.0], fed([[0]], name="x")], T()))
+    with pytest.raises(FerruleError, match="coordinates for rank 1"):
+        source.build({"x": placeholder(np.int32, [1, 2**30], "x")})
+
+
 def test_weights_are_views_of_the_file():
     weights = const(np.arange(1000, dtype=np.float32))
     data = serialize(Net(outputs=[weights]))

@@ -206,6 +206,7 @@ def gather_nd(x: Value, indices: Value, batch_dims: int = 0, *, negative: bool =
     """The last axis of `indices` holds coordinates, which follow `batch_dims` shared axes."""
     expect(0 <= batch_dims < indices.rank, f"{batch_dims} batch axes in rank {indices.rank}")
     broadcast_shapes(x.shape[:batch_dims], indices.shape[:batch_dims])
+    expect(indices.shape[-1] <= x.rank, f"{indices.shape[-1]} coordinates for rank {x.rank}")
     parts = [squeeze(narrow(indices, -1, i, 1), -1) for i in range(indices.shape[-1])]
     return gather_at(x, positions(indices.shape[:-1])[:batch_dims] + parts, negative=negative)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common.checks import expect_rank
 from ferrule.formats.tflite.layers import padded
 from ferrule.formats.tflite.rounding import activate, clamp_of, stored_limits
 from ferrule.formats.tflite.table import on_stored
@@ -33,7 +34,10 @@ def _register(name: str, reduce: Callable[[Value, ops.Window], Value]) -> None:
         filter_width: int,
         fused_activation_function: int,
     ) -> Value:
-        window = ops.Window.of([filter_height, filter_width], [stride_h, stride_w])
+        expect_rank(x, 4)
+        # Past this size, a window covers the whole axis wherever it lies.
+        size = [min(filter_height, 2 * x.shape[1] + 1), min(filter_width, 2 * x.shape[2] + 1)]
+        window = ops.Window.of(size, [stride_h, stride_w])
         y = reduce(x, padded(window, x.shape[1:-1], padding))
         if not out.is_quantized:
             return ops.cast(activate(y, fused_activation_function), x.dtype)
