@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.cli.convert import convert
+from ferrule.cli.casting import convert
 from ferrule.cli.files import read_arrays
 from ferrule.cli.images import Normalization, read_image
 from ferrule.cli.terminal import print_table, type_text

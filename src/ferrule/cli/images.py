@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ferrule.cli.convert import quantize
+from ferrule.cli.casting import quantize
 from ferrule.cli.files import reading
 from ferrule.cli.terminal import type_text
 from ferrule.errors import FerruleError

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ferrule.cli.convert import dequantize
+from ferrule.cli.casting import dequantize
 from ferrule.cli.files import reading
 from ferrule.errors import FerruleError
 from ferrule.formats import TensorInfo

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ferrule import FerruleError, Quantization, TensorInfo
-from ferrule.cli.convert import convert, dequantize, quantize
+from ferrule.cli.casting import convert, dequantize, quantize
 
 INT8 = TensorInfo("x", np.dtype("int8"), ("?",), Quantization((0.5,), (-10,)))
 
