@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import io
 import os
-import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from functools import cache
+from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ferrule import formats
 from ferrule.codegen import Target
-from ferrule.compiler.cache import Cache
+from ferrule.compiler.cache import Cache, KernelCache
 from ferrule.compiler.link import Probe
 from ferrule.errors import FerruleError, blame
 from ferrule.formats import ModelFile, Selection, TensorInfo
+from ferrule.formats.custom import REGISTERED, read_using
 from ferrule.graph import Array, DType
 from ferrule.interface import Interface
-from ferrule.runtime import Plan
+from ferrule.locks import new_lock
+from ferrule.runtime import Plan, machine
 from ferrule.variants import MOST_VARIANTS, Runner, Tracer, Variants, reference_runner
 
 ENGINES = ("native", "reference")
@@ -42,13 +46,19 @@ def load(
     """
     if engine not in ENGINES:
         raise FerruleError(f"unknown engine {engine!r}: choose from {', '.join(ENGINES)}")
-    if not (cpu := Target.named(target)).runs_here:
-        raise FerruleError(f"this CPU cannot run code for the target {target!r}")
+    if threads is not None and not (isinstance(threads, Integral) and 0 < threads <= MOST_THREADS):
+        raise FerruleError(f"threads must be a number from 1 to {MOST_THREADS}, not {threads!r}")
     selection = Selection(_names("inputs", inputs), _names("outputs", outputs), signature)
-    count = _thread_count(threads)
+    _runnable(target)
     file = formats.fetch(source)
     with blame(file.name):
-        return Model(file, selection, cpu if engine == "native" else None, count)
+        return Model(file, selection, engine, threads and int(threads), target)
+
+
+def _runnable(target: str | None) -> Target:
+    if not (cpu := Target.named(target)).runs_here:
+        raise FerruleError(f"this CPU cannot run code for the target {target!r}")
+    return cpu
 
 
 def _names(option: str, names: Sequence[str] | None) -> tuple[str, ...] | None:
@@ -60,45 +70,64 @@ def _names(option: str, names: Sequence[str] | None) -> tuple[str, ...] | None:
     return tuple(map(str, listed))
 
 
-def _thread_count(threads: int | None) -> int:
-    if threads is None:
-        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-        return min(len(usable) if usable else os.cpu_count() or 1, MOST_THREADS)
-    if not isinstance(threads, int | np.integer) or not 1 <= threads <= MOST_THREADS:
-        raise FerruleError(f"threads must be a number from 1 to {MOST_THREADS}, not {threads!r}")
-    return int(threads)
+def _unpickle(fields: dict[str, Any]) -> Model:
+    """Stored pickles name this function, so it keeps its name and reads every older form."""
+    folder = fields["folder"] and Path(fields["folder"])
+    file = ModelFile(fields["name"], folder, io.BytesIO(fields["data"]))
+    selection = Selection(fields["inputs"], fields["outputs"], fields["signature"])
+    with blame(file.name):
+        model = Model(file, selection, fields["engine"], fields["threads"], fields["target"])
+    model._state = [fields["state"][name] for name in model._interface.state]
+    return model
 
 
 class Model:
     """A loaded model. `load` makes one."""
 
     def __init__(
-        self, file: ModelFile, selection: Selection, target: Target | None, threads: int
+        self,
+        file: ModelFile,
+        selection: Selection,
+        engine: str,
+        threads: int | None,
+        target: str | None,
     ) -> None:
-        source = cache(lambda: formats.read(file.read(), file.folder, selection))
-        key = file.digest, selection, target and (str(target), target.feature_flags)
-        disk = Cache(*key) if target else None
-        stored = disk and disk.read_interface()
+        self._file, self._name = file, file.name
+        self._options = vars(selection) | {"engine": engine, "threads": threads, "target": target}
+        self._threads = threads or min(machine.cpu_count(), MOST_THREADS)
+        cpu, custom = _runnable(target), dict(REGISTERED)
+        self._source = source = cache(
+            lambda: read_using(custom, lambda: formats.read(file.read(), file.folder, selection))
+        )
+        key = (str(cpu), cpu.feature_flags), file.digest, selection
+        stored = Cache(*key).read_interface() if engine == "native" else None
+        if stored and custom.keys() & stored["operators"]:
+            stored = None
         self._interface = face = Interface.from_json(stored) if stored else Interface.of(source())
-        self._name, self._threads = file.name, threads
         self._input_names = [info.name for info in face.inputs]
         self._output_names = [info.name for info in face.outputs]
 
         self._tracer = Tracer(source, [*self._input_names, *face.state])
         if not stored:
             self._check_if_static()
-            if disk and source().side_digest:  # the file alone does not say what the model is
-                disk = Cache(*key, source().side_digest)
-            elif disk:
-                disk.write_interface(face.to_json())
-
-        labels = [[str(dim) for dim in info.shape or ()] for info in face.inputs]
-        labels += [[] for _ in face.state]
-        self._variants = target and disk and Variants(self._tracer, labels, target, threads, disk)
+        self._variants = None
+        if engine == "native":
+            labels = [[str(dim) for dim in info.shape or ()] for info in face.inputs]
+            labels += [[] for _ in face.state]
+            disk = Cache(*key) if stored else self._new_cache(key, custom.keys())
+            self._variants = Variants(self._tracer, labels, cpu, self._threads, disk)
         self._runners: dict[Hashable, Runner] = {}
         self._latest: tuple[list[tuple[str, tuple[int, ...], DType]], Runner] | None = None
-        self._lock = threading.RLock()  # held while compiling, and through any call with state
+        self._lock = new_lock()  # held while compiling, and through any call with state
         self._state = list(face.state.values())
+
+    def _new_cache(self, key: tuple[object, ...], custom: Set[str]) -> Cache:
+        if custom & self._interface.operators.keys():
+            return KernelCache(key[0])
+        if side := self._source().side_digest:  # the file alone does not say what the model is
+            return Cache(*key, side)
+        (disk := Cache(*key)).write_interface(self._interface.to_json())
+        return disk
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -152,6 +181,14 @@ class Model:
             if not self._variants:
                 raise FerruleError("the reference engine compiles nothing, so it has no plan")
             return self._variants.plan(self._interface.check(feeds) + self._state)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The file's bytes, the options and the state. Code is compiled where it arrives."""
+        with blame(self._name), self._lock:
+            state = dict(zip(self._interface.state, self._state, strict=True))
+            folder = self._file.folder and str(self._file.folder)
+            fields = {"name": self._name, "folder": folder, "data": self._file.read()}
+        return _unpickle, (fields | self._options | {"state": state},)
 
     def __repr__(self) -> str:
         return f"<ferrule.Model {self._name!r}: {self._input_names} -> {self._output_names}>"

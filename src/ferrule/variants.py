@@ -6,7 +6,6 @@ seen to differ become symbols, and one more variant serves all the sizes that pa
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +21,7 @@ from ferrule.compiler.weights import WeightStore
 from ferrule.errors import FerruleError
 from ferrule.formats import Source
 from ferrule.graph import Array, Graph, Scope, Value, constant, placeholder
+from ferrule.locks import new_lock
 from ferrule.ops.known import NeedsValues, Trace, tracing
 from ferrule.runtime import Call, Executable, Mismatch, Plan, Program, StagedCall, Workspaces
 
@@ -119,7 +119,7 @@ class Variants:
         self._tracer, self._labels, self._cache = tracer, labels, cache
         self._target, self._threads = target, threads
         self._executables: list[Executable] = []  # latest use first
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._store = WeightStore()
         self._workspaces: Workspaces = []
         self._history: dict[tuple[int, int], list[int]] = {}  # each axis's size in each variant
@@ -180,7 +180,8 @@ class Variants:
                 self._tracer.trace(arrays, None, seen)  # fails too, but names sizes, not symbols
                 raise
             before = set(self._store.segments)
-            program = link(graph, self._target, trace.scope or Scope(), self._store, trace.measured)
+            scope, compiler = trace.scope or Scope(), self._cache.compile
+            program = link(graph, self._target, scope, self._store, trace.measured, None, compiler)
             deciding = trace.deciding
             contents = [a.tobytes().hex() if i in deciding else None for i, a in enumerate(arrays)]
             program = replace(program, pattern=replace(program.pattern, contents=contents))

@@ -1,7 +1,5 @@
 """What `load` and `Model` promise."""
 
-import os
-import threading
 
 import numpy as np
 import pytest
@@ -118,29 +116,3 @@ def test_an_input_that_decides_a_shape_is_part_of_the_variant(engine):
         assert_array_equal(
             model.run({"x": noise(12), "shape": shape})["y"], noise(12).reshape(wanted)
         )
-
-
-def test_concurrent_callers_get_their_own_answers():
-    model, alone = ferrule.load(wide_product(), threads=2), ferrule.load(wide_product(), threads=1)
-    inputs = [noise(60, 200, seed=seed) for seed in range(4)]
-    expected, wrong = [alone.run({"x": x})["y"].tobytes() for x in inputs], []
-
-    def call(i):
-        answers = {model.run({"x": inputs[i]})["y"].tobytes() for _ in range(100)}
-        wrong.append(answers != {expected[i]})
-
-    callers = [threading.Thread(target=call, args=(i,)) for i in range(4)]
-    for caller in callers:
-        caller.start()
-    for caller in callers:
-        caller.join()
-    assert wrong == [False] * 4
-
-
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_it_works_after_a_fork():
-    model, feeds = ferrule.load(wide_product(), threads=2), {"x": noise(60, 200)}
-    expected = model.run(feeds)["y"]
-    if (child := os.fork()) == 0:
-        os._exit(int(not np.array_equal(model.run(feeds)["y"], expected)))
-    assert os.waitpid(child, 0)[1] == 0

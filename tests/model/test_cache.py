@@ -1,3 +1,5 @@
+import errno
+import os
 import subprocess
 import sys
 
@@ -101,3 +103,43 @@ def test_the_size_is_capped(folder, monkeypatch):
         compiles(product(seed).SerializeToString(), seed)
     assert 0 < sum(path.stat().st_size for path in folder.glob("*.ferrule")) <= 60_000
     assert (folder / "not ours").exists()
+
+
+def start(path, setup=""):
+    """Another process that runs the model, after some code of its own."""
+    script = f"""
+import os, resource, signal, sys, numpy, ferrule
+{setup}
+y = ferrule.load(sys.argv[1]).run({{"x": numpy.eye(4, 64, dtype="f4")}})["y"]
+sys.stdout.buffer.write(y.tobytes())"""
+    return subprocess.Popen([sys.executable, "-B", "-c", script, path], stdout=subprocess.PIPE)
+
+
+def test_two_processes_compile_at_once(tmp_path):
+    onnx.save(product(), path := tmp_path / "model.onnx")
+    for process in [start(path), start(path)]:
+        assert process.communicate()[0] == noise(64, 64)[:4].tobytes()
+    assert compiles(path) == 0
+
+
+@pytest.mark.parametrize("action", ["SIG_DFL", "SIG_IGN"], ids=["killed", "disk full"])
+def test_a_write_that_stops_halfway(tmp_path, folder, action):
+    """Past a limit on the size of files, a write kills the process, or else fails."""
+    onnx.save(product(), path := tmp_path / "model.onnx")
+    setup = f"""signal.signal(signal.SIGXFSZ, signal.{action})
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))"""
+    output = start(path, setup).communicate()[0]
+    assert output == (noise(64, 64)[:4].tobytes() if action == "SIG_IGN" else b"")
+    assert len(list(folder.glob("partial-*"))) == (action == "SIG_DFL")
+    assert [compiles(path), compiles(path)] == [1, 0]
+
+
+def test_a_read_only_cache_is_still_read(monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    compiles(data := product().SerializeToString())
+    for name in ("os.utime", "os.mkdir", "os.unlink", "tempfile.mkstemp"):
+        monkeypatch.setattr(name, refuse)
+    assert [compiles(data), compiles(data, rows=(5,)), compiles(data, rows=(5,))] == [0, 1, 1]

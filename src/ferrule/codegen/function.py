@@ -51,6 +51,7 @@ class Function:
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._known: dict[str, str] = {}  # results that are available at this point
+        self.callbacks: list[object] = []  # Python objects that must outlive the code
 
     def fresh(self, instruction: str) -> str:
         """Emit an instruction, and name its result."""
@@ -132,6 +133,11 @@ class Function:
         listed = ", ".join(str(self.index(argument)) for argument in arguments)
         return Vec(self, self.fresh(f"call i64 {Pointer.at(address, INDEX).ref}({listed})"), INDEX)
 
+    def call_c(self, name: str, *arguments: Index) -> Vec:
+        """Call a function of this process that takes and gives integers or pointers."""
+        symbol = self.external(name, "i64", *["i64"] * len(arguments))
+        return self.call(Pointer(self, symbol, INDEX).address, *arguments)
+
     def pause(self) -> None:
         """Tell the CPU that this is a spin loop."""
         if self.target.architecture == "x86_64":
@@ -162,7 +168,7 @@ class Function:
                 self.effect(f"br label %{after}")
         self._lines.append(f"{after}:")
 
-    def return_if(self, condition: Vec, result: Index) -> None:
+    def return_if(self, condition: Vec | bool, result: Index) -> None:
         with self.when(condition):
             self.effect(f"ret {self.index(result)}")
             self._lines.append(f"{self._label()}:")

@@ -1,6 +1,7 @@
 """Turning LLVM text into machine code, and loading that code into this process."""
 
 import itertools
+import os
 import threading
 from collections.abc import Iterable
 from functools import cache, lru_cache
@@ -15,6 +16,9 @@ VERSION = llvm.llvm_version_info
 
 _lock = threading.Lock()  # LLVM's target machines serve one caller at a time
 _library_numbers = itertools.count()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 @cache

@@ -136,8 +136,9 @@ class Pointer:
     def atomic_store(self, x: Index) -> None:
         self.f.effect(f"store atomic {self.f.index(x)}, {self} release, align 8")
 
-    def atomic_add(self, x: Index) -> None:
-        self.f.fresh(f"atomicrmw add {self}, {self.f.index(x)} acq_rel")
+    def atomic_add(self, x: Index) -> Vec:
+        """The value before."""
+        return Vec(self.f, self.f.fresh(f"atomicrmw add {self}, {self.f.index(x)} acq_rel"), INDEX)
 
     def compare_and_swap(self, old: Vec, new: Vec) -> Vec:
         """Whether the value was still `old`, and so is now `new`."""

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from ferrule.codegen import llvm
+from ferrule.codegen import Target, llvm
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.compiler.weights import Segment, WeightStore
 from ferrule.graph import Array
@@ -51,6 +51,9 @@ class Cache:
         chosen = os.environ.get("FERRULE_CACHE_DIR")
         self.folder = Path(chosen or platformdirs.user_cache_dir("ferrule")).absolute()
         self.key = digest(generator_digest(), *key)
+
+    def compile(self, text: str, target: Target) -> bytes:
+        return llvm.compile_object(text, target)
 
     def read_interface(self) -> Any:
         entry = self._read(f"{self.key}-interface")
@@ -124,6 +127,25 @@ class Cache:
                 total += stat.st_size
                 if total > MOST_BYTES:
                     path.unlink()
+
+
+class KernelCache(Cache):
+    """For a model with a user's operators. Any code that those call may have changed, so the only
+    sound key is what they write: each kernel is stored under its own LLVM text.
+    """
+
+    def compile(self, text: str, target: Target) -> bytes:
+        name = f"{self.key}-{digest(text)}"
+        if entry := self._read(name):
+            return entry[1].tobytes()
+        self._write(name, None, code := llvm.compile_object(text, target))
+        return code
+
+    def programs(self, shapes: object) -> Iterator[Program]:
+        return iter(())
+
+    def write_program(self, program: Program, store: WeightStore, fresh: set[str]) -> None:
+        self._evict()
 
 
 def _checksum(text: bytes | memoryview, data: bytes | memoryview) -> int:

@@ -1,14 +1,15 @@
 """The one function that runs all of a program's steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ferrule.codegen import Function, Index, Pointer, Target, Variable, Vec, maximum, select
 from ferrule.codegen.memory import CACHE_LINE
+from ferrule.codegen.python import Strided, call_python, handle_signals
 from ferrule.compiler import arena
-from ferrule.compiler.schedule import Fill, Launch, Loop, Repeat, Step
+from ferrule.compiler.schedule import Fill, Launch, Loop, Repeat, Step, views_of
 from ferrule.compiler.views import Buffer, View
 from ferrule.graph import Dim, Sym
 from ferrule.graph.dims import evaluate, formula_of
@@ -17,6 +18,7 @@ from ferrule.runtime import Slot
 
 WORTH_SHARING = 20_000  # vector instructions: less than this is over before helpers can join in
 MOST_SHARED_TASKS = 2**31 - 1
+SIGNAL_TICKS = 1 << 26  # how often a loop looks for Ctrl-C: tens of milliseconds or more
 
 
 @dataclass
@@ -30,6 +32,8 @@ class Compiled:
     scratch_bytes: Dim
     errors: list[str]
     timer: int | None = None  # the address of a `Probe`'s record for it
+    watcher: Callable[..., None] | None = None  # sees its result and inputs after each run
+    callbacks: Sequence[object] = ()
 
 
 class Entry(Function):
@@ -68,12 +72,15 @@ class Entry(Function):
 
         most = max((len(c.arguments) for c in compiled.values()), default=0)
         self.arguments = self.stack(np.int64, most)
+        self.last_look = Variable(self.index(0))
         self._steps(steps, compiled)
 
     def _steps(self, steps: Sequence[Step], compiled: dict[Launch, Compiled]) -> None:
         for step in steps:
             if isinstance(step, Launch):
                 self._launch(compiled[step])
+                if watcher := compiled[step].watcher:
+                    call_python(self, watcher, [self._strided(view) for view in views_of(step)])
             elif isinstance(step, Fill):
                 output = Pointer.at(self._address(step.output), step.output.dtype)
                 for i, dim in enumerate(step.dims):
@@ -82,13 +89,27 @@ class Entry(Function):
                 for counter in self.loop(self._size(step.count)):
                     self.sizes[step.counter] = counter
                     self._steps(step.bodies[0], compiled)
+                    self._between_turns()
             elif isinstance(step, Repeat):
                 with self.when(self._flag(step.flag)), self.repeat() as again:
                     self._steps(step.bodies[0], compiled)
+                    self._between_turns()
                     again.value = self._flag(step.flag)
             else:
                 for taken in self.branches(self._flag(step.flag)):
                     self._steps(step.bodies[0 if taken else 1], compiled)
+
+    def _between_turns(self) -> None:
+        """Looking takes the GIL, so a short call never does."""
+        now, last = self.clock(), self.last_look
+        last.value = select(last.value.equals(0), now, last.value)
+        with self.when(abs(now - last.value) > SIGNAL_TICKS):
+            handle_signals(self)
+            last.value = self.clock()
+
+    def _strided(self, view: View) -> Strided:
+        shape, strides = ([*map(self._size, n)] for n in (view.layout.shape, view.layout.strides))
+        return Strided(self._address(view), view.dtype, shape, strides)
 
     def _flag(self, view: View) -> Vec:
         return Pointer.at(self._address(view), view.dtype)[0]
@@ -118,7 +139,7 @@ class Entry(Function):
             record[0] = select(record[2].equals(0), start, record[0])
             record[1] += self.clock() - start
             record[2] += 1
-        if kernel.errors:
+        if kernel.errors or kernel.callbacks:
             self.return_if(status.value.to(bool), status.value + len(self.errors))
             self.errors += kernel.errors
 

@@ -1,6 +1,6 @@
 """Compiling each step's kernel, and gathering all that a program is made of."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ferrule.passes import optimize
 from ferrule.runtime import Pattern, PlanStep, Program, Stage
 
 Measured = Sequence[tuple[Value, list[str]]]  # tensors, with the symbols that stand for them
+Compiler = Callable[[str, Target], bytes]
 
 
 class Probe:
@@ -41,6 +42,7 @@ def link(
     store: WeightStore,
     measured: Measured = (),
     probe: Probe | None = None,
+    compiler: Compiler = compile_object,
 ) -> Program:
     parts = list(split(graph, [x for x, _ in measured]))
     schedules = [schedule(optimize(part, target), scope) for part, _ in parts]
@@ -48,11 +50,12 @@ def link(
     launches = [step for step in everything if isinstance(step, Launch)]
     objects: dict[str, bytes] = {}
     compiled = {
-        launch: _compile(launch, target, objects)
+        launch: _compile(launch, target, objects, compiler)
         for launch in progress.track("Compiling", launches)
     }
     if probe:
         probe.attach(compiled)
+    callbacks = [callback for kernel in compiled.values() for callback in kernel.callbacks]
 
     views = [a for c in compiled.values() for a in c.arguments if isinstance(a, View)]
     views += [step.flag for step in everything if isinstance(step, Branch)]
@@ -74,7 +77,8 @@ def link(
         entry = Entry(target, len(part.inputs + part.outputs), segments, symbols, places)
         entry.write(steps, {s: compiled[s] for s in flatten(steps) if isinstance(s, Launch)})
         name, text = entry.finish()
-        objects[name] = compile_object(text, target)
+        objects[name] = (compile_object if callbacks else compiler)(text, target)
+        callbacks += entry.callbacks
         symbols += names
         outputs = [(x.dtype.name, [formula_of(dim) for dim in x.shape]) for x in part.outputs]
         stages.append(
@@ -86,7 +90,8 @@ def link(
 
     weight_bytes = sum({places[buffer]: data.nbytes for buffer, data in constants.items()}.values())
     described = [_describe(launch) for launch in launches]
-    return Program(pattern, stages, [*objects.values()], str(target), described, weight_bytes)
+    code = [*objects.values()]
+    return Program(pattern, stages, code, str(target), described, weight_bytes, callbacks)
 
 
 def write_kernel(launch: Launch, target: Target) -> tuple[kernels.Kernel, dict[Value, View]]:
@@ -96,11 +101,13 @@ def write_kernel(launch: Launch, target: Target) -> tuple[kernels.Kernel, dict[V
     return kernels.emit(launch.op, result, layouts, target), views
 
 
-def _compile(launch: Launch, target: Target, objects: dict[str, bytes]) -> Compiled:
+def _compile(
+    launch: Launch, target: Target, objects: dict[str, bytes], compiler: Compiler
+) -> Compiled:
     k, views = write_kernel(launch, target)
     name, text = k.finish()
     if name not in objects:
-        objects[name] = compile_object(text, target)
+        objects[name] = (compile_object if k.callbacks else compiler)(text, target)
 
     def resolve(argument: kernels.kernel.Argument) -> View | Sym:
         if isinstance(argument, np.ndarray):
@@ -108,7 +115,9 @@ def _compile(launch: Launch, target: Target, objects: dict[str, bytes]) -> Compi
         return argument if isinstance(argument, Sym) else views[argument]
 
     arguments = [resolve(argument) for argument in k.arguments]
-    return Compiled(name, arguments, k.task_count, k.work, k.scratch_bytes, k.errors)
+    return Compiled(
+        name, arguments, k.task_count, k.work, k.scratch_bytes, k.errors, callbacks=k.callbacks
+    )
 
 
 def _describe(launch: Launch) -> PlanStep:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 
 from ferrule.codegen import Target
 from ferrule.graph import Op, Value, same
-from ferrule.kernels import axis, loops, margins, ordering, products, sliding, winograd
+from ferrule.kernels import axis, custom, loops, margins, ordering, products, sliding, winograd
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import Layout
 from ferrule.kernels.pointwise import Epilogue
+from ferrule.ops.custom import Custom
 from ferrule.ops.movement import Gather, Iota, Pad, Resample
 from ferrule.ops.ordering import Accumulate, Order, Scatter, Suppress
 from ferrule.ops.products import NARROW, Conv, MatMul
@@ -31,6 +32,7 @@ def _emit_conv(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> 
 KERNELS: dict[type[Op], Callable[..., None]] = {
     Accumulate: ordering.emit_accumulate,
     Conv: _emit_conv,
+    Custom: custom.emit_custom,
     Gather: axis.emit_gather,
     Iota: axis.emit_iota,
     LRN: axis.emit_lrn,

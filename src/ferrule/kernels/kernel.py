@@ -68,7 +68,7 @@ class Kernel(Function):
             yield self.unravel(task, counts)
 
     def vector_tasks(
-        self, outer: Shape, count: Dim, lanes: int, *, cost: Dim, chunk: int = 256
+        self, outer: Sequence[Dim], count: Dim, lanes: int, *, cost: Dim, chunk: int = 256
     ) -> Iterator[tuple[list[Index], Index, Span]]:
         """Tasks that cover `count` elements, `chunk` vectors each, at every place in `outer`."""
         chunks = ceil_div(count, chunk * lanes)
@@ -137,6 +137,14 @@ class Tensor:
     pointer: Pointer
     layout: Layout
     groups: tuple[Sequence[int], ...] | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.pointer.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
 
     def broadcast(self, shape: Shape) -> Tensor:
         return replace(self, layout=self.layout.broadcast(shape))

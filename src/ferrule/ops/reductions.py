@@ -79,8 +79,11 @@ class Softmax(Op):
     def evaluate(self, x: Array) -> Array:
         logits = x.astype(np.float64) * self.beta
         shifted = logits - logits.max(self.axis, keepdims=True, initial=-np.inf)
-        total = np.exp(shifted).sum(self.axis, keepdims=True)
-        result: Array = shifted - np.log(total) if self.log else np.exp(shifted) / total
+        powers, tops = np.exp(shifted), shifted == 0
+        # The largest term is exactly 1. Summed apart from the rest, it does not swallow small ones.
+        rest = powers.sum(self.axis, keepdims=True, where=~tops)
+        rest = rest + (tops.sum(self.axis, keepdims=True) - 1)
+        result: Array = shifted - np.log1p(rest) if self.log else powers / (1 + rest)
         return result.astype(x.dtype)
 
 

@@ -1,7 +1,11 @@
 """The optimiser: rewrites that keep a graph's meaning and leave it ready for kernels."""
 
+from collections.abc import Callable
+from functools import partial
+
 from ferrule.codegen import Target
 from ferrule.graph import Graph, Node, Value, apply_many
+from ferrule.graph.graph import Rule
 from ferrule.ops.control import Control
 from ferrule.passes import lower, simplify
 from ferrule.passes.fuse import fuse
@@ -9,29 +13,41 @@ from ferrule.passes.integers import narrow_product
 from ferrule.passes.layout import sink_reshapes, sink_transpose
 from ferrule.passes.rescaling import simplify_rescales
 
+Pass = Callable[[Graph], Graph]
 
-def optimize(graph: Graph, target: Target) -> Graph:
-    """The result holds only views, concats, pads, control flow and `Fused` nodes."""
+
+def pipeline(target: Target) -> dict[str, Pass]:
+    """The passes by name, in order."""
 
     def optimize_body(node: Node, inputs: tuple[Value, ...]) -> tuple[Value, ...] | None:
         if not isinstance(node.op, Control):
             return None
         return apply_many(node.op.with_bodies(lambda body: optimize(body, target)), *inputs)
 
-    passes = [
-        lambda g: g.rewrite(sink_transpose),
-        lambda g: g.rewrite(simplify.fold_beta).rewrite(simplify.expand_power),
-        lambda g: g.rewrite(lower.reshape_convolution),
-        lambda g: g.rewrite(simplify.fold_padding),
-        lambda g: g.rewrite(lambda node, inputs: narrow_product(node, inputs, target)),
-        simplify_rescales,
-        lambda g: g.rewrite(lower.pointwise_convolution).rewrite(lower.expose_padding),
-        lambda g: g.rewrite(lower.widen_half),
-        sink_reshapes,
-        lambda g: g.rewrite(optimize_body),
-        fuse,
-    ]
-    for run in passes:
+    return {
+        "sink_transpose": _rewrite(sink_transpose),
+        "fold_beta": _rewrite(simplify.fold_beta),
+        "expand_power": _rewrite(simplify.expand_power),
+        "reshape_convolution": _rewrite(lower.reshape_convolution),
+        "fold_padding": _rewrite(simplify.fold_padding),
+        "narrow_product": _rewrite(partial(narrow_product, target=target)),
+        "simplify_rescales": simplify_rescales,
+        "pointwise_convolution": _rewrite(lower.pointwise_convolution),
+        "expose_padding": _rewrite(lower.expose_padding),
+        "widen_half": _rewrite(lower.widen_half),
+        "sink_reshapes": sink_reshapes,
+        "optimize_bodies": _rewrite(optimize_body),
+        "fuse": fuse,
+    }
+
+
+def optimize(graph: Graph, target: Target) -> Graph:
+    """The result holds only views, concats, pads, control flow and `Fused` nodes."""
+    for run in pipeline(target).values():
         graph = run(graph)
         graph.verify()
     return graph
+
+
+def _rewrite(rule: Rule) -> Pass:
+    return lambda graph: graph.rewrite(rule)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from ferrule.graph import Graph, Node, Op, Shape, Value, apply_many, origin, same
 from ferrule.ops.control import Control
+from ferrule.ops.custom import Custom
 from ferrule.ops.elementwise import Pointwise
 from ferrule.ops.movement import Concat, Pad
 from ferrule.ops.ordering import Scatter
@@ -128,4 +129,6 @@ def _same_size(a: Node, b: Node) -> bool:
 
 def _is_anchor(node: Node) -> bool:
     """Whether the node's kernel can take an epilogue."""
+    if isinstance(node.op, Custom):
+        return node.op.kernel is not None
     return not isinstance(node.op, (Pointwise, Reduce, Softmax, Scatter, *UNFUSED))

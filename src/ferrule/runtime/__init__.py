@@ -1,13 +1,7 @@
 """Running compiled programs: the native call, its memory, and the thread pool."""
 
-from ferrule.runtime.executable import (
-    Call,
-    Executable,
-    Mismatch,
-    StagedCall,
-    Workspaces,
-    aligned_empty,
-)
+from ferrule.runtime.executable import Call, Executable, Mismatch, StagedCall, Workspaces
+from ferrule.runtime.memory import aligned_empty
 from ferrule.runtime.program import Pattern, Plan, PlanStep, Program, Slot, Stage
 
 __all__ = [

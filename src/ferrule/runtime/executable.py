@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import starmap
-from typing import Any
 
 import numpy as np
 
 from ferrule.codegen.llvm import Library
-from ferrule.codegen.memory import CACHE_LINE
 from ferrule.errors import FerruleError
 from ferrule.graph import Array
 from ferrule.graph.dims import evaluate, holds
-from ferrule.runtime.native import native
-from ferrule.runtime.pool import shared_pool
+from ferrule.runtime.memory import aligned_empty, expect_room
+from ferrule.runtime.native import enter
+from ferrule.runtime.pool import dispatch, shared_pool
 from ferrule.runtime.program import Plan, Program, Slot, Stage
 
 Workspaces = list[Array]  # the idle ones. Each call takes one, so concurrent calls overlap.
 NO_WORKSPACE = np.empty(0, np.uint8)
-
-
-def aligned_empty(size: int) -> Array:
-    memory = np.empty(size + CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % CACHE_LINE
-    return memory[start : start + size]
 
 
 class Mismatch(Exception):
@@ -74,14 +68,17 @@ class Call:
         workspaces: Workspaces,
     ) -> None:
         self._executable, self._stage, self._workspaces = executable, stage, workspaces
-        self._threads = threads if stage.is_parallel else 1
-        self._enter = native().enter
+        self._enter = enter()
         self._outputs = [
             (tuple(evaluate(dim, sizes) for dim in shape), np.dtype(dtype))
             for dtype, shape in stage.outputs
         ]
+        self._output_bytes = sum(math.prod(s) * dtype.itemsize for s, dtype in self._outputs)
+        expect_room(self._output_bytes)
         slots = [0] * (Slot.TENSORS + len(stage.reads) + len(stage.outputs))
-        slots[Slot.THREADS], slots[Slot.DISPATCH] = self._threads, native().dispatch
+        slots[Slot.THREADS] = 1
+        if threads > 1 and stage.is_parallel:
+            slots[Slot.THREADS : Slot.TENSORS] = threads, shared_pool(threads), dispatch()
         slots += [executable.segments[name].ctypes.data for name in stage.segments]
         entry = executable.library.address(stage.entry)
         self._template = np.array([entry, *slots, *sizes.values()], np.int64)
@@ -91,12 +88,12 @@ class Call:
             workspace = self._workspaces.pop()
         except IndexError:
             workspace = NO_WORKSPACE
-        enter = self._enter if self._threads == 1 else self._enter_with_pool
         try:
             outputs = [*starmap(np.empty, self._outputs)]
-            while (status := enter((self._template, workspace, *arrays, *outputs))) < 0:
+            while (status := self._enter(self._template, workspace, *arrays, *outputs)) < 0:
+                expect_room(self._output_bytes - status)
                 workspace = aligned_empty(-status)
-        except (MemoryError, ValueError) as error:
+        except MemoryError as error:
             raise FerruleError(f"there is not enough memory for these inputs: {error}") from error
         finally:
             self._workspaces.append(workspace)
@@ -108,17 +105,7 @@ class Call:
         """Given no workspace, the entry point only says how much it needs."""
         template = self._template.copy()
         template[1 + Slot.THREADS] = 1
-        return self._executable.plan(-self._enter((template, NO_WORKSPACE)))
-
-    def _enter_with_pool(self, arrays: tuple[Array, ...]) -> Any:
-        if not (pool := shared_pool(self._threads)).acquire():
-            return self._enter(arrays)
-        try:
-            template = self._template.copy()
-            template[1 + Slot.POOL] = pool.address
-            return self._enter((template, *arrays[1:]))
-        finally:
-            pool.release()
+        return self._executable.plan(-self._enter(template, NO_WORKSPACE))
 
 
 @dataclass

@@ -1,51 +1,157 @@
-"""Worker threads. They spin in machine code while there may be work, and sleep in Python."""
+"""Worker threads, written in the same DSL as kernels. They never run Python.
 
-import ctypes
+A job is one kernel's tasks. The unclaimed ones are a range in one word, from which each thread
+takes a share with compare-and-swap, so a thread that is asleep or descheduled holds up nobody.
+Even threads take from the front and odd ones from the back: from one layer to the next, each then
+tends to get the rows that its own cache already holds.
+"""
+
 import os
-import threading
+from enum import IntEnum
 from functools import cache
 
-from ferrule.runtime.native import Field, immortalize, native
+import numpy as np
+
+from ferrule.codegen import Function, Index, Pointer, Target, Variable, maximum, select
+from ferrule.graph import Array
+from ferrule.runtime.memory import aligned_empty
+from ferrule.runtime.native import immortalize, load_forever
+
+IDLE_SPINS = 20_000  # a worker goes to sleep after this many with no job: under 1 ms
+PATIENT_SPINS = 1024  # a waiting thread offers its core to others this often
+LOW = 2**32 - 1
 
 
-class Pool:
-    """Helps one call at a time. Other callers go ahead on their own threads."""
+class Field(IntEnum):
+    """A pool's shared words. Those that threads fight over have a cache line each."""
 
-    def __init__(self, threads: int) -> None:
-        self._words = (ctypes.c_int64 * Field.COUNT)()
-        self._words[Field.THREADS] = threads
-        sched_yield = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p)
-        self._words[Field.YIELD] = int(sched_yield.value or 0)
-        immortalize(self._words)
-        self.address = ctypes.addressof(self._words)
-        self._owner = threading.Lock()
-        self._alarms = [threading.Event() for _ in range(threads - 1)]
-        for number, alarm in enumerate(self._alarms, 1):
-            name = f"ferrule-{number}"
-            threading.Thread(
-                target=self._work, args=(number, alarm), name=name, daemon=True
-            ).start()
-
-    def acquire(self) -> bool:
-        if not self._owner.acquire(blocking=False):
-            return False
-        self._words[Field.BUSY] = 1
-        for alarm in self._alarms:
-            if not alarm.is_set():
-                alarm.set()
-        return True
-
-    def release(self) -> None:
-        self._words[Field.BUSY] = 0
-        self._owner.release()
-
-    def _work(self, number: int, alarm: threading.Event) -> None:
-        while alarm.wait():
-            native().serve(self.address, number)
-            alarm.clear()
-            if self._words[Field.BUSY]:  # a call began just now, and found the alarm still set
-                alarm.set()
+    UNCLAIMED = 0  # first | end << 32
+    FINISHED = 8
+    STATUS = 9
+    KERNEL = 16
+    ARGUMENTS = 17
+    SCRATCH = 18
+    SCRATCH_STRIDE = 19
+    OWNED = 24  # whether a caller has a job here
+    THREADS = 32
+    STARTED = 33
+    NUMBERED = 34  # how many workers have taken a number
+    SLEEPING = 35
+    MUTEX = 40
+    WAKE = 56  # a condition variable
+    COUNT = 72
 
 
-shared_pool = cache(Pool)  # models share workers, so that they do not spin against each other
-os.register_at_fork(after_in_child=shared_pool.cache_clear)  # a child has none of the threads
+def _take_share(f: Function, pool: Pointer, thread: Index) -> Variable:
+    """Claim and run some tasks. The result says whether there were any left to try for."""
+    word = (pool + Field.UNCLAIMED).atomic_load()
+    first, end = word & LOW, word >> 32
+    found = Variable(first < end)
+    with f.when(first < end):
+        count = maximum((end - first) // (2 * pool[Field.THREADS]), 1)
+        from_back = (f.index(thread) & 1).to(bool)
+        rest = select(from_back, word - (count << 32), word + count)
+        with f.when((pool + Field.UNCLAIMED).compare_and_swap(word, rest)):
+            # The job cannot end before these tasks do, so its fields are safe to read now.
+            start = select(from_back, end - count, first)
+            scratch = pool[Field.SCRATCH] + pool[Field.SCRATCH_STRIDE] * thread
+            status = f.call(
+                pool[Field.KERNEL], pool[Field.ARGUMENTS], scratch, start, start + count
+            )
+            with f.when(status.to(bool)):
+                (pool + Field.STATUS).atomic_store(status)
+            (pool + Field.FINISHED).atomic_add(count)
+    return found
+
+
+def _spin(f: Function, spins: Variable) -> None:
+    f.pause()
+    spins.value += 1
+    with f.when((spins.value % PATIENT_SPINS).equals(0)):
+        f.call_c("sched_yield")
+
+
+def _dispatch(target: Target) -> Function:
+    """Run a job and return its status. While the pool helps another caller, run it alone."""
+    f = Function(target, 6)
+    address, kernel, arguments, scratch, stride, tasks = f.parameters
+    pool = Pointer.at(address, np.int64)
+    for thread in f.loop(pool[Field.THREADS]):
+        Pointer.at(scratch + stride * thread, np.int64)[0] = -1  # see `Kernel.once`
+    with f.when(~(pool + Field.OWNED).compare_and_swap(f.index(0), f.index(1))):
+        f.return_if(True, f.call(kernel, arguments, scratch, 0, tasks))
+
+    pool[Field.KERNEL], pool[Field.ARGUMENTS] = kernel, arguments
+    pool[Field.SCRATCH], pool[Field.SCRATCH_STRIDE] = scratch, stride
+    pool[Field.FINISHED] = pool[Field.STATUS] = 0
+    (pool + Field.UNCLAIMED).atomic_store(tasks << 32)
+    _rouse(f, pool)
+
+    spins = Variable(f.index(0))
+    with f.repeat() as again:
+        with f.when(~_take_share(f, pool, 0).value):
+            _spin(f, spins)
+        again.value = (pool + Field.FINISHED).atomic_load() < tasks
+    status = (pool + Field.STATUS).atomic_load()
+    (pool + Field.OWNED).atomic_store(0)
+    f.return_if(True, status)
+    return f
+
+
+def _rouse(f: Function, pool: Pointer) -> None:
+    """A worker that cannot start, or that misses its wake-up, only leaves more to the others."""
+    with f.when(pool[Field.STARTED].equals(0)):
+        pool[Field.STARTED] = 1
+        f.call_c("pthread_mutex_init", (pool + Field.MUTEX).address, 0)
+        f.call_c("pthread_cond_init", (pool + Field.WAKE).address, 0)
+        handle, work = f.stack(np.int64, 1).address, f.address_of("work", 1)
+        for _ in f.loop(pool[Field.THREADS] - 1):
+            f.call_c("pthread_create", handle, 0, work, pool.address)
+    with f.when((pool + Field.SLEEPING).atomic_load().to(bool)):
+        f.call_c("pthread_cond_broadcast", (pool + Field.WAKE).address)
+
+
+def _work(target: Target) -> Function:
+    f = Function(target, 1)
+    pool = Pointer.at(f.parameters[0], np.int64)
+    thread, spins = (pool + Field.NUMBERED).atomic_add(1) + 1, Variable(f.index(0))
+    with f.repeat():
+        for found in f.branches(_take_share(f, pool, thread).value):
+            if found:
+                spins.value = 0
+            else:
+                _spin(f, spins)
+        with f.when(spins.value >= IDLE_SPINS):
+            _sleep(f, pool)
+            spins.value = 0
+    return f
+
+
+def _sleep(f: Function, pool: Pointer) -> None:
+    mutex = (pool + Field.MUTEX).address
+    f.call_c("pthread_mutex_lock", mutex)
+    (pool + Field.SLEEPING).atomic_add(1)
+    f.call_c("pthread_cond_wait", (pool + Field.WAKE).address, mutex)
+    (pool + Field.SLEEPING).atomic_add(-1)
+    f.call_c("pthread_mutex_unlock", mutex)
+
+
+@cache
+def dispatch() -> int:
+    """The address of `dispatch(pool, kernel, arguments, scratch, scratch_stride, tasks)`."""
+    return load_forever(dispatch=_dispatch, work=_work)
+
+
+@cache
+def shared_pool(threads: int) -> int:
+    """A pool's address. Models share workers, so that they do not spin against each other."""
+    words: Array = aligned_empty(8 * Field.COUNT).view(np.int64)
+
+    def empty() -> None:
+        words[:] = 0
+        words[Field.THREADS] = threads
+
+    empty()
+    immortalize(words)
+    os.register_at_fork(after_in_child=empty)  # a child has none of the threads
+    return words.ctypes.data

@@ -87,6 +87,7 @@ class Program:
     target: str
     steps: list[PlanStep]
     weight_bytes: int
+    callbacks: Sequence[object] = ()  # the Python functions whose addresses the code holds
 
     @property
     def segments(self) -> list[str]:

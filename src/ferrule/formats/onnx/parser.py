@@ -10,6 +10,7 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, helper
 
 from ferrule.errors import FerruleError, blame
+from ferrule.formats.custom import HELP, UserOperator, find_custom
 from ferrule.formats.onnx import functions
 from ferrule.formats.onnx.arguments import widened
 from ferrule.formats.onnx.blocks import Block, Step
@@ -28,6 +29,13 @@ def _call(*inputs: Item, body: Subgraph) -> list[Item]:
 
 
 CALL = Importer(_call)
+
+
+def _custom_importer(custom: UserOperator, attributes: Mapping[str, Any]) -> Importer:
+    def call(*inputs: Value | None) -> list[Value]:
+        return custom(inputs, attributes)
+
+    return Importer(call)
 
 
 @dataclass(frozen=True)
@@ -78,6 +86,9 @@ class Parser:
             node_name(node), operator, None, _trimmed(node.input), _trimmed(node.output), {}
         )
         with blame(step.place):
+            if custom := find_custom(operator):
+                given = {a.name: self.attribute(a, visible) for a in node.attribute}
+                return replace(step, importer=_custom_importer(custom, given))
             if local := self.local_functions.get((node.domain, node.op_type, node.overload)):
                 return self.call(step, node, local)
             opset = self.opsets.get(domain, 1)
@@ -200,7 +211,7 @@ def expect_supported(block: Block) -> None:
     for operator, names in missing.items():
         more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
         listed.append(f"{operator} (node {', '.join(names[:NAMES_SHOWN])}{more})")
-    expect(not missing, f"unsupported operators: {'; '.join(listed)}")
+    expect(not missing, f"unsupported operators: {'; '.join(listed)}; {HELP}")
 
 
 def _trimmed(names: Iterable[str]) -> tuple[str, ...]:

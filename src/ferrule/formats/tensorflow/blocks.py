@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ferrule.errors import FerruleError, blame
+from ferrule.formats.custom import HELP
 from ferrule.formats.tensorflow.items import Handle, Item
 from ferrule.formats.tensorflow.registry import IMPORTERS, Importer
 from ferrule.graph import Value, constant, origin
@@ -132,7 +133,7 @@ class Block:
         for operator, nodes in names.items():
             more = f" and {len(nodes) - NAMES_SHOWN} more" if len(nodes) > NAMES_SHOWN else ""
             listed.append(f"{operator} (node {', '.join(nodes[:NAMES_SHOWN])}{more})")
-        expect(not names, f"unsupported operators: {'; '.join(listed)}")
+        expect(not names, f"unsupported operators: {'; '.join(listed)}; {HELP}")
 
 
 def _missing(step: Step) -> Iterator[Step]:

@@ -8,8 +8,10 @@ from types import UnionType
 from typing import Any, get_args
 
 from ferrule.errors import FerruleError, blame
+from ferrule.formats.custom import find_custom
 from ferrule.formats.tensorflow.blocks import BRANCHING, Block, Ref, Step
 from ferrule.formats.tensorflow.branches import cut
+from ferrule.formats.tensorflow.custom import custom_importer
 from ferrule.formats.tensorflow.frames import MAX_NESTING, fold_loops
 from ferrule.formats.tensorflow.messages import Message, as_dict
 from ferrule.formats.tensorflow.registry import IMPORTERS, Ints
@@ -134,11 +136,15 @@ class Parser:
         return self.block(nodes, inputs, outputs, sorted(as_dict(function.control_ret).values()))
 
     def _checked(self, step: Step, read: frozenset[int]) -> Step:
+        if custom := find_custom(step.operator):
+            importer = custom_importer(custom, step.attributes, in_function=self._depth > 0)
+            return replace(step, attributes={}, importer=importer)
         if step.operator in self.library and step.operator not in IMPORTERS:  # a call, by name
             body = self.function(step.operator, read)
             return Step.of(step.name, CALLS[0], *step.inputs, after=step.after, f=body)
-        if (importer := IMPORTERS.get(step.operator)) is None:
+        if step.operator not in IMPORTERS:
             return step
+        importer = IMPORTERS[step.operator]
         if foreign := _types(step.attributes) - CARRIED:
             return replace(step, operator=f"{step.operator} on {min(foreign)}")
         importer.check(len(step.inputs), step.attributes)

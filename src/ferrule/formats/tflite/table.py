@@ -13,7 +13,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from flatbuffers import flexbuffers
+
 from ferrule.errors import FerruleError
+from ferrule.formats.custom import UserOperator, find_custom
 from ferrule.formats.tflite.reader import Operator
 from ferrule.formats.tflite.rounding import quantize
 from ferrule.formats.tflite.tensors import Spec, Tensor
@@ -86,7 +89,19 @@ on_stored = partial(_register, ON_VALUES, lambda x: x.value)
 on_tensors = partial(_register, ON_TENSORS, lambda x: x)
 
 
+def _custom_importer(custom: UserOperator, operator: Operator) -> Importer:
+    def call(*inputs: Value | None) -> list[Value]:
+        options = dict(operator.options)
+        if "custom_options" in options and "custom_options" not in custom.parameters:
+            options |= flexbuffers.Loads(options.pop("custom_options"))
+        return custom(inputs, options)
+
+    return Importer(call, Tensor.real, hints=operator.options)
+
+
 def find_importer(operator: Operator) -> Importer | None:
+    if custom := find_custom(operator.kind):
+        return _custom_importer(custom, operator)
     plain, typed = ON_VALUES.get(operator.kind), ON_TENSORS.get(operator.kind)
     quantized = any(spec and spec.is_quantized for spec in (*operator.inputs, *operator.outputs))
     return (typed or plain) if quantized else (plain or typed)

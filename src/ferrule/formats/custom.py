@@ -1,0 +1,122 @@
+"""Operators that users register, for files of any format."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ferrule.errors import FerruleError
+from ferrule.formats.source import Source
+from ferrule.graph import Sym, Type, Value, apply
+from ferrule.ops import contents, expect
+from ferrule.ops.custom import Custom
+
+F = TypeVar("F", bound=Callable[..., Any])
+HELP = "to add one, see docs/custom-operators.md"  # ends the list of unsupported operators
+
+
+@dataclass(frozen=True)
+class UserOperator:
+    name: str
+    function: Callable[..., Any]
+    result: Callable[..., Any] | None
+    kernel: Callable[..., None] | None
+
+    @property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    def __call__(self, inputs: Sequence[Value | None], given: Mapping[str, Any]) -> list[Value]:
+        attributes = {name: contents(x) if isinstance(x, Value) else x for name, x in given.items()}
+        try:
+            call = inspect.signature(self.function).bind(*inputs, **attributes)
+        except TypeError as error:
+            raise FerruleError(f"its inputs or attributes do not fit: {error}") from error
+        call.apply_defaults()
+        try:
+            results = self._build(inputs, call.kwargs)
+        except FerruleError:
+            raise
+        except Exception as error:
+            raise FerruleError(f"{self.name} raised {error!r}") from error
+        expect(all(isinstance(y, Value) for y in results), f"{self.name} must return graph values")
+        return results
+
+    def _build(self, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> list[Value]:
+        if self.result is None:
+            results = self.function(*inputs, **attributes)
+            return list(results) if isinstance(results, list | tuple) else [results]
+        values = [x for x in inputs if x is not None]
+        expect(len(values) == len(inputs), "only a lowering may have an input left out")
+        reference = partial(self.function, **attributes)
+        kernel = self.kernel and partial(self.kernel, **attributes)
+        if not isinstance(types := self.result(*inputs, **attributes), list):
+            return [apply(Custom(self.name, _type(*types), reference, kernel), *values)]
+        expect(not kernel, "a kernel has one result")
+        picks = (partial(_pick, reference, i) for i in range(len(types)))
+        pairs = zip(types, picks, strict=True)
+        return [apply(Custom(self.name, _type(*t), pick, None), *values) for t, pick in pairs]
+
+
+def _type(dtype: Any, shape: Sequence[Any]) -> Type:
+    result = Type(np.dtype(dtype), tuple(n if isinstance(n, Sym) else int(n) for n in shape))
+    valid = result.dtype.kind in "biuf" and all(n >= 0 for n in result.shape)
+    expect(valid, f"a result cannot be {result}")
+    return result
+
+
+def _pick(function: Callable[..., Any], index: int, *arrays: Any) -> Any:
+    return function(*arrays)[index]
+
+
+REGISTERED: dict[str, UserOperator] = {}
+_in_use: ContextVar[Mapping[str, UserOperator]] = ContextVar("operators")
+
+
+def operator(
+    name: str,
+    *,
+    result: Callable[..., Any] | None = None,
+    kernel: Callable[..., None] | None = None,
+) -> Callable[[F], F]:
+    """Register a function as the operator `name`, for the models that are loaded from now on.
+
+    Its positional parameters are a node's inputs, and its keyword-only ones the attributes. By
+    default it builds graph values from graph values. With `result`, which gives the output's
+    `(dtype, shape)`, it computes NumPy arrays; with `kernel` too, it is that kernel's reference.
+    """
+    expect(isinstance(name, str) and name, f"an operator needs a name, not {name!r}")
+    expect(result or not kernel, f"the kernel of {name} needs a `result`")
+
+    def register(function: F) -> F:
+        REGISTERED[name] = UserOperator(name, function, result, kernel)
+        return function
+
+    return register
+
+
+def find_custom(name: str) -> UserOperator | None:
+    """A user's operator comes before Ferrule's own."""
+    return _in_use.get({}).get(name)
+
+
+@contextmanager
+def using(operators: Mapping[str, UserOperator]) -> Iterator[None]:
+    token = _in_use.set(operators)
+    try:
+        yield
+    finally:
+        _in_use.reset(token)
+
+
+def read_using(operators: Mapping[str, UserOperator], read: Callable[[], Source]) -> Source:
+    """A source that keeps to these operators, whatever is registered later."""
+    source = using(operators)(read)()
+    used = {name: operators[name] for name in source.operators if name in operators}
+    source.build = using(used)(source.build)  # type: ignore[method-assign]
+    return source

@@ -1,0 +1,37 @@
+"""How much of the machine this process may use. A container sets its limits in a cgroup."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+GROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def cpu_count() -> int:
+    """More threads than the quota would spin it away, and then all be stopped together."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([usable or 1, *(math.ceil(quota / period) for quota, period in limits)])
+
+
+@cache
+def memory_bytes() -> int:
+    limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *(n for (n,) in limits)])
+
+
+def _limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for each group from ours up. Version 2 names no controller."""
+    lines = MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if controller in controllers.split(","):
+            for group in (own := Path(path.lstrip("/")), *own.parents):
+                with suppress(OSError, ValueError):  # no such file, or "max"
+                    texts = ((GROUPS / controller / group / file).read_text() for file in files)
+                    numbers = [int(word) for text in texts for word in text.split()]
+                    if min(numbers) > 0:
+                        yield numbers
