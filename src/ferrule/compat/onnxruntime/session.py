@@ -1,0 +1,195 @@
+"""`InferenceSession`."""
+
+import os
+import threading
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ferrule.compat.onnxruntime.binding import IOBinding
+from ferrule.compat.onnxruntime.errors import Fail, InvalidArgument, InvalidProtobuf, NoSuchFile
+from ferrule.compat.onnxruntime.metadata import ModelMetadata, NodeArg, overridable
+from ferrule.compat.onnxruntime.options import RunOptions, SessionOptions
+from ferrule.compat.onnxruntime.values import OrtValue
+from ferrule.compat.standin import BadCall, BadValue, allow_any_shape, raising
+from ferrule.errors import FerruleError, blame
+from ferrule.formats.onnx.source import parse_model
+from ferrule.formats.onnx.tensors import describe
+from ferrule.graph import Array
+from ferrule.interface import Interface
+from ferrule.model import MOST_THREADS, Model, load
+
+PROVIDER = "CPUExecutionProvider"
+
+Source = str | os.PathLike[str] | bytes
+Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
+
+
+class InferenceSession:
+    def __init__(
+        self,
+        path_or_bytes: Source,
+        sess_options: SessionOptions | None = None,
+        providers: Providers = None,
+        provider_options: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        self._options = options = sess_options or SessionOptions()
+        for name in ("optimized_model_filepath", "enable_profiling"):
+            if getattr(options, name):
+                warnings.warn(f"Ferrule ignores {name}, and writes no file", stacklevel=2)
+        self.set_providers(providers)
+
+        proto = _parse(path_or_bytes)
+        asked = options.intra_op_num_threads
+        threads = min(asked, MOST_THREADS) if asked > 0 else None
+        with raising(Fail):
+            self._model = load(path_or_bytes, threads)
+            self._optional = [describe(x) for x in overridable(proto)]
+        self._inputs, self._outputs = self._model.inputs, self._model.outputs
+        self._metadata = ModelMetadata.of(proto)
+        self._dtypes = {x.name: x.dtype for x in self._inputs + self._optional}
+        self._overriding = lru_cache(4)(partial(_load_taking, path_or_bytes, threads))
+        _loosen_scalars(self._model)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [NodeArg.of(x, self._options._sizes) for x in self._inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [NodeArg.of(x, self._options._sizes) for x in self._outputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [NodeArg.of(x, self._options._sizes) for x in self._optional]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._metadata
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {PROVIDER: {}}
+
+    def set_providers(self, providers: Providers = None, provider_options: Any = None) -> None:
+        names = [x if isinstance(x, str) else x[0] for x in providers or ()]
+        if others := [name for name in names if name != PROVIDER]:
+            warnings.warn(f"Ferrule has only {PROVIDER}, not {', '.join(others)}", stacklevel=2)
+
+    def disable_fallback(self) -> None:
+        """There is no other provider to fall back on."""
+
+    enable_fallback = disable_fallback
+
+    def end_profiling(self) -> str:
+        """The name of the profile's file, which is empty when there is none."""
+        return ""
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Array]:
+        if run_options and run_options.terminate:
+            raise Fail("the run options ask to terminate")
+        feeds = {
+            name: x if type(x) is np.ndarray else self._array(name, x)
+            for name, x in input_feed.items()
+        }
+        model = self._model
+        if self._optional and any(x.name in feeds for x in self._optional):
+            given = [x.name for x in self._optional if x.name in feeds]
+            model = self._overriding(*(x.name for x in self._inputs), *given)
+        try:
+            results = model.run(feeds)
+        except FerruleError as error:
+            raise _kind_of_failure(model, feeds)(str(error)) from error
+        try:
+            return [results[name] for name in output_names or [x.name for x in self._outputs]]
+        except KeyError as name:
+            raise InvalidArgument(f"unknown output {name}: expected {list(results)}") from None
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return [OrtValue(x) for x in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Array], Any, str], None],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        def work() -> None:
+            try:
+                results, message = self.run(output_names, feeds, run_options), ""
+            except FerruleError as error:
+                results, message = [], str(error)
+            callback(results, user_data, message)
+
+        feeds = dict(input_feed)
+        threading.Thread(target=work).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        with raising(BadCall):
+            iobinding._fill(partial(self.run, run_options=run_options))
+
+    def _array(self, name: str, given: Any) -> Array:
+        """A list takes the input's type. Anything that has a type of its own keeps it."""
+        try:
+            return np.asarray(given, self._dtypes.get(name) if isinstance(given, list) else None)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise BadCall(f"input {name!r}: expected an array: {error}") from error
+
+
+def _parse(source: Source) -> onnx.ModelProto:
+    if isinstance(source, bytes):
+        name, data = "the model", source
+    else:
+        try:
+            name, data = os.fspath(source), Path(source).read_bytes()
+        except (OSError, TypeError, ValueError) as error:
+            raise NoSuchFile(f"cannot read the model: {error}") from error
+    with raising(InvalidProtobuf), blame(name):
+        return parse_model(data)
+
+
+def _load_taking(source: Source, threads: int | None, *inputs: str) -> Model:
+    """The model again, with some of its initializers as inputs."""
+    with raising(Fail):
+        model = load(source, threads, inputs=inputs)
+    _loosen_scalars(model)
+    return model
+
+
+def _loosen_scalars(model: Model) -> None:
+    """ONNX Runtime does not check a scalar's rank, and clients rely on that to pass `[16000]`."""
+    allow_any_shape(model, [x.name for x in model.inputs if x.shape == ()])
+
+
+def _kind_of_failure(model: Model, feeds: Mapping[str, Array]) -> type[FerruleError]:
+    if any(x.name not in feeds for x in model.inputs):
+        return BadValue
+    try:
+        Interface(model.format, model.inputs, model.outputs, {}, {}).check(feeds)
+    except FerruleError:
+        return InvalidArgument
+    return Fail

@@ -1,0 +1,86 @@
+"""`OrtValue`: here, a NumPy array by another name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ferrule.compat.onnxruntime.metadata import type_name
+from ferrule.compat.standin import BadCall
+from ferrule.graph import Array, DType
+
+
+def expect_cpu(device_type: str) -> None:
+    if device_type.lower() != "cpu":
+        raise BadCall(f"the device must be 'cpu', not {device_type!r}")
+
+
+def dtype_of(element_type: Any) -> DType:
+    """From a NumPy type, or from ONNX's number for one."""
+    if isinstance(element_type, int):
+        element_type = onnx.helper.tensor_dtype_to_np_dtype(element_type)
+    dtype: DType = np.dtype(element_type)
+    return dtype
+
+
+def overwrite(target: Array, source: Array) -> None:
+    if (target.dtype, target.shape) != (source.dtype, source.shape):
+        room, given = (f"{x.dtype} {list(x.shape)}" for x in (target, source))
+        raise BadCall(f"a buffer of {room} cannot hold {given}")
+    target[...] = source
+
+
+class OrtValue:
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    @staticmethod
+    def ortvalue_from_numpy(
+        numpy_obj: Array, device_type: str = "cpu", device_id: int = 0
+    ) -> OrtValue:
+        """It shares the array's memory, if that is contiguous."""
+        expect_cpu(device_type)
+        return OrtValue(np.asarray(numpy_obj, order="C"))
+
+    @staticmethod
+    def ortvalue_from_shape_and_type(
+        shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+    ) -> OrtValue:
+        expect_cpu(device_type)
+        return OrtValue(np.zeros(shape, dtype_of(element_type)))
+
+    def numpy(self) -> Array:
+        return self._array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._array, dtype, copy=copy)
+
+    def update_inplace(self, data: Array | OrtValue) -> None:
+        overwrite(self._array, np.asarray(data))
+
+    def shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    def data_type(self) -> str:
+        return type_name(self._array.dtype)
+
+    def element_type(self) -> int:
+        return int(onnx.helper.np_dtype_to_tensor_dtype(self._array.dtype))
+
+    def tensor_size_in_bytes(self) -> int:
+        return self._array.nbytes
+
+    def data_ptr(self) -> int:
+        return self._array.ctypes.data
+
+    def device_name(self) -> str:
+        return "cpu"
+
+    def is_tensor(self) -> bool:
+        return True
+
+    def has_value(self) -> bool:
+        return True
