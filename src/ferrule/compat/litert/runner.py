@@ -9,7 +9,6 @@ import numpy as np
 import tflite
 
 from ferrule import formats
-from ferrule.codegen import Target
 from ferrule.compat.litert.details import details
 from ferrule.compat.standin import BadCall, BadValue, allow_any_shape, raising
 from ferrule.errors import FerruleError, blame
@@ -125,14 +124,13 @@ class Runner:
     def _model(self) -> Model:
         loaded = self._loaded
         _expect_own_variables(self.graph, loaded.file)
-        model = Model(loaded.source, self._selection, Target.named(None), loaded.threads)
+        model = Model(loaded.source, self._selection, "native", loaded.threads, target=None)
         allow_any_shape(model, self._inputs)
         return model
 
     @cached_property
     def _infer(self) -> Callable[..., Mapping[str, Shape]]:
-        source = formats.read(self._loaded.data, None, self._selection)
-        return lru_cache(1024)(partial(_output_shapes, source))
+        return lru_cache(1024)(partial(_output_shapes, self._model._source()))
 
     def _zeros(self, spec: Spec) -> Array:
         try:
