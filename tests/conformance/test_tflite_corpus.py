@@ -49,6 +49,10 @@ FLOAT = [
     "tflm_hello_world_float",
     "tflm_trained_lstm",
 ]
+DYNAMIC_RANGE = ["dtln_model_quant_1", "mlperf_kws_ref_model_float32"]
+PERSON_DETECT = "tflm_person_detect"
+SSD = "support_coco_ssd_mobilenet_v1_1.0_quant_2018_06_29"
+YAMNET = "support_yamnet"
 SETTINGS = {
     "reference": {"engine": "reference"},
     "native-1": {"threads": 1},
@@ -106,6 +110,11 @@ def calls(corpus, info, samples):
     return [*(sample(corpus / path, info) for path in samples), noise(rng, info), noise(rng, info)]
 
 
+def test_every_model_of_the_corpus_is_listed(corpus):
+    listed = [*INTEGER, *FLOAT, *DYNAMIC_RANGE, PERSON_DETECT, SSD, YAMNET]
+    assert sorted(listed) == sorted(path.stem for path in (corpus / "tflite").iterdir())
+
+
 @pytest.mark.parametrize("name", INTEGER)
 def test_integer_models_give_the_same_bytes(corpus, name, settings):
     model, peer = ferrule.load(file(corpus, name), **settings), LiteRT(file(corpus, name))
@@ -128,32 +137,38 @@ def test_every_layer_gives_the_same_bytes(corpus, name):
 
 def test_person_detect_tells_its_samples_apart(corpus, settings):
     """LiteRT refuses this file. The scores are for no person and for a person."""
-    model = ferrule.load(file(corpus, "tflm_person_detect"), **settings)
+    model = ferrule.load(file(corpus, PERSON_DETECT), **settings)
     for name, label in (("no_person", 0), ("person", 1)):
         pixels = np.asarray(Image.open(corpus / "samples" / "person_detect" / f"{name}.bmp"))
         (scores,) = call(model, [pixels.view(np.int8).reshape(1, 96, 96, 1)])
         assert scores.argmax() == label
 
 
-def test_the_ssd_is_exact_up_to_its_post_processing(corpus, settings):
-    data = file(corpus, "support_coco_ssd_mobilenet_v1_1.0_quant_2018_06_29")
-    names = ["Squeeze", "convert_scores"]
-    model = ferrule.load(data, outputs=names, **settings)
+def test_the_ssd_is_exact_and_finds_the_same_boxes(corpus, settings):
+    data, heads = file(corpus, SSD), ["Squeeze", "convert_scores"]
+    results = [x.name for x in ferrule.load(data).outputs]
+    model = ferrule.load(data, outputs=results + heads, **settings)
     peer = LiteRT(data, experimental_preserve_all_tensors=True)
-    for x in calls(corpus, model.inputs[0], PHOTOS)[1:3]:
-        peer([x])
-        assert_same(call(model, [x]), [peer.tensor(name) for name in names])
+    for x in calls(corpus, model.inputs[0], PHOTOS)[:3]:
+        expected = [*peer([x]), *map(peer.tensor, heads)]
+        assert_same(call(model, [x]), expected, tolerance=0)
+    assert [y.shape for y in model.outputs] == [y.shape for y in expected]
 
 
-def test_yamnet_is_exact_from_its_first_quantize(corpus, settings):
-    data = file(corpus, "support_yamnet")
-    model = ferrule.load(data, inputs=["feature_patch"], **settings)
+def test_yamnet_is_close_before_its_first_quantize_and_exact_from_there(corpus, settings):
+    data = file(corpus, YAMNET)
+    (result,) = ferrule.load(data).outputs
+    whole = ferrule.load(data, outputs=[result.name, "feature_patch"], **settings)
+    tail = ferrule.load(data, inputs=["feature_patch"], **settings)
     peer = LiteRT(data, experimental_preserve_all_tensors=True)
     with wave.open(str(corpus / SPEECH[0])) as sound:
         speech = np.frombuffer(sound.readframes(15600), np.int16) / 32768
     for samples in (speech, np.random.default_rng(0).uniform(-1, 1, 15600)):
-        expected = peer([np.float32(samples)])
-        assert_same(call(model, [peer.tensor("feature_patch")]), expected, tolerance=0)
+        (expected,), patch = peer([np.float32(samples)]), peer.tensor("feature_patch")
+        scores, features = call(whole, [np.float32(samples)])
+        assert relative_error(features, patch) <= 1e-4
+        assert scores.argmax() == expected.argmax()
+        assert_same(call(tail, [patch]), [expected], tolerance=0)
 
 
 def errors(data, engine, count, resolver=OpResolverType.BUILTIN_REF):
@@ -164,7 +179,7 @@ def errors(data, engine, count, resolver=OpResolverType.BUILTIN_REF):
     return [np.max(list(map(relative_error, call(model, x), peer(x)))) for x in feeds]
 
 
-@pytest.mark.parametrize("name", ["dtln_model_quant_1", "mlperf_kws_ref_model_float32"])
+@pytest.mark.parametrize("name", DYNAMIC_RANGE)
 def test_dynamic_range_models(corpus, name, engine):
     found = errors(file(corpus, name), engine, 100)
     assert np.median(found) <= 1e-5

@@ -21,9 +21,7 @@ SEANET = sorted(suite("tflm_seanet_int16x8").rglob("*.tflite"))
 
 # What each refusal must say.
 GAPS = {
-    "litert_control_flow/multi_subgraphs_while": "WHILE",
-    "litert_control_flow/nested_while": "WHILE",
-    "litert_control_flow/while_op_with_forwarding_input": "WHILE",
+    "litert_control_flow/while_op_with_forwarding_input": "STRING",
     "litert_ops/blockwise_quantized": "blockwise",
     "litert_ops/gather_string": "STRING",
     "litert_ops/qwen_fc_blockwise_quantized": "blockwise",

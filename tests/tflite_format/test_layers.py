@@ -131,6 +131,35 @@ def lstm(rng, hybrid):
     return Op(kind, inputs, T(), options(table, **more))
 
 
+def bidirectional(rng, hybrid):
+    """The two directions get the same optional parts, but their own weights."""
+    merge, time_major, is_lstm, has_second = rng.random(4) < 0.5
+    # In the other combinations LiteRT reads the wrong memory.
+    is_lstm |= hybrid
+    has_second &= is_lstm or time_major
+    merge &= time_major or not is_lstm
+    x, second = (fed(normal(rng, *((4, 2, 5) if time_major else (2, 4, 5)))) for _ in range(2))
+    settings = {"mergeOutputs": merge, "timeMajor": time_major, "fusedActivationFunction": 4}
+    seed, auxiliary = rng.integers(99), second if has_second else None
+
+    def rnn_operands():
+        matrices = [weights(rng, shape, hybrid) for shape in ((6, 5), (6, 6))]
+        return [*matrices, normal(rng, 6), variable((2, 6))]
+
+    def lstm_operands():
+        makers = (lambda shape: weights(rng, shape, hybrid), lambda n: weights(rng, (n,), hybrid))
+        states, bias = (variable((2, 6)), variable((2, 6))), lambda n: const(normal(rng, n))
+        return quantized.lstm_inputs(np.random.default_rng(seed), x, *states, *makers, bias, bias)
+
+    if is_lstm:
+        a, b = lstm_operands(), lstm_operands()
+        kind, inputs = "LSTM", [*a[:18], *b[1:18], *a[18:20], *b[18:20], auxiliary, *[None] * 8]
+    else:
+        kind, inputs = "RNN", [x, *rnn_operands(), *rnn_operands(), auxiliary, None, None]
+    table = options(f"BidirectionalSequence{kind}", **settings, **asymmetric(rng))
+    return Op(f"BIDIRECTIONAL_SEQUENCE_{kind}", inputs, [T() for _ in range(2 - merge)], table)
+
+
 LAYERS = [
     conv,
     depthwise,
@@ -141,6 +170,7 @@ LAYERS = [
     svdf,
     rnn,
     lstm,
+    bidirectional,
 ]
 
 
@@ -161,9 +191,14 @@ def test_pooling(kind, engine):
 
 
 def test_a_window_far_larger_than_the_image(engine):
+    """LiteRT refuses it, but takes a smaller one that covers the same pixels."""
     x = fed(normal(np.random.default_rng(0), 1, 4, 5, 2))
-    settings = options("Pool2D", filterHeight=2**30, filterWidth=12, strideH=1, strideW=2)
-    check(engine, Op("AVERAGE_POOL_2D", [x], T(), settings))
+
+    def pool(height):
+        settings = options("Pool2D", filterHeight=height, filterWidth=12, strideH=1, strideW=2)
+        return Op("AVERAGE_POOL_2D", [x], T(), settings)
+
+    assert_same([run(engine, pool(2**30))], LiteRT(serialize(Net(pool(8))))([x.feed]))
 
 
 def test_conv_3d(engine):
@@ -171,6 +206,17 @@ def test_conv_3d(engine):
     inputs = [fed(normal(rng, 1, 5, 6, 7, 2)), normal(rng, 2, 3, 2, 2, 4), normal(rng, 4)]
     settings = options("Conv3D", strideD=2, strideH=1, strideW=3, dilationHFactor=2)
     check(engine, Op("CONV_3D", inputs, T(), settings))
+
+
+@pytest.mark.parametrize(("padding", "sizes"), [(0, [6, 4, 5]), (1, [6, 8, 7])])
+def test_conv_3d_transpose(padding, sizes, engine):
+    rng = np.random.default_rng(0)
+    x, filters = fed(normal(rng, 1, 3, 4, 2, 2)), normal(rng, 2, 3, 4, 3, 2)
+    settings = options(
+        "Conv3D", padding=padding, strideD=2, strideH=1, strideW=3, dilationHFactor=2
+    )
+    inputs = [[1, *sizes, 3], filters, x, normal(rng, 3)]
+    check(engine, Op("CONV_3D_TRANSPOSE", inputs, T(), settings))
 
 
 @pytest.mark.parametrize(("mode", "size", "side"), [(1, 2, 8), (2, 3, 9)])

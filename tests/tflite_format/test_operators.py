@@ -153,6 +153,23 @@ GROUPS = {
         op(f"UNSORTED_SEGMENT_{kind}", floats(4, 2), fed([2, 0, -1, 2]), [3])
         for kind in ("SUM", "PROD", "MAX", "MIN")
     ],
+    "data_dependent_sizes": [
+        op("WHERE", bools(3, 5), out=np.int64),
+        op("WHERE", ints(19, low=-1, high=2), out=np.int64),
+        Op("UNIQUE", [ints(30)], [T(np.int32), T(np.int32)], options("Unique", idxOutType=2)),
+        op("SEGMENT_SUM", floats(5, 2), fed([0, 0, 1, 2, 2])),
+    ],
+    "spreading": [
+        op("SPARSE_TO_DENSE", fed([[0, 1], [2, 0]]), [3, 2], floats(2), 7.0, out=np.float32),
+        op("SPARSE_TO_DENSE", fed([1, 3]), [5], 2, fed(-1)),
+        Op("DILATE", [floats(2, 3), [2, 3], 7.0], T(), options("Dilate")),
+        op("BUCKETIZE", TIES, out=np.int32, table="Bucketize", boundaries=[-1.5, 0, 2]),
+    ],
+    "bits": [
+        op("BITCAST", floats(9), out=np.int32),
+        op("BITCAST", ints(9), out=np.uint8),
+        op("BITCAST", ints(9, 2, dtype=np.int16), out=np.uint32),
+    ],
     "resizing": [
         op(kind, floats(1, 5, 7, 3), size, table=table, **mode)
         for kind, table in [

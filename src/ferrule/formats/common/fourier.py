@@ -9,6 +9,7 @@ from ferrule.graph import Array, Value, constant
 
 LONGEST_DIRECT = 512  # a longer transform is split into two shorter ones
 LARGEST_FACTOR = 4096  # its matrix takes 256 MiB
+LONGEST = 1 << 24
 
 
 def dft(x: Value, length: int, *, inverse: bool = False, onesided: bool = False) -> Value:
@@ -19,6 +20,7 @@ def dft(x: Value, length: int, *, inverse: bool = False, onesided: bool = False)
     ops.expect_kind("a Fourier transform", x, "f")
     fits = x.rank >= 2 and x.shape[-1] in (1, 2) and length > 0
     ops.expect(fits, f"cannot take a Fourier transform of {length} samples of {list(x.shape)}")
+    ops.expect(length <= LONGEST, f"a Fourier transform has at most {LONGEST} samples")
     half = length // 2 + 1
     if not inverse:
         return _transform(_fitted(x, length), -1, half if onesided else length)

@@ -3,7 +3,10 @@
 from ferrule.formats.tflite import (  # noqa: F401
     activations,
     arithmetic,
+    bidirectional,
+    control,
     conversions,
+    detection,
     indexing,
     layers,
     lstm,
@@ -13,6 +16,7 @@ from ferrule.formats.tflite import (  # noqa: F401
     reductions,
     resize,
     shapes,
+    spectral,
 )
 from ferrule.formats.tflite.source import TFLiteSource
 

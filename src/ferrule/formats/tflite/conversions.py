@@ -27,6 +27,13 @@ def cast(x: Value, *, out: Spec) -> Value:
     return ops.cast(x, out.dtype)
 
 
+@on_stored("BITCAST")
+def bitcast(x: Value, *, out: Spec) -> Value:
+    from ferrule.formats.tensorflow import bits  # slow to import, and seldom needed
+
+    return bits.bitcast(x, type=out.dtype)
+
+
 on_stored("DENSIFY")(lambda x: x)  # the reader has done it
 
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common import picks
+from ferrule.formats.common.unique import unique as distinct
 from ferrule.formats.tflite.table import on_stored, on_tensors
-from ferrule.formats.tflite.tensors import Spec, Tensor, along_axis
-from ferrule.graph import Dim, Operand, Value, constant, size_of
+from ferrule.formats.tflite.tensors import Spec, Tensor, along_axis, expect_rank
+from ferrule.graph import Dim, Value, constant
 
 on_stored("SLICE")(picks.slice_)
 on_stored("STRIDED_SLICE")(picks.strided_slice)
@@ -34,6 +35,14 @@ def embedding_lookup(indices: Tensor, table: Tensor, *, out: Spec) -> Value:
 
 
 on_stored("ONE_HOT")(picks.one_hot)
+on_stored("WHERE")(ops.nonzero)
+
+
+@on_stored("UNIQUE", hints=["idx_out_type"])
+def unique(x: Value, *, outputs: list[Spec]) -> list[Value]:
+    expect_rank(x, 1)
+    found = distinct(x)
+    return [found.values, ops.cast(found.inverse, outputs[-1].dtype)]
 
 
 @on_stored("DYNAMIC_UPDATE_SLICE")
@@ -54,34 +63,43 @@ def dynamic_update_slice(x: Value, update: Value, starts: Value) -> Value:
     return ops.where(inside, update, x)
 
 
-def _combine_rows(function: str, rows: Value, places: Value, count: Dim, empty: Operand) -> Value:
-    """Row i of the result combines the rows whose place is i. It costs count * rows.size."""
-    chosen = ops.equal(ops.unsqueeze(ops.iota(count), 1), ops.cast(places, np.int64))
-    chosen = ops.unsqueeze(chosen, range(2, rows.rank + 1))
-    return ops.reduce(function, ops.where(chosen, rows, empty), 1)
-
-
 @on_stored("SCATTER_ND")
 def scatter_nd(indices: Value, updates: Value, shape: Value) -> Value:
-    dims = ops.dims(shape)
-    outer, inner = dims[: indices.shape[-1]], dims[indices.shape[-1] :]
-    count = size_of(outer)
-    places = ops.gather_nd(ops.reshape(ops.iota(count), outer), indices, negative=False)
-    rows = ops.reshape(updates, [places.size, *inner])
-    function = "max" if rows.dtype.kind == "b" else "add"
-    return ops.reshape(_combine_rows(function, rows, ops.reshape(places, [-1]), count, 0), dims)
+    zeros = ops.full(ops.dims(shape), 0, updates.dtype)
+    function = "max" if updates.dtype.kind == "b" else "add"
+    return _placed(zeros, indices, updates, function)
+
+
+@on_stored("SPARSE_TO_DENSE", hints=["validate_indices"])
+def sparse_to_dense(indices: Value, shape: Value, values: Value, default: Value) -> Value:
+    dense = ops.broadcast_to(ops.reshape(default, ()), ops.dims(shape))
+    rows = indices if indices.rank == 2 else ops.reshape(indices, [indices.size, 1])
+    return _placed(dense, rows, values)
+
+
+def _placed(x: Value, indices: Value, updates: Value, function: str | None = None) -> Value:
+    ops.expect(indices.shape[-1] <= x.rank, f"{indices.shape[-1]} coordinates for rank {x.rank}")
+    return ops.scatter_at(x, picks.entries_of(indices), updates, function, negative=False)
+
+
+def _combine_rows(function: str, x: Value, ids: Value, count: Dim) -> Value:
+    """Row i of the result combines the rows whose id is i. Those with a negative id are dropped."""
+    ops.expect(x.shape[: ids.rank] == ids.shape, "there is not one segment id for each row")
+    limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+    empty = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[function]
+    ids = ops.check(ids, ids < count, "a segment id is too large")
+    rows = ops.full((count + 1, *x.shape[ids.rank :]), empty, x.dtype)  # the first is a spare
+    return ops.narrow(ops.scatter(rows, ops.maximum(ids, -1) + 1, x, function), 0, 1, count)
+
+
+@on_stored("SEGMENT_SUM")
+def segment_sum(x: Value, ids: Value) -> Value:
+    ids = ops.check(ids, ids >= 0, "a segment id is negative")
+    return _combine_rows("add", x, ids, ops.dims(ops.maximum(ops.reduce("max", ids), -1) + 1)[0])
 
 
 def _register_segments(name: str, function: str) -> None:
-    @on_stored(name)
-    def segments(x: Value, ids: Value, count: Value) -> Value:
-        """Rows with a negative id are dropped."""
-        (total,) = ops.dims(count)
-        limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
-        empty = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[function]
-        places = ops.reshape(ops.check(ids, ids < total, "a segment id is too large"), [ids.size])
-        rows = ops.reshape(x, [ids.size, *x.shape[ids.rank :]])
-        return _combine_rows(function, rows, places, total, empty)
+    on_stored(name)(lambda x, ids, count: _combine_rows(function, x, ids, ops.dims(count)[0]))
 
 
 _register_segments("UNSORTED_SEGMENT_SUM", "add")

@@ -99,14 +99,49 @@ def conv_3d(
     return activate(y if bias is None else y + bias, fused_activation_function)
 
 
-def _spread(x: Value, weights: Value, sizes: list[Dim], padding: int, strides: list[int]) -> Value:
-    """The transpose of the convolution that takes an image of `sizes` to one like `x`."""
-    expect_rank(weights, 4, "filter")
-    window = padded(ops.Window.of(weights.shape[1:3], strides), tuple(sizes), padding)
-    y = ops.conv_transpose(x, ops.move_axis(weights, 0, -1), replace(window, pads=((0, 0),) * 2))
-    axes = zip(window.pads, sizes, y.shape[1:3], strict=True)
+def _spread(
+    x: Value,
+    weights: Value,
+    sizes: list[Dim],
+    padding: int,
+    strides: list[int],
+    dilations: list[int] | None = None,
+) -> Value:
+    """The transpose of the convolution that takes an image of `sizes` to one like `x`.
+
+    `weights` is [outputs, *window, depth].
+    """
+    expect_rank(weights, len(strides) + 2, "filter")
+    window = padded(ops.Window.of(weights.shape[1:-1], strides, dilations), tuple(sizes), padding)
+    whole = replace(window, pads=((0, 0),) * len(strides))
+    y = ops.conv_transpose(x, ops.move_axis(weights, 0, -1), whole)
+    axes = zip(window.pads, sizes, y.shape[1:-1], strict=True)
     crops = [(-before, size + before - full) for (before, _), size, full in axes]
     return ops.pad(y, [(0, 0), *crops, (0, 0)])
+
+
+@on_reals("CONV_3D_TRANSPOSE")
+def conv_3d_transpose(
+    shape: Value,
+    weights: Value,
+    x: Value,
+    bias: Value | None = None,
+    *,
+    padding: int,
+    stride_d: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_d_factor: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: int,
+) -> Value:
+    steps = (
+        [stride_d, stride_h, stride_w],
+        [dilation_d_factor, dilation_h_factor, dilation_w_factor],
+    )
+    y = _spread(x, ops.move_axis(weights, 3, 0), ops.dims(shape)[1:4], padding, *steps)
+    return activate(y if bias is None else y + bias, fused_activation_function)
 
 
 @on_tensors("TRANSPOSE_CONV", hints=["quantized_bias_type"])

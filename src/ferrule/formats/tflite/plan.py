@@ -1,9 +1,8 @@
 """Which operators some outputs need, and importing those in order."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-
-import numpy as np
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.tflite.reader import DAMAGE, Operator
@@ -20,20 +19,28 @@ class Plan:
     def __init__(
         self, operators: list[Operator], inputs: Iterable[Spec], outputs: Iterable[Spec]
     ) -> None:
-        self.inputs, self.outputs = set(inputs), list(outputs)
+        self.inputs, self.outputs = list(inputs), list(outputs)
         self.operators, self.used = _needed(operators, self.inputs, self.outputs)
         self.variables = [x for x in self.used if x.is_variable and x not in self.inputs]
-        _refuse_unsupported(self.operators)
+        _refuse_unsupported(reached(self.operators))
         expect_sound(self.used)
         self._check_order()
+        self._bodies = {
+            operator: [Plan(body.operators, body.inputs, body.outputs) for body in operator.bodies]
+            for operator in self.operators
+        }
+
+    def __call__(self, arguments: Sequence[Value]) -> list[Value]:
+        """Serve as the body of a branch or a loop."""
+        return self.build(dict(zip(self.inputs, arguments, strict=True)))
 
     def build(self, feeds: Mapping[Spec, Value]) -> list[Value]:
         """The outputs, and then the variables' next values."""
-        values = _Values(feeds)
+        values, fixed = _Values(feeds), _fixed(self.inputs)
         for operator in self.operators:
             with origin(operator.name):
-                results = _import(operator, values)
-            values.update({spec: x for spec, x in results.items() if spec not in self.inputs})
+                results = _import(operator, values, self._bodies[operator])
+            values.update({spec: x for spec, x in results.items() if spec not in fixed})
         return [values[spec] for spec in (*self.outputs, *self.variables)]
 
     def _check_order(self) -> None:
@@ -53,9 +60,7 @@ class Plan:
 
 class _Values(dict[Spec, Value]):
     def __missing__(self, spec: Spec) -> Value:
-        """A constant, an empty tensor, or a variable that nothing has set."""
-        zero = np.array(spec.zero if spec.is_quantized and spec.data is None else 0, spec.dtype)
-        self[spec] = constant(np.broadcast_to(zero, spec.shape) if spec.data is None else spec.data)
+        self[spec] = constant(spec.first_value)
         return self[spec]
 
 
@@ -71,8 +76,21 @@ def _written(operator: Operator) -> list[Spec | None]:
     return [*operator.outputs, *(operator.inputs[i] for i in updates if i < len(operator.inputs))]
 
 
+def _fixed(inputs: Iterable[Spec]) -> set[Spec]:
+    """What is fed is not computed, though a variable is still updated."""
+    return {spec for spec in inputs if not spec.is_variable}
+
+
+def reached(operators: list[Operator]) -> Iterator[Operator]:
+    """The operators, and those that their bodies need."""
+    for operator in operators:
+        yield operator
+        for body in operator.bodies:
+            yield from reached(_needed(body.operators, body.inputs, body.outputs)[0])
+
+
 def _needed(
-    operators: list[Operator], fed: set[Spec], outputs: Iterable[Spec]
+    operators: list[Operator], inputs: Iterable[Spec], outputs: Iterable[Spec]
 ) -> tuple[list[Operator], list[Spec]]:
     """The operators and tensors that the outputs depend on, in this call or in the next."""
     writers = defaultdict(list)
@@ -81,7 +99,7 @@ def _needed(
             writers[spec].append(operator)
     needed: set[Operator] = set()
     used: dict[Spec, None] = {}
-    waiting = list(outputs)
+    fed, waiting = _fixed(inputs), list(outputs)
     while waiting:
         if (spec := waiting.pop()) not in used:
             used[spec] = None
@@ -91,7 +109,7 @@ def _needed(
     return [operator for operator in operators if operator in needed], list(used)
 
 
-def _refuse_unsupported(operators: list[Operator]) -> None:
+def _refuse_unsupported(operators: Iterable[Operator]) -> None:
     missing = defaultdict(list)
     for operator in operators:
         if (importer := find_importer(operator)) is None:
@@ -104,12 +122,13 @@ def _refuse_unsupported(operators: list[Operator]) -> None:
     expect(not missing, f"unsupported operators: {listed}")
 
 
-def _import(operator: Operator, values: _Values) -> dict[Spec, Value]:
+def _import(operator: Operator, values: _Values, bodies: list[Plan]) -> dict[Spec, Value]:
     importer = find_importer(operator)
     assert importer is not None
     try:
-        results = importer(operator, [Tensor(values[x], x) if x else None for x in operator.inputs])
-        return _checked(_written(operator), results)
+        inputs = [Tensor(values[x], x) if x else None for x in operator.inputs]
+        call = replace(operator, options=operator.options | {"bodies": bodies})
+        return _checked(_written(operator), importer(call, inputs))
     except NeedsValues:
         raise
     except (FerruleError, *DAMAGE) as error:

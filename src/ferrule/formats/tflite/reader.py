@@ -47,6 +47,7 @@ class Operator:
     outputs: list[Spec]
     options: dict[str, Any] = field(default_factory=dict)
     intermediates: list[Spec] = field(default_factory=list)
+    bodies: list[Subgraph] = field(default_factory=list)  # of a branch or a loop, once flattened
 
 
 class Subgraph(NamedTuple):

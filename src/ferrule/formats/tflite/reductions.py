@@ -1,5 +1,7 @@
 """Operators that combine or rank the elements along axes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ferrule import ops
@@ -84,3 +86,9 @@ def top_k(x: Value, k: Value, *, outputs: list[Spec]) -> list[Value]:
     _, (indices,) = ops.scan(step, [ops.full(x.shape, True, bool)], [ops.iota(count)])
     indices = ops.move_axis(indices, 0, -1)
     return [ops.gather_elements(x, indices, -1), ops.cast(indices, outputs[-1].dtype)]
+
+
+@on_stored("BUCKETIZE")
+def bucketize(x: Value, *, boundaries: Sequence[float] = ()) -> Value:
+    wide = ops.cast(ops.unsqueeze(x, -1), np.float64)
+    return ops.reduce("add", ops.cast(~(wide < np.array(boundaries, float)), np.int32), -1)

@@ -99,6 +99,17 @@ def mirror_pad(x: Value, pads: Value, *, mode: int = MirrorPadMode.REFLECT) -> V
     return ops.pad_border(x, moves.pairs_of(pads), name)
 
 
+@on_stored("DILATE")
+def dilate(x: Value, dilations: Value, fill: Value) -> Value:
+    """Puts `dilation - 1` fills between neighbours."""
+    steps = ops.ints(dilations)
+    ops.expect(len(steps) == x.rank and min(steps, default=1) > 0, f"the dilations are {steps}")
+    pads = [pair for step in steps for pair in ((0, 0), (0, step - 1))]
+    spaced = ops.pad(ops.unsqueeze(x, range(1, 2 * x.rank, 2)), pads, fill)
+    y = ops.reshape(spaced, [size * step for size, step in zip(x.shape, steps, strict=True)])
+    return ops.pad(y, [(0, 1 - step) for step in steps])
+
+
 on_stored("SPACE_TO_DEPTH")(moves.space_to_depth)
 on_stored("DEPTH_TO_SPACE")(moves.depth_to_space)
 

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ferrule.formats.source import Quantization, Selection, Source, TensorInfo
+from ferrule.formats.tflite.detection import declare_results
 from ferrule.formats.tflite.flatten import flatten
-from ferrule.formats.tflite.plan import Plan, expect_sound
+from ferrule.formats.tflite.plan import Plan, expect_sound, reached
 from ferrule.formats.tflite.reader import File, Operator, Signature, read_file
 from ferrule.formats.tflite.tensors import Spec
 from ferrule.graph import Array, Value
@@ -29,14 +30,18 @@ class TFLiteSource(Source):
         if selection.inputs is None and selection.outputs is not None:
             self._inputs = {name: spec for name, spec in inputs.items() if spec in self._plan.used}
         expect_sound(self._inputs.values())
+        needed = list(reached(self._plan.operators))
+        for operator in needed:
+            declare_results(operator)
+        self._variables = _named(self._plan.variables, self._inputs)
 
         self.inputs = [_info(name, spec) for name, spec in self._inputs.items()]
         self.outputs = [_info(name, spec) for name, spec in outputs.items()]
-        self.operators = dict(Counter(operator.kind for operator in self._plan.operators))
-        self.state = _first_values(self._plan.variables, setup)
+        self.operators = dict(Counter(operator.kind for operator in needed))
+        self.state = _first_values(self._variables, setup)
 
     def build(self, feeds: Mapping[str, Value]) -> list[Value]:
-        named = self._inputs | {spec.name: spec for spec in self._plan.variables}
+        named = self._inputs | self._variables
         return self._plan.build({spec: feeds[name] for name, spec in named.items()})
 
 
@@ -67,8 +72,19 @@ def _info(name: str, spec: Spec) -> TensorInfo:
     return TensorInfo(name, spec.dtype, shape, quantization)
 
 
-def _first_values(variables: list[Spec], setup: list[Operator]) -> dict[str, Array]:
-    size = sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in variables)
+def _named(variables: list[Spec], inputs: dict[str, Spec]) -> dict[str, Spec]:
+    """Variables of different subgraphs may share a name, with each other or with an input."""
+    named: dict[str, Spec] = {}
+    for index, spec in enumerate(variables):
+        name = spec.name
+        while name in named or name in inputs:
+            name += f"#{index}"
+        named[name] = spec
+    return named
+
+
+def _first_values(variables: dict[str, Spec], setup: list[Operator]) -> dict[str, Array]:
+    size = sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in variables.values())
     expect(size <= MAX_STATE_BYTES, f"the variables take {size} bytes, more than {MAX_STATE_BYTES}")
-    values = Plan(setup, (), variables).build({})
-    return {spec.name: contents(x).copy() for spec, x in zip(variables, values, strict=False)}
+    values = Plan(setup, (), variables.values()).build({})
+    return {name: contents(x).copy() for name, x in zip(variables, values, strict=False)}

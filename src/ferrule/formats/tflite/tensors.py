@@ -58,6 +58,15 @@ class Spec:
     def limits(self) -> tuple[int, int]:
         return int(np.iinfo(self.dtype).min), int(np.iinfo(self.dtype).max)
 
+    @property
+    def first_value(self) -> Array:
+        """A constant's contents. An empty tensor, or a variable that nothing has set, is zeros."""
+        if self.data is not None:
+            return self.data
+        return np.broadcast_to(
+            np.array(self.zero if self.is_quantized else 0, self.dtype), self.shape
+        )
+
     def _single(self, numbers: Array) -> Any:
         ops.expect((numbers == numbers[0]).all(), f"tensor {self.name!r} must have one scale")
         return numbers[0]
