@@ -31,7 +31,7 @@ def any_input(info):
     return noise(*(1 if isinstance(dim, str) else dim for dim in info.shape), dtype=info.dtype)
 
 
-@pytest.mark.parametrize("path", sorted(corpus().glob("onnx/*.onnx")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted((corpus() / "onnx").iterdir()), ids=lambda path: path.stem)
 def test_corpus_model(engine, path):
     model = ferrule.load(path, engine=engine)
     feeds = {x.name: any_input(x) for x in model.inputs} | FEEDS.get(path.stem, {})

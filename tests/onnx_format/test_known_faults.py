@@ -28,6 +28,13 @@ def test_a_factor_scales_the_logits(engine, logits, beta, expected):
     assert_allclose(y, expected, 1e-5, 1e-37)
 
 
+@pytest.mark.parametrize("reach", [0.01, 1, 1000])
+def test_softmax_over_narrow_and_wide_ranges(engine, reach):
+    x = np.random.default_rng(0).uniform(-reach, reach, (3, 37)).astype(np.float32)
+    powers = np.exp(np.float64(x - x.max(1, keepdims=True)))
+    assert_allclose(apply(engine, "Softmax", x), powers / powers.sum(1, keepdims=True), 1e-6, 1e-37)
+
+
 def test_infinite_logits(engine):
     y = apply(engine, "Softmax", f32([0, -inf, 0], [-inf, -inf, -inf]))
     assert_array_equal(y, [[0.5, 0, 0.5], [nan, nan, nan]])
@@ -59,6 +66,16 @@ def test_the_reciprocal_of_a_square_root(engine, kind, folded):
     (y,) = run(parse(text, **weights), feeds, engine)
     assert y.dtype == dtype
     assert_array_equal(y, [inf, -inf, nan, 0, 0.5] * 7)
+
+
+@pytest.mark.parametrize("folded", [False, True])
+def test_the_reciprocal_of_a_subnormals_root(engine, folded):
+    x = {"x": f32(1e-40)}
+    text = (
+        f"g ({'' if folded else 'float[1] x'}) => (float[1] y) {{ r = Sqrt(x) y = Reciprocal(r) }}"
+    )
+    (y,) = run(parse(text, **x), {}, engine) if folded else run(parse(text), x, engine)
+    assert_allclose(y, [1e20], 1e-5)
 
 
 def test_where_broadcasts_its_condition(engine):
