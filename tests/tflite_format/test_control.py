@@ -105,6 +105,27 @@ def test_a_loop_may_grow_a_tensor(engine):
     compare(engine, nets, *([0, n, [5.0]] for n in (3, 1, 0)))
 
 
+def test_a_loop_may_fill_a_tensor_by_slicing_around_its_counter(engine):
+    """This is how the converter writes an entry of a tensor list."""
+    states = [fed(0), fed(3), fed([1.0, 2.0, 3.0, 4.0])]
+    (i, end, x), (after, y) = like(*states), like(states[0], states[2])
+    (here, rest), (head, entry, changed, tail) = (T(np.int32) for _ in "ab"), (T() for _ in "abcd")
+    turn = Net(
+        add(i, 1, after),
+        Op("RESHAPE", [i, [1]], here),
+        Op("RESHAPE", [after, [1]], rest),
+        Op("SLICE", [x, [0], here], head),
+        Op("SLICE", [x, here, [1]], entry),
+        Op("SLICE", [x, rest, [-1]], tail),
+        Op("NEG", [entry], changed),
+        Op("CONCATENATION", [head, changed, tail], y, options("Concatenation")),
+        inputs=[i, end, x],
+        outputs=[after, end, y],
+    )
+    nets = [Net(loop(states, like(*states))), counting(*states), turn]
+    compare(engine, nets, *([0, n, states[2].feed] for n in (4, 2)))
+
+
 def increment(handle, step):
     before, after = T(shape=(2,)), T(shape=(2,))
     return [
