@@ -220,8 +220,8 @@ def test_memory_stays_flat_over_many_loads(is_cached):
             ferrule.load(data.SerializeToString()).run({"x": noise(500, 200)})
         return resident_bytes()
 
-    before = load_many(range(2, 30))
-    assert load_many(range(30, 230)) - before < 4 << 20  # one model's weights are 0.4 MB
+    before = load_many(range(2, 40))
+    assert load_many(range(40, 240)) - before < 2 << 20  # one model's weights are 0.4 MB
 
 
 @linux_only

@@ -1,8 +1,8 @@
 """Turning LLVM text into machine code, and loading that code into this process."""
 
-import itertools
 import os
 import threading
+import weakref
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import Any
@@ -15,7 +15,6 @@ from ferrule.errors import FerruleError
 VERSION = llvm.llvm_version_info
 
 _lock = threading.Lock()  # LLVM's target machines serve one caller at a time
-_library_numbers = itertools.count()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
@@ -40,6 +39,8 @@ def _optimized(text: str, target: Target) -> Any:
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, _pass_builder(target))
+    llvm.newpassmanagers.NewPassManager._dispose(passes)  # llvmlite's own `close` leaks it
+    passes.detach()
     return module
 
 
@@ -47,7 +48,7 @@ def _pass_builder(target: Target) -> Any:
     return llvm.create_pass_builder(_machine(target), llvm.create_pipeline_tuning_options())
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=64)
 def compile_object(text: str, target: Target) -> bytes:
     with _lock:
         return bytes(_machine(target).emit_object(_optimized(text, target)))
@@ -58,8 +59,7 @@ def assembly(text: str, target: Target) -> str:
         return str(_machine(target).emit_assembly(_optimized(text, target)))
 
 
-@cache
-def _jit() -> Any:
+def _new_jit() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
@@ -76,9 +76,16 @@ class Library:
             builder.export_symbol(name)
         try:
             with _lock:
-                self._linked = builder.link(_jit(), f"ferrule{next(_library_numbers)}")
+                self._linked = builder.link(jit := _new_jit(), "ferrule")
         except RuntimeError as error:  # such as a helper that this system's C library lacks
             raise FerruleError(f"cannot load the compiled code: {error}") from error
+        # A JIT that libraries shared would keep some memory for each one that it ever held.
+        weakref.finalize(self, _close, self._linked, jit).atexit = False
 
     def address(self, name: str) -> int:
         return int(self._linked[name])
+
+
+def _close(linked: Any, jit: Any) -> None:
+    linked.close()
+    jit.close()
