@@ -1,31 +1,15 @@
-"""Compiling small DSL functions, and arrays that crash any access past their ends."""
+"""Compiling small DSL functions."""
 
 import ctypes
-import mmap
 
 import numpy as np
 import pytest
 
 from ferrule.codegen import Function, Pointer, Target, llvm
+from ferrule.testing.guards import fenced as fenced
+from ferrule.testing.runner import TARGETS
 
-TARGETS = [t for t in ("host", "x86-64", "x86-64-v3") if Target.named(t).runs_here]
 every_target = pytest.mark.parametrize("target", TARGETS)
-
-_libc = ctypes.CDLL(None)
-_libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-
-
-def fenced(array, side="end"):
-    """A copy whose start or end touches a page that cannot be read or written."""
-    array, page = np.asarray(array), mmap.PAGESIZE
-    room = -(-array.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
-    for fence in (0, page + room):
-        assert _libc.mprotect(memory.ctypes.data + fence, page, 0) == 0
-    start = page + room - array.nbytes if side == "end" else page
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
 
 
 def load(f):

@@ -1,7 +1,7 @@
 """Random small graphs, made of the things that passes look for and their near misses."""
 
 from ferrule import ops
-from tests.kernels.harness import between
+from ferrule.testing import between
 
 SIZES = (1, 2, 3, 4, 4, 6, 17)
 

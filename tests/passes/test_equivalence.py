@@ -4,11 +4,14 @@ import pytest
 
 from ferrule.codegen import Target
 from ferrule.passes import optimize
-from tests.kernels import test_quantized
-from tests.kernels.harness import assert_close, build, native, seeded
+from ferrule.testing.cases import select
+from ferrule.testing.judge import assert_close
+from ferrule.testing.runner import Case
+from ferrule.testing.trial import build
+from tests.kernels.effort import EFFORT, seeded
 from tests.passes.graphs import random_graph
 
-QUANTIZED = [test.case for test in vars(test_quantized).values() if hasattr(test, "case")]
+QUANTIZED = [case.build for case in select("quantized")]
 
 
 def assert_passes_keep_the_answer(case, seed, target):
@@ -29,6 +32,5 @@ def test_quantized_graphs_on_the_reference_kernels(target, seed):
     assert_passes_keep_the_answer(QUANTIZED[seed % len(QUANTIZED)], seed, target)
 
 
-@native(40)
-def test_whole_graphs_on_the_native_kernels(t):
-    return random_graph(t)
+def test_whole_graphs_on_the_native_kernels():
+    Case("random_graph", random_graph, 40).verify(EFFORT)

@@ -1,17 +1,19 @@
 """Random shapes for products and sliding windows."""
 
 from ferrule import ops
-from tests.kernels.harness import AWKWARD, FEW
+from ferrule.graph import Dim
+from ferrule.testing.trial import Trial
+from ferrule.testing.values import AWKWARD, FEW
 
 
-def matmul_shapes(t):
+def matmul_shapes(t: Trial) -> tuple[list[Dim], list[Dim]]:
     batch = [t.size(FEW) for _ in range(t.pick([0, 0, 1, 2]))]
     rows, depth, columns = t.size(), t.size(), t.size()
     left, right = ([dim if t.chance(0.7) else 1 for dim in batch] for _ in range(2))
     return [*left, rows, depth], [*(right if t.chance(0.5) else []), depth, columns]
 
 
-def window(t):
+def window(t: Trial) -> ops.Window:
     rank = t.pick([1, 2, 2, 2, 3])
     sizes = [[1, 2, 3, 5, 11], [1, 2, 3, 3, 3, 5], [1, 2, 3]][rank - 1]
     size = [t.pick(sizes) for _ in range(rank)] if t.chance(0.8) else [t.pick([1, 3])] * rank
@@ -21,7 +23,7 @@ def window(t):
     return ops.Window.of(size, strides, dilations, pads)
 
 
-def image_shape(t, sliding, channels):
+def image_shape(t: Trial, sliding: ops.Window, channels: int) -> list[Dim]:
     """The window fits, or misses by one and gives an empty result."""
     extras = [(1, 2, 3, 7, 8, 9, 30, 300), (1, 2, 3, 4, 7, 9, 18), FEW][len(sliding.size) - 1]
     axes = zip(sliding.extents, sliding.pads, strict=True)
@@ -29,7 +31,7 @@ def image_shape(t, sliding, channels):
     return [t.size([1, 1, 2, 3]), *spatial, channels]
 
 
-def conv_shapes(t, depthwise):
+def conv_shapes(t: Trial, depthwise: bool) -> tuple[list[Dim], list[Dim], ops.Window, int]:
     """The image's shape, the weights' shape, the window and the groups."""
     if depthwise:
         groups, depth, width = t.pick(AWKWARD[:-1]), 1, t.pick([1, 1, 1, 2, 9])

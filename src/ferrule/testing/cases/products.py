@@ -1,45 +1,39 @@
 """Matrix products, convolutions and pooling."""
 
+from collections.abc import Sequence
+from functools import partial
 from unittest.mock import patch
 
-import pytest
+from numpy.typing import DTypeLike
 
 from ferrule import ops
+from ferrule.graph import Dim, Value
 from ferrule.kernels import winograd
-from tests.kernels.harness import (
-    AWKWARD,
-    FEW,
-    FLOATS,
-    NUMBERS,
-    between,
-    extreme,
-    judge,
-    native,
-    seeded,
-    small,
-)
-from tests.kernels.shapes import conv_shapes, image_shape, matmul_shapes, window
+from ferrule.testing.cases.shapes import conv_shapes, image_shape, matmul_shapes, window
+from ferrule.testing.runner import CASES, Case, case
+from ferrule.testing.trial import Trial
+from ferrule.testing.values import AWKWARD, FEW, FLOATS, NUMBERS, Values, between, extreme, small
 
 
-def weights(t, dtype, shape, values=small):
+def weights(t: Trial, dtype: DTypeLike, shape: Sequence[Dim], values: Values = small) -> Value:
     is_constant = t.chance(0.7) and all(isinstance(dim, int) for dim in shape)
     return (t.constant if is_constant else t.tensor)(dtype, shape, values)
 
 
-@native(70)
-def test_matmul(t):
+@case(70)
+def matmul(t: Trial) -> list[Value]:
     dtype, (left, right) = t.pick(FLOATS * 2 + NUMBERS), matmul_shapes(t)
     values = small if dtype in FLOATS else extreme
     return t.finish(ops.matmul(t.tensor(dtype, left, values), weights(t, dtype, right, values)))
 
 
-@native(8)
-def test_matmul_larger_than_the_cache(t):
+@case(8)
+def matmul_larger_than_the_cache(t: Trial) -> list[Value]:
     rows, depth, columns = t.size([1, 50, 333]), t.pick([300, 1100]), t.pick([130, 515])
     return t.finish(ops.matmul(t.tensor("f4", [rows, depth]), weights(t, "f4", [depth, columns])))
 
 
-def convolution(t, depthwise):
+def convolved(t: Trial, depthwise: bool) -> list[Value]:
     dtype = t.pick(FLOATS * 2 + ["i1", "u1", "i2", "i4"])
     image, filters, sliding, groups = conv_shapes(t, depthwise)
     x, w = t.tensor(dtype, image), weights(t, dtype, filters)
@@ -48,18 +42,18 @@ def convolution(t, depthwise):
     return t.finish(ops.conv(x, w, sliding, groups))
 
 
-@native(60)
-def test_convolution(t):
-    return convolution(t, depthwise=False)
+@case(60)
+def convolution(t: Trial) -> list[Value]:
+    return convolved(t, depthwise=False)
 
 
-@native(35)
-def test_depthwise_convolution(t):
-    return convolution(t, depthwise=True)
+@case(35)
+def depthwise_convolution(t: Trial) -> list[Value]:
+    return convolved(t, depthwise=True)
 
 
-@native(15)
-def test_transposed_convolution(t):
+@case(15)
+def transposed_convolution(t: Trial) -> list[Value]:
     rank, groups, depth = t.pick([1, 2, 2]), t.pick([1, 1, 2]), t.pick([1, 3, 16])
     size, strides, dilations = ([t.pick(n) for _ in range(rank)] for n in (FEW, [1, 2, 3], [1, 2]))
     sliding = ops.Window.of(size, strides, dilations, [(t.pick([0, 1]), 0)] * rank)
@@ -70,7 +64,7 @@ def test_transposed_convolution(t):
     return t.finish(ops.conv_transpose(x, w, sliding, groups))
 
 
-def three_by_three(t):
+def three_by_three(t: Trial) -> list[Value]:
     pads = [(t.pick([0, 1, 1, 2]), t.pick([0, 1, 1, 3])) for _ in range(2)]
     spatial = [t.size([3, 4, 5, 6, 7, 9, 14, 23], empty=0) for _ in pads]
     channels, outputs = t.pick(AWKWARD[1:]), t.pick(AWKWARD)
@@ -80,23 +74,21 @@ def three_by_three(t):
     return t.finish(ops.conv(x, w, ops.Window.of([3, 3], pads=pads)))
 
 
-@pytest.mark.parametrize("scheme", winograd.SCHEMES, ids=lambda scheme: f"{scheme.size}")
-@seeded(8)
-def test_winograd(scheme, seed):
-    with patch.object(winograd, "choose_scheme", return_value=scheme):
-        judge(three_by_three, seed)
+for scheme in winograd.SCHEMES:  # the cost model would seldom choose one for so small a layer
+    forced = partial(patch.object, winograd, "choose_scheme", return_value=scheme)
+    CASES.append(Case(f"winograd_convolution_{scheme.size}", three_by_three, 8, forced))
 
 
-@native(40)
-def test_pool(t):
+@case(40)
+def pool(t: Trial) -> list[Value]:
     function, dtype, sliding = t.pick(["max", "add"]), t.pick(NUMBERS), window(t)
     values = small if function == "add" and dtype in FLOATS else t.pick([small, extreme])
     x = t.tensor(dtype, image_shape(t, sliding, t.pick(AWKWARD)), values)
     return t.finish(ops.pool(function, x, sliding))
 
 
-@native(10)
-def test_average_pool(t):
+@case(10)
+def average_pool(t: Trial) -> list[Value]:
     sliding = window(t)
     x = t.tensor(t.pick(FLOATS), image_shape(t, sliding, t.pick(AWKWARD)))
     return [t.placed(ops.average_pool(x, sliding, t.pick([None, sliding.pads])))]

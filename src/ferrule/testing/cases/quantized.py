@@ -1,16 +1,21 @@
 """Integer products as importers write them, with their requantization. All must be exact."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ferrule import ops
-from tests.codegen.harness import every_target
-from tests.kernels.harness import extreme, native, run, whole
-from tests.kernels.shapes import conv_shapes, matmul_shapes
+from ferrule.graph import Dim, Value
+from ferrule.testing.cases.shapes import conv_shapes, matmul_shapes
+from ferrule.testing.runner import case
+from ferrule.testing.trial import Trial
+from ferrule.testing.values import extreme, whole
 
 NARROW = ["i1", "i1", "u1", "u1", "i2"]
 
 
-def shifted(t, stored, wide, axis):
+def shifted(t: Trial, stored: Value, wide: DTypeLike, axis: int) -> Value:
     """`stored` less a zero point: none, a constant or an input, for all of it or along `axis`."""
     kind = t.pick(["none", "constant", "constant", "input"])
     if kind == "none":
@@ -21,7 +26,9 @@ def shifted(t, stored, wide, axis):
     return ops.cast(stored, wide) - ops.cast(zero, wide)
 
 
-def operands(t, left, right, padded=False):
+def operands(
+    t: Trial, left: Sequence[Dim], right: Sequence[Dim], padded: bool = False
+) -> tuple[Value, Value]:
     wide = t.pick(["i4"] * 5 + ["i8"])
     x = t.tensor(t.pick(NARROW), left, extreme)
     is_constant = t.chance(0.75) and all(isinstance(dim, int) for dim in right)
@@ -33,7 +40,7 @@ def operands(t, left, right, padded=False):
     return shifted(t, x, wide, t.pick([-2, -2, -1])), shifted(t, w, wide, t.pick([-1, -1, -2]))
 
 
-def requantized(t, total, counts=(0, 8, 12, 20, 31)):
+def requantized(t: Trial, total: Value, counts: Sequence[int] = (0, 8, 12, 20, 31)) -> Value:
     if t.chance(0.2) or total.dtype != np.int32:
         return total
     shape = [total.shape[-1]] if t.chance(0.6) and isinstance(total.shape[-1], int) else []
@@ -49,39 +56,30 @@ def requantized(t, total, counts=(0, 8, 12, 20, 31)):
     return ops.cast(ops.clip(y + zero, low, limits.max), limits.dtype)
 
 
-@native(60)
-def test_matmul(t):
+@case(60)
+def quantized_matmul(t: Trial) -> list[Value]:
     return t.finish(requantized(t, ops.matmul(*operands(t, *matmul_shapes(t)))))
 
 
-def convolution(t, depthwise):
+def convolved(t: Trial, depthwise: bool) -> list[Value]:
     image, filters, sliding, groups = conv_shapes(t, depthwise)
     total = ops.conv(*operands(t, image, filters, padded=True), sliding, groups)
     return t.finish(requantized(t, total))
 
 
-@native(45)
-def test_convolution(t):
-    return convolution(t, depthwise=False)
+@case(45)
+def quantized_convolution(t: Trial) -> list[Value]:
+    return convolved(t, depthwise=False)
 
 
-@native(30)
-def test_depthwise_convolution(t):
-    return convolution(t, depthwise=True)
+@case(30)
+def quantized_depthwise_convolution(t: Trial) -> list[Value]:
+    return convolved(t, depthwise=True)
 
 
-@native(40)
-def test_rescale_of_a_known_range(t):
+@case(40)
+def quantized_rescale(t: Trial) -> list[Value]:
     """Small inputs and shifts, so that many results are ties."""
     x = ops.cast(t.tensor(t.pick(NARROW), [t.size(), t.size()], extreme), "i4")
     x = (x - t.pick([0, 7, -128])) << t.pick([0, 0, 3, 15, 20, 23])
     return [requantized(t, x, counts=(0, 1, 3, 8, 24, 31))]
-
-
-@every_target
-def test_products_never_saturate(target):
-    def product(a, b):
-        return ops.matmul(ops.cast(a, "i4"), ops.cast(b, "i4"))
-
-    a, b = np.full((1, 4), 255, np.uint8), np.full((4, 1), 127, np.int8)
-    assert run(product, a, b, target=target) == 129540

@@ -1,30 +1,36 @@
 """Running sums, sorting, scatter, suppression, branches and loops."""
 
+from typing import Any
+
 import numpy as np
+from numpy.random import Generator
 
 from ferrule import ops
-from tests.kernels.harness import EVERY_TYPE, FEW, FLOATS, NUMBERS, extreme, native, small, whole
+from ferrule.graph import DType, Value
+from ferrule.testing.runner import case
+from ferrule.testing.trial import Trial
+from ferrule.testing.values import EVERY_TYPE, FEW, FLOATS, NUMBERS, extreme, small, whole
 
 RANKS = (1, 2, 2, 3)
 
 
-@native(15)
-def test_accumulate(t):
+@case(15)
+def accumulate(t: Trial) -> list[Value]:
     dtype, function = t.pick(NUMBERS), t.pick(["add", "mul"])
     x = t.tensor(dtype, t.shape(RANKS), whole(-1, 1) if dtype in FLOATS else extreme)
     return t.finish(ops.accumulate(function, x, t.pick(range(x.rank))))
 
 
-@native(20)
-def test_argsort(t):
+@case(20)
+def sort(t: Trial) -> list[Value]:
     x = t.tensor(t.pick(EVERY_TYPE), t.shape(RANKS), t.pick([small, extreme]))
     axis = t.pick(range(x.rank))
     count = t.pick([None, x.shape[axis] // 2, x.shape[axis] // 9])
     return t.finish(ops.argsort(x, axis, t.chance(0.5), count))
 
 
-@native(20)
-def test_scatter(t):
+@case(20)
+def scatter(t: Trial) -> list[Value]:
     function, row = t.pick([None, None, "add", "max", "min"]), t.shape((0, 1, 2))
     x = t.tensor(t.pick(NUMBERS), [7, *row])
     indices = t.tensor(t.pick(["i4", "i8"]), [t.size()], whole(*t.pick([(0, 6)] * 3 + [(-1, 7)])))
@@ -33,9 +39,9 @@ def test_scatter(t):
     ]
 
 
-@native(10)
-def test_suppress(t):
-    def corners(rng, dtype, shape):
+@case(10)
+def suppress(t: Trial) -> list[Value]:
+    def corners(rng: Generator, dtype: DType, shape: tuple[int, ...]) -> Any:
         return rng.integers(0, 5, shape) + np.array([0, 0, 3, 3])
 
     shape = [t.size(FEW), t.size()]
@@ -43,16 +49,16 @@ def test_suppress(t):
     return t.finish(ops.suppress(boxes, allowed, t.pick([0, 0.25, 0.5]), t.pick([0, 2, 99])))
 
 
-@native(10)
-def test_branch(t):
+@case(10)
+def branch(t: Trial) -> list[Value]:
     x = t.tensor(t.pick(NUMBERS), t.shape())
     y = t.epilogue(x)
     results = ops.cond(t.input("?", []), lambda: [t.epilogue(y), x], lambda: [y, t.epilogue(-x)])
     return [t.placed(result) for result in results]
 
 
-@native(10)
-def test_loop(t):
+@case(10)
+def loop(t: Trial) -> list[Value]:
     dtype, shape = t.pick(["f4", "i2", "i8"]), t.shape()
     states = [t.input("i4", [], whole(0, 4)), t.tensor(dtype, shape), t.tensor(dtype, shape)]
     step = t.operand(dtype, shape)

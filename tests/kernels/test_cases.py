@@ -1,0 +1,36 @@
+"""Every case of `ferrule selftest`, on each target that runs here."""
+
+import pytest
+
+from ferrule import kernels
+from ferrule.codegen import Target
+from ferrule.compiler.schedule import Launch, flatten, schedule
+from ferrule.kernels.pointwise import EMITTERS
+from ferrule.ops.elementwise import Pointwise
+from ferrule.ops.reductions import Reduce, Softmax
+from ferrule.passes import optimize
+from ferrule.testing.cases import select
+from ferrule.testing.trial import build
+from tests.kernels.effort import EFFORT
+
+CASES = select()
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_case(case):
+    case.verify(EFFORT)
+
+
+def launched(case, number):
+    trial, graph = build(case.build, f"{case.name} {number}")
+    steps = flatten(schedule(optimize(graph, Target.host()), trial.scope))
+    return [node.op for step in steps if isinstance(step, Launch) for node in step.op.body.nodes]
+
+
+def test_every_kernel_and_emitter_is_reached():
+    missing = {*kernels.KERNELS, *EMITTERS, *Pointwise.__subclasses__(), Reduce, Softmax}
+    examples = [(case, number) for case in CASES for number in range(case.examples)]
+    for case, number in sorted(examples, key=lambda example: example[1]):
+        for op in launched(case, number) if missing else ():
+            missing -= {type(op), op.name}
+    assert not missing

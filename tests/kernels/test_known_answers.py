@@ -1,0 +1,74 @@
+"""Answers that are known in advance, so that a kernel and its reference cannot both be wrong."""
+
+import math
+
+import numpy as np
+import pytest
+
+from ferrule import ops
+from ferrule.codegen import Target
+from ferrule.compiler import compile_graph
+from ferrule.graph import Graph, placeholder
+from ferrule.testing.guards import fenced
+from tests.codegen.harness import assert_identical, every_target
+
+
+def run(function, *arrays, target="host"):
+    """Compile and run `function` of these arrays."""
+    inputs = [placeholder(x.dtype, x.shape, f"x{i}") for i, x in enumerate(arrays)]
+    executable = compile_graph(Graph(inputs, [function(*inputs)]), Target.named(target))
+    return executable.run([fenced(x) for x in arrays])[0]
+
+
+@every_target
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_rsqrt_in_lanes_and_tail(dtype, target):
+    x, expected = [0.0, -0.0, -1, math.inf, 4], [math.inf, -math.inf, math.nan, 0, 0.5]
+    y = run(ops.rsqrt, np.array(x * 9, dtype), target=target)
+    assert_identical(y, np.array(expected * 9, dtype))
+
+
+def test_booleans_are_strictly_zero_or_one():
+    y = run(lambda x: ~ops.cast(x, bool), np.float32([0, -0.0, 0.5, 256, math.nan]))
+    assert y.view(np.uint8).tolist() == [1, 1, 0, 0, 0]
+
+
+@every_target
+def test_products_never_saturate(target):
+    def product(a, b):
+        return ops.matmul(ops.cast(a, "i4"), ops.cast(b, "i4"))
+
+    a, b = np.full((1, 4), 255, np.uint8), np.full((4, 1), 127, np.int8)
+    assert run(product, a, b, target=target) == 129540
+
+
+def radius_one(beta):
+    return lambda x: ops.lrn(x, 0, before=1, after=1, alpha=1, beta=beta, bias=1)
+
+
+@every_target
+@pytest.mark.parametrize(
+    ("function", "x", "expected"),
+    [
+        (lambda x: ops.softmax(x, 0, 2), [0, 1, 2], [0.0158762, 0.11731, 0.866813]),
+        (lambda x: ops.softmax(x, 0, -1), [0, 100], [1, 3.8e-44]),
+        (lambda x: ops.softmax(x, 0), [0, -math.inf, 0], [0.5, 0, 0.5]),
+        (lambda x: ops.softmax(x, 0), [-math.inf] * 3, [math.nan] * 3),
+        (lambda x: ops.softmax(x, 0), [0, math.nan, 1], [math.nan] * 3),
+        (lambda x: ops.log_softmax(x, 0), [0, -200, -1000], [0, -200, -1000]),
+        (lambda x: ops.log_softmax(x, 0), [-1e7] * 3, [-1.098612] * 3),
+        (radius_one(1), [1, 2, 3, 4], [1 / 6, 2 / 15, 3 / 30, 4 / 26]),
+        (radius_one(0.5), [1e4, 1, 1, 1, 1, 1], [1, 1e-4, 0.5, 0.5, 0.5, 0.57735]),
+    ],
+)
+def test_known_answers_along_rows_and_across_them(function, x, expected, target):
+    x, expected = np.float32(x), np.float32(expected)
+    np.testing.assert_allclose(run(function, x, target=target), expected, rtol=1e-5)
+    columns = run(function, np.stack([x, x], 1), target=target)
+    np.testing.assert_allclose(columns, np.stack([expected] * 2, 1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1_000_000,), (300_000, 3)])
+def test_a_long_sum_does_not_drift(shape):
+    y = run(lambda x: ops.reduce("add", x, 0), np.full(shape, 0.1, np.float32))
+    np.testing.assert_allclose(y, shape[0] * 0.1, rtol=1e-6)
