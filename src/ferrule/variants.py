@@ -46,7 +46,7 @@ class Tracer:
         """Find a model's faults early. Only the arrays' types and shapes matter."""
         shapes: Shapes = [list(array.shape) for array in arrays]
         inputs = self._placeholders(arrays, shapes, Scope())
-        with suppress(NeedsValues):
+        with suppress(NeedsValues, MemoryError):  # the first call will say
             self._ready = shapes, Graph(inputs, self._source().build({x.name: x for x in inputs}))
 
     def trace(

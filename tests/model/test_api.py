@@ -1,6 +1,5 @@
 """What `load` and `Model` promise."""
 
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal

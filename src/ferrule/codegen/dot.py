@@ -57,6 +57,8 @@ def byte_dot(target: Target) -> Dot | None:
         return Dot(UINT8, INT8, INT32, _vnni("vpdpbusd", INT8))
     if target.has("dotprod"):
         return Dot(INT8, INT8, INT32, _dotprod)
+    if target.has("dsp"):
+        return Dot(INT8, INT8, INT32, _dsp_bytes, 2)
     return None
 
 
@@ -64,7 +66,7 @@ def pair_dot(target: Target) -> Dot:
     """The form for 16-bit operands, and for 8-bit ones once they are widened."""
     if target.has("avx512vnni" if target.has_masks else "avxvnni"):
         return Dot(INT16, INT16, INT32, _vnni("vpdpwssd", INT16))
-    forms = {"x86_64": _pmaddwd, "aarch64": _neon}
+    forms = {"x86_64": _pmaddwd, "aarch64": _neon, "thumbv7em": _dsp_pairs}
     return Dot(INT16, INT16, INT32, forms.get(target.architecture, portable_pairs), 1)
 
 
@@ -98,6 +100,16 @@ def _neon(total: Vec, a: Vec, b: Vec) -> Vec:
     for x, y in ((a, b), (a >> 16, b >> 16)):
         intrinsic = "@llvm.aarch64.neon.smull.v4i32"
         total += total.emit(f"call {total.type} {intrinsic}({x.to(INT16)}, {y.to(INT16)})")
+    return total
+
+
+def _dsp_pairs(total: Vec, a: Vec, b: Vec) -> Vec:
+    return total.emit(f"call i32 @llvm.arm.smlad({a}, {b}, {total})")
+
+
+def _dsp_bytes(total: Vec, a: Vec, b: Vec) -> Vec:
+    for pair in ((a, b), (a.intrinsic("fshr", a, 8), b.intrinsic("fshr", b, 8))):
+        total = _dsp_pairs(total, *(x.emit(f"call i32 @llvm.arm.sxtb16({x})") for x in pair))
     return total
 
 

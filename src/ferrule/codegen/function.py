@@ -96,10 +96,10 @@ class Function:
         return self.vector(np.arange(lanes, dtype=dtype))
 
     def table(self, array: Array) -> Pointer:
-        """A small read-only array inside the code."""
+        """A read-only array inside the code."""
         data = array.tobytes()
         name = f"@table.{hashlib.sha256(data).hexdigest()[:16]}"
-        text = "".join(f"\\{byte:02x}" for byte in data)
+        text = "\\" * bool(data) + data.hex("\\")
         self._globals[name] = f'{name} = private constant [{len(data)} x i8] c"{text}", align 64'
         return Pointer(self, name, array.dtype, frozen=True)
 

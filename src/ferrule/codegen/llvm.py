@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache, lru_cache
 from typing import Any
 
@@ -24,14 +24,15 @@ os.register_at_fork(
 def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    reloc = "static" if target.is_microcontroller else "pic"
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.feature_flags, opt=2, reloc="pic", codemodel="small"
+        target.cpu, target.feature_flags, opt=2, reloc=reloc, codemodel="small"
     )
 
 
-def _optimized(text: str, target: Target) -> Any:
+def _optimized(text: str, target: Target, context: Any = None) -> Any:
     """Kernels arrive vectorised and unrolled, so a clean-up is all that they need."""
-    module = llvm.parse_assembly(text, llvm.create_context())
+    module = llvm.parse_assembly(text, context or llvm.create_context())
     module.triple, module.data_layout = target.triple, str(_machine(target).target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()
@@ -52,6 +53,19 @@ def _pass_builder(target: Target) -> Any:
 def compile_object(text: str, target: Target) -> bytes:
     with _lock:
         return bytes(_machine(target).emit_object(_optimized(text, target)))
+
+
+def compile_together(texts: Iterable[str], exports: Collection[str], target: Target) -> bytes:
+    """One object. All but the exports are private, so that two such objects never clash."""
+    with _lock:
+        context = llvm.create_context()
+        whole, *others = (_optimized(text, target, context) for text in texts)
+        for module in others:
+            whole.link_in(module)
+        for function in whole.functions:
+            if not function.is_declaration and function.name not in exports:
+                function.linkage = "internal"
+        return bytes(_machine(target).emit_object(whole))
 
 
 def assembly(text: str, target: Target) -> str:

@@ -22,6 +22,7 @@ LEVELS = {
     "x86-64-v4": ("x86_64", "x86-64-v4", _V4),
     "aarch64": ("aarch64", "generic", "neon"),
     "aarch64-dotprod": ("aarch64", "generic", "neon dotprod"),
+    "cortex-m4": ("thumbv7em", "cortex-m4", "dsp"),
 }
 
 
@@ -31,6 +32,7 @@ class Target:
     cpu: str
     features: frozenset[str]
     absent: frozenset[str] = frozenset()  # what the CPU's name implies, but this machine lacks
+    is_standalone: bool = False  # the code will run with no Python and no thread pool
 
     @staticmethod
     @cache
@@ -48,8 +50,10 @@ class Target:
         if name not in LEVELS:
             raise FerruleError(f"unknown target {name!r}: choose from host, {', '.join(LEVELS)}")
         architecture, cpu, features = LEVELS[name]
-        native = architecture == host.architecture
-        triple = host.triple if native else f"{architecture}-unknown-linux-gnu"
+        system = "none-eabihf" if architecture == "thumbv7em" else "linux-gnu"
+        triple = (
+            host.triple if architecture == host.architecture else f"{architecture}-unknown-{system}"
+        )
         return Target(triple, cpu, frozenset(features.split()))
 
     @property
@@ -65,7 +69,18 @@ class Target:
         return feature in self.features
 
     @property
+    def is_microcontroller(self) -> bool:
+        """Whether there are no vector registers, and every byte of flash and RAM counts."""
+        return self.cpu.startswith("cortex-m")
+
+    @property
+    def address_bytes(self) -> int:
+        return 4 if self.is_microcontroller else 8
+
+    @property
     def vector_bytes(self) -> int:
+        if self.is_microcontroller:
+            return 4
         return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
 
     @property
@@ -75,6 +90,8 @@ class Target:
 
     @property
     def registers(self) -> int:
+        if self.is_microcontroller:
+            return 8  # addresses need the others
         return 32 if self.has("avx512bw") or self.architecture == "aarch64" else 16
 
     @property

@@ -116,13 +116,19 @@ class Vec:
 
     def __floordiv__(self, other: Number) -> Vec:
         """For sizes and positions, which are never negative. So is `%`."""
-        return self if self._keeps(other, 1) else self._binary(other, "", "udiv")
+        return self if self._keeps(other, 1) else self._divide(other, "udiv")
 
     def __rfloordiv__(self, other: Number) -> Vec:
         return self.like(other) // self
 
     def __mod__(self, other: Number) -> Vec:
-        return self._binary(other, "", "urem")
+        return self._divide(other, "urem")
+
+    def _divide(self, other: Number, opcode: str) -> Vec:
+        if self.dtype != INDEX or self.f.target.address_bytes == 8:
+            return self._binary(other, "", opcode)
+        a, b = (x.to(np.uint32) for x in align(self, other))  # or it would call a slow helper
+        return a._binary(b, "", opcode).to(INDEX)
 
     def __rmod__(self, other: Number) -> Vec:
         return self.like(other) % self

@@ -62,11 +62,14 @@ class Entry(Function):
         workspace = self.frame[Slot.WORKSPACE]
         offsets, size = arena.lay_out(steps, self._size)
         self.starts |= {buffer: (workspace, offset) for buffer, offset in offsets.items()}
-        self.scratch, self.scratch_stride = workspace + size, self.index(CACHE_LINE)
+        self.scratch = workspace + size
+        self.scratch_stride: Index = CACHE_LINE
         for need in {
             formula_of(c.scratch_bytes): c.scratch_bytes for c in compiled.values()
         }.values():
             self.scratch_stride = maximum(self.scratch_stride, self._size(need))
+        alone = self.scratch_stride + size
+        self.workspace_bytes = alone if isinstance(alone, int) else None
         needed = self.frame[Slot.THREADS] * self.scratch_stride + size
         self.return_if(self.frame[Slot.CAPACITY] < needed, -needed)
 
@@ -101,6 +104,8 @@ class Entry(Function):
 
     def _between_turns(self) -> None:
         """Looking takes the GIL, so a short call never does."""
+        if self.target.is_standalone:
+            return
         now, last = self.clock(), self.last_look
         last.value = select(last.value.equals(0), now, last.value)
         with self.when(abs(now - last.value) > SIGNAL_TICKS):
@@ -125,6 +130,7 @@ class Entry(Function):
         worth = (
             (self._size(kernel.work) >= WORTH_SHARING) & (tasks > 1) & (tasks < MOST_SHARED_TASKS)
         )
+        worth = not self.target.is_standalone and worth
         self.is_parallel |= worth is not False
         pool, start = self.frame[Slot.POOL], self.clock() if kernel.timer else None
         for shared in self.branches(worth is not False and pool.to(bool) & worth):

@@ -83,7 +83,15 @@ def link(
         outputs = [(x.dtype.name, [formula_of(dim) for dim in x.shape]) for x in part.outputs]
         stages.append(
             Stage(
-                name, reads, outputs, segments, entry.errors, entry.is_parallel, names, checkable()
+                name,
+                reads,
+                outputs,
+                segments,
+                entry.errors,
+                entry.workspace_bytes,
+                entry.is_parallel,
+                names,
+                checkable(),
             )
         )
     assert not unchecked

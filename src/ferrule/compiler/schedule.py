@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from ferrule.compiler.views import View
 from ferrule.graph import Dim, Graph, Node, Scope, Value, placeholder
@@ -118,7 +119,8 @@ class _Scheduler:
         op, y = node.op, node.outputs[0]
         if isinstance(op, Concat):
             counts = [x.shape[op.axis] for x in node.inputs]
-            return [self._home(y).part(op.axis, sum(counts[:i]), n) for i, n in enumerate(counts)]
+            places = zip(accumulate(counts, initial=0), counts, strict=False)
+            return [self._home(y).part(op.axis, start, count) for start, count in places]
         if isinstance(op, Pad):
             inside = self._home(y)
             for axis, (before, _) in enumerate(op.pads):

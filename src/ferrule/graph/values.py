@@ -24,9 +24,10 @@ from ferrule.graph.dims import Dim, Shape, Sym, size_of
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
-# Folding may grow its inputs by this factor, or up to this many elements, but no further.
-FOLD_GROWTH = 8
+# Folding may make a small tensor from anything. It may grow larger ones a little, up to a limit.
 FOLD_ELEMENTS = 1 << 14
+FOLD_GROWTH = 8
+MOST_GROWN = 1 << 26
 
 MOST_AXES = 32
 MOST_ELEMENTS = 1 << 40  # far past any memory, and far short of overflowing an address
@@ -251,14 +252,15 @@ def _fold(op: Op, inputs: Sequence[Value], types: Sequence[Type]) -> tuple[Value
     known = [array for array in arrays if array is not None]
     if len(known) < len(inputs) or _is_symbolic((op, *(shape for _, shape in types))):
         return ()
-    limit = max(FOLD_ELEMENTS, FOLD_GROWTH * sum(array.size for array in known))
+    sizes = [array.size for array in known]
+    limit = max(FOLD_ELEMENTS, *sizes, min(FOLD_GROWTH * sum(sizes), MOST_GROWN))
     if any(size_of(shape) > limit for _, shape in types):
         return ()
     if any(x.sizes is not None for x in inputs) and not op.folds_sizes:
         return ()
     try:
         results = compute(op, *known)
-    except (FerruleError, ZeroDivisionError):
+    except (FerruleError, MemoryError, ZeroDivisionError):
         return ()  # the fault belongs to the run, if that ever reaches this node
     return tuple(constant(r, dtype) for r, (dtype, _) in zip(results, types, strict=True))
 

@@ -37,7 +37,7 @@ class Kernel(Function):
         self._blocks: dict[Index, tuple[Index, int, Index]] = {}
 
     def lanes(self, dtype: DType) -> int:
-        return self.target.vector_bytes // dtype.itemsize
+        return max(self.target.vector_bytes // dtype.itemsize, 1)
 
     def dim(self, dim: Dim) -> Index:
         return self._argument(dim, dim.formula) if isinstance(dim, Sym) else int(dim)

@@ -49,7 +49,7 @@ def emit_order(k: Kernel, out: Epilogue, op: Order, x: Value) -> None:
                 middle, end = (minimum(first + n * width.value, size) for n in (1, 2))
                 left, right = Variable(first), Variable(middle)
                 for place in k.range(first, minimum(first + count, end)):
-                    a, b = (runs[minimum(side.value, end - 1)] for side in (left, right))
+                    a, b = (runs[select(s.value < end, s.value, first)] for s in (left, right))
                     from_right = (left.value >= middle) | ((right.value < end) & goes_before(b, a))
                     merged[place] = select(from_right, b, a)
                     left.value += (~from_right).to(np.int64)

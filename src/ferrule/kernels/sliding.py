@@ -14,7 +14,7 @@ from ferrule.graph import Value, ceil_div, size_of
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.pixels import PixelTable
 from ferrule.kernels.pointwise import EMITTERS, Epilogue
-from ferrule.kernels.tiles import even_part
+from ferrule.kernels.tiles import Words, even_part
 from ferrule.ops.products import Conv
 from ferrule.ops.reductions import identity
 from ferrule.ops.windows import Pool, Window
@@ -37,7 +37,7 @@ class Slider:
         self.rows = int(size_of(window.size)) // self.across
         self.bands = ceil_div(self.rows, group)
         self.members = ceil_div(self.rows, self.bands)
-        self.pixels = even_part(out.shape[-2], 8)
+        self.pixels = even_part(out.shape[-2], min(k.target.registers // 2, 8))
 
         self.seen_by: dict[int, list[tuple[int, int]]] = {}  # column: the (pixel, tap) there
         for pixel, tap in np.ndindex(self.pixels, self.across):
@@ -117,11 +117,11 @@ def emit_depthwise(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value)
     taps = weights.data.reshape(slider.rows, across, -1)
     taps = np.pad(taps, [(0, bands * members - slider.rows), (0, 0), (0, -taps.shape[2] % lanes)])
     words = dot.words(taps.reshape(bands, members, -1)).reshape(bands * across, -1, lanes)
-    packed = k.weights(np.ascontiguousarray(words.swapaxes(0, 1)))
+    packed = Words(k, dot, words.swapaxes(0, 1))
 
     def updater(channel: Index, band: Index) -> Update:
-        start = packed + channel * (bands * across) + band * (across * lanes)
-        factors = [(start + tap * lanes).load(Span(lanes)) for tap in range(across)]
+        start = packed.at(channel * (bands * across) + band * (across * lanes))
+        factors = [packed.load(start, tap * lanes, lanes) for tap in range(across)]
         return lambda total, seen, tap: dot.add(total, seen, factors[tap])
 
     slider.emit(k.constant(0, dot.word, lanes), dot.join, updater)

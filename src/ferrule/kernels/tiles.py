@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferrule.codegen import Index, Pointer, Span, Variable, Vec, minimum, select
+from ferrule.codegen.convert import cast
 from ferrule.codegen.dot import Dot
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.graph import Array, Dim, ceil_div, same
@@ -37,7 +38,7 @@ class Tile:
     def choose(k: Kernel, dot: Dot, rows: Dim, columns: Dim) -> Tile:
         lanes, registers = k.lanes(dot.word), k.target.registers
         # With one row, only more vectors can keep enough sums in flight.
-        widest = 8 if same(rows, 1) else registers // 8
+        widest = min(8, registers // 2) if same(rows, 1) else registers // 8
         vectors = widest
         if isinstance(columns, int):
             needed = ceil_div(columns, lanes)
@@ -96,6 +97,31 @@ class Depth:
 Panel = Callable[[Index, Index], list[Vec]]  # the vectors for one word of one run
 
 
+class Words:
+    """Constant operands of a `Dot`. A microcontroller keeps them as narrow as the model did."""
+
+    def __init__(self, k: Kernel, dot: Dot, words: Array) -> None:
+        self.dot, self.low = dot, 0
+        stored = np.ascontiguousarray(words).view(dot.right)
+        if k.target.is_microcontroller and dot.right == np.int16:
+            low = int(stored.min(initial=0))
+            if int(stored.max(initial=0)) - low <= 255:
+                stored, self.low = (stored - low).astype(np.uint8), low
+        elif k.target.is_microcontroller and dot.right == np.float32:
+            halves = stored.clip(-65504, 65504).astype(np.float16)
+            stored = halves if np.array_equal(halves, stored) else stored
+        self.pointer = k.weights(stored)
+
+    def at(self, word: Index) -> Pointer:
+        return self.pointer + word * self.dot.group
+
+    def load(self, start: Pointer, word: int, lanes: int) -> Vec:
+        """A vector of words, from `word` on past `start`, which `at` gave."""
+        x = (start + word * self.dot.group).load(Span(lanes * self.dot.group))
+        x = cast(x, self.dot.right)
+        return (x + self.low if self.low else x).view(self.dot.word)
+
+
 class Packed:
     """Constant matrices, stored in the order that tiles read them."""
 
@@ -106,8 +132,10 @@ class Packed:
         if columns % tile.width:
             words = np.pad(words, [(0, 0), (0, 0), (0, -columns % tile.width)])
         panels = words.reshape(self.count, self.steps, -1, tile.width).transpose(2, 0, 1, 3)
-        self.pointer = k.weights(np.ascontiguousarray(panels))
-        self.is_large = panels.nbytes > k.target.cache_bytes // 8
+        self.stored = Words(k, depth.dot, panels)
+        self.is_large = (
+            panels.nbytes > k.target.cache_bytes // 8 and not k.target.is_microcontroller
+        )
 
     def panel(
         self, matrix: Index, column: Index, spans: Sequence[Span], turn: Index, turns: int
@@ -118,17 +146,18 @@ class Packed:
         fetches its share of the next panel.
         """
         width, lanes, size = self.tile.width, self.tile.lanes, self.steps * self.tile.width
-        start = self.pointer + (column // width * self.count + matrix) * size
+        start = (column // width * self.count + matrix) * size
         share = ceil_div(width, turns)
-        ahead = start + (size + turn * (self.steps * share))
+        stored = self.stored
+        first, ahead = stored.at(start), stored.at(start + size + turn * (self.steps * share))
 
         def vectors(run: Index, word: Index) -> list[Vec]:
             step = run * self.words + word
             if self.is_large and turns > 1:
-                for offset in range(0, share, CACHE_LINE // start.dtype.itemsize):
-                    (ahead + step * share + offset).prefetch()
-            row = start + step * width
-            return [(row + i * lanes).load(Span(lanes)) for i in range(len(spans))]
+                for offset in range(0, share, CACHE_LINE // stored.dot.word.itemsize):
+                    (ahead + (step * share + offset) * stored.dot.group).prefetch()
+            row = first + step * (width * stored.dot.group)
+            return [stored.load(row, i * lanes, lanes) for i in range(len(spans))]
 
         return vectors
 

@@ -76,6 +76,8 @@ def choose_scheme(k: Kernel, out: Epilogue, op: Conv, weights: Value) -> Scheme 
     plain = window.strides == window.dilations == (1, 1) and op.groups == 1
     if not plain or window.size != (3, 3) or weights.dtype != np.float32 or weights.data is None:
         return None
+    if k.target.is_microcontroller:
+        return None
     batch, height, width, outputs = map(hint, out.shape)
     lanes, channels = k.target.lanes, int(weights.shape[-2])
     in_vectors, out_vectors = ceil_div(channels, lanes), ceil_div(outputs, lanes)

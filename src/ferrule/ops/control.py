@@ -5,7 +5,7 @@ Machine code needs the same shapes on every path. Where they differ, `cond` and 
 the path that the call at hand takes instead, and other paths get variants of their own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -95,6 +95,14 @@ class Scan(Control):
             for stack, entry in zip(stacks, results[self.states :], strict=True):
                 stack[t] = entry
         return [*states, *stacks]
+
+
+def all_nodes(graph: Graph) -> Iterator[Node]:
+    """Those inside branches and loops too."""
+    for node in graph.nodes:
+        yield node
+        for body in node.op.bodies if isinstance(node.op, Control) else ():
+            yield from all_nodes(body)
 
 
 def _state_types(firsts: Sequence[Value], following: Sequence[Value]) -> list[Type]:

@@ -23,6 +23,7 @@ from ferrule.ops.views import reshape
 
 MOST_SETTINGS = 16  # an integer input with more elements than this is data
 MOST_MEASURED = 64  # numbers in one tensor
+MOST_LISTED = 1 << 14
 
 
 class NeedsValues(FerruleError):
@@ -78,6 +79,9 @@ def contents(x: Value) -> Array:
 def dims(x: Value) -> list[Dim]:
     """The contents of an integer tensor, flattened, with symbolic dimensions kept."""
     expect_kind("a shape or index", x, "iu")
+    expect(
+        hint(x.size) <= MOST_LISTED, f"a list of {x.size} sizes is past the limit of {MOST_LISTED}"
+    )
     if _is_data(x):
         return measure(x)
     return list((contents(x) if x.sizes is None else x.sizes).ravel().tolist())

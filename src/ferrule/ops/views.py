@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -161,7 +162,8 @@ def slice_axis(x: Value, axis: int, start: Dim | None, stop: Dim | None, step: i
 def split(x: Value, axis: int, counts: Sequence[Dim]) -> list[Value]:
     size = x.shape[wrap_axis(axis, x.rank)]
     expect(sum(counts) == size, f"parts {list(counts)} do not add up to {size}")
-    return [narrow(x, axis, sum(counts[:i]), count) for i, count in enumerate(counts)]
+    starts = accumulate(counts, initial=0)
+    return [narrow(x, axis, start, count) for count, start in zip(counts, starts, strict=False)]
 
 
 def broadcast_to(x: Value, shape: Iterable[Dim]) -> Value:

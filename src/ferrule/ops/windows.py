@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.graph import Array, Dim, Op, Shape, Type, Value, apply, ceil_div, same, size_of
+from ferrule.graph import Array, Dim, Op, Shape, Type, Value, apply, ceil_div, hint, same, size_of
 from ferrule.ops.checks import expect, expect_kind
 from ferrule.ops.elementwise import FUNCTIONS, cast
 from ferrule.ops.movement import full, pad
 from ferrule.ops.reductions import identity, reduce
 
 Pads = tuple[tuple[Dim, Dim], ...]
+MOST_TAPS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,8 @@ class Window:
         dims = tuple((dim + sum(pads) - extent) // stride + 1 for dim, pads, extent, stride in axes)
         fits = all(dim >= 0 for dim in dims)
         expect(fits, f"a window of {list(self.extents)} does not fit in {list(spatial)}")
+        modest = size_of(self.size) <= max(MOST_TAPS, hint(size_of(spatial)))
+        expect(modest, f"a window of {list(self.size)} is past both its input and {MOST_TAPS} taps")
         return dims
 
     def taps(self, x: Array, fill: Any) -> Iterator[tuple[tuple[int, ...], Array]]:

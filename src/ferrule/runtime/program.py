@@ -74,6 +74,7 @@ class Stage:
     outputs: list[tuple[str, list[Formula]]]  # each one's type and shape
     segments: list[str]  # the names of the blocks of weights that it reads
     errors: list[str]  # status n stands for errors[n - 1]
+    workspace_bytes: int | None  # for one thread, unless that depends on sizes that vary
     is_parallel: bool  # whether any step may be worth sharing out
     measures: list[str]  # the symbols in its first output; a leading minus means minus the number
     guards: list[Guard]  # what later stages assume, once those are known

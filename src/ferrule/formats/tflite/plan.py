@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ferrule.errors import FerruleError, blame
+from ferrule.formats.custom import HELP
 from ferrule.formats.tflite.reader import DAMAGE, Operator
 from ferrule.formats.tflite.table import find_importer
 from ferrule.formats.tflite.tensors import Spec, Tensor
@@ -119,7 +120,7 @@ def _refuse_unsupported(operators: Iterable[Operator]) -> None:
     listed = "; ".join(
         f"{kind} (node {', '.join(map(repr, names))})" for kind, names in missing.items()
     )
-    expect(not missing, f"unsupported operators: {listed}")
+    expect(not missing, f"unsupported operators: {listed}; {HELP}")
 
 
 def _import(operator: Operator, values: _Values, bodies: list[Plan]) -> dict[Spec, Value]:

@@ -1,0 +1,42 @@
+"""A model as an object file that needs no runtime, with its C header and an example."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from ferrule.errors import blame
+from ferrule.export.build import build
+from ferrule.export.example import example, pattern
+from ferrule.export.header import header
+from ferrule.export.targets import choose_target
+from ferrule.graph import Array
+from ferrule.model import Model
+from ferrule.ops import expect
+
+__all__ = ["export"]
+
+
+def export(
+    model: Model,
+    feeds: Mapping[str, Array],
+    name: str = "net",
+    triple: str | None = None,
+    cpu: str | None = None,
+    made_up: Collection[str] = (),
+) -> tuple[dict[str, bytes], dict[str, object]]:
+    """The files by name, and a summary. `feeds` fix the shapes and are the example's inputs.
+
+    The example computes those in `made_up` by a formula, which keeps it small.
+    """
+    is_identifier = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name)
+    expect(is_identifier, f"the name {name!r} must be a C identifier that starts with a letter")
+    target = choose_target(triple, cpu)
+    with blame(model._name):
+        feeds = {key: pattern(x) if key in made_up else x for key, x in feeds.items()}
+        net = build(model, model._interface.check(feeds), name, target)
+    files = {
+        f"{name}.o": net.code,
+        f"{name}.h": header(net).encode(),
+        "main.c": example(net, made_up).encode(),
+    }
+    summary = {"target": target.triple, "cpu": target.cpu, "object_bytes": len(net.code)}
+    return files, summary | {"weight_bytes": net.weight_bytes, "workspace_bytes": net.workspace}
