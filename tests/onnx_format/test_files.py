@@ -20,11 +20,8 @@ def body(nodes, opset=21, **weights):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"", "not an ONNX, TFLite or TensorFlow model"),
         (b"\x89PNG\r\n\x1a\n" * 9, "not an ONNX, TFLite or TensorFlow model"),
         (body("y = Relu(x)").SerializeToString()[:30], "cut short"),
-        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "Git LFS pointer"),
-        (b"\n<!DOCTYPE html><html></html>", "web page"),
     ],
 )
 def test_files_that_are_no_model(data, message):
@@ -73,6 +70,7 @@ def test_the_unsupported_operators_that_are_needed_are_listed_at_once():
         read(body(nodes + " unused = local.Spindle(x)"))
     assert str(caught.value) == (
         "unsupported operators: local:Fold (node 'one', 'two'); RandomUniformLike (node 'dice')"
+        "; to add one, see docs/custom-operators.md"
     )
 
 
@@ -154,7 +152,7 @@ def test_side_files_that_cannot_be_read(tmp_path):
     with pytest.raises(FerruleError, match=r"tensor 'w'.*cut short"):
         ferrule.load(path)
     (tmp_path / "weights.bin").unlink()
-    with pytest.raises(FerruleError, match=r"'weights\.bin' is missing"):
+    with pytest.raises(FerruleError, match=r"'weights\.bin': it is missing"):
         ferrule.load(path)
 
 

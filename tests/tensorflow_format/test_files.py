@@ -90,7 +90,7 @@ def test_needed_unsupported_operators_are_listed_at_once():
     with pytest.raises(FerruleError) as raised:
         g.load(outputs=[g.AddN(*terms)])
     listed = "RandomUniform (node 'a', 'b'); ApplyAdam (node 'step'); Equal on string (node 'same')"
-    assert str(raised.value).endswith(f"unsupported operators: {listed}")
+    assert f"unsupported operators: {listed}; to add one" in str(raised.value)
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_a_bad_saved_model_is_refused(tmp_path):
     with pytest.raises(FerruleError, match=r"data-00000-of-00001: it is damaged or cut short"):
         scaled(tmp_path)
     (tmp_path / "variables/variables.index").unlink()
-    with pytest.raises(FerruleError, match=r"variables\.index: cannot read the file"):
+    with pytest.raises(FerruleError, match=r"variables\.index: it is missing"):
         scaled(tmp_path)
 
 

@@ -104,6 +104,7 @@ def test_unsupported_operators_and_options_are_listed_at_once():
     assert str(error.value) == (
         "unsupported operators: Mystery (node 'a', 'b'); "
         "FULLY_CONNECTED with the option weights_format (node 'c'); RANDOM_UNIFORM (node 'd')"
+        "; to add one, see docs/custom-operators.md"
     )
 
 
@@ -145,7 +146,7 @@ def test_bad_tensors_are_named_at_load(settings, message):
 
 def test_an_enormous_variable_is_refused():
     with pytest.raises(FerruleError, match="the variables take"):
-        read(Op("NEG", [variable((2**30, 2**30))], T()))
+        read(Op("NEG", [variable((2**30, 2**9))], T()))
 
 
 def test_a_cycle_is_refused():

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from ferrule.errors import FerruleError, blame
 from ferrule.formats.detect import tensorflow_start
 from ferrule.formats.fetch import ModelFile, fetch
+from ferrule.formats.limits import expect_shape
 from ferrule.formats.source import Quantization, Selection, Source, TensorInfo
 
 __all__ = ["ModelFile", "Quantization", "Selection", "Source", "TensorInfo", "fetch", "read"]
@@ -11,6 +13,17 @@ __all__ = ["ModelFile", "Quantization", "Selection", "Source", "TensorInfo", "fe
 
 def read(data: bytes, folder: Path | None, selection: Selection) -> Source:
     """Parse a model, telling its format by content. `folder` is where its side files lie."""
+    try:
+        source = _parse(data, folder, selection)
+    except MemoryError as error:
+        raise FerruleError("there is not enough memory to read the model") from error
+    for info in (*source.inputs, *source.outputs):
+        with blame(f"tensor {info.name!r}"):
+            expect_shape([size if isinstance(size, int) else 1 for size in info.shape or ()])
+    return source
+
+
+def _parse(data: bytes, folder: Path | None, selection: Selection) -> Source:
     if data[4:8] == b"TFL3":
         from ferrule.formats.tflite import TFLiteSource
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.common.checks import expect_rank, single
+from ferrule.formats.common.checks import expect_rank, single, single_size
 from ferrule.graph import Dim, Operand, Value, ceil_div, constant, same, size_of
 
 
@@ -15,12 +15,16 @@ def broadcast_args(a: Value, b: Value) -> Value:
 
 
 def arange(start: Value, limit: Value, delta: Value) -> Value:
+    sizes = [x.size for x in (start, limit, delta)]
+    ops.expect(sizes == [1, 1, 1], f"start, limit and step must be one number each, not {sizes}")
     step: float = ops.contents(delta).item()
     ops.expect(step != 0, "the step is zero")
     if start.dtype.kind == "f":
-        count = int(ops.contents(ops.ceil((limit - start) / delta)).item())
+        steps = ops.contents(ops.ceil((limit - start) / delta)).item()
+        ops.expect(np.isfinite(steps), "its steps cannot be counted")
+        count: Dim = int(steps)
     else:
-        (distance,) = ops.dims(limit - start if step > 0 else start - limit)
+        distance = single_size(limit - start if step > 0 else start - limit)
         count = ceil_div(distance, abs(step))
     return ops.cast(ops.iota(count), start.dtype) * step + ops.reshape(start, ())
 
@@ -37,8 +41,14 @@ def pairs_of(pads: Value) -> list[tuple[Dim, Dim]]:
     return list(zip(counts[::2], counts[1::2], strict=True))
 
 
+def _expect_blocks(blocks: list[int], x: Value) -> None:
+    fits = len(blocks) < x.rank and all(size > 0 for size in blocks)
+    ops.expect(fits, f"cannot take blocks of {blocks} from {list(x.shape)}")
+
+
 def space_to_depth(x: Value, *, block_size: int) -> Value:
     expect_rank(x, 4)
+    _expect_blocks([block_size] * 2, x)
     batch, height, width, channels = x.shape
     height, width = height // block_size, width // block_size
     blocks = ops.reshape(x, [batch, height, block_size, width, block_size, channels])
@@ -49,6 +59,7 @@ def space_to_depth(x: Value, *, block_size: int) -> Value:
 
 def depth_to_space(x: Value, *, block_size: int) -> Value:
     expect_rank(x, 4)
+    _expect_blocks([block_size] * 2, x)
     batch, height, width, depth = x.shape
     channels = depth // block_size**2
     blocks = ops.move_axis(ops.reshape(x, [*x.shape[:3], block_size, block_size, channels]), 2, 3)
@@ -64,7 +75,7 @@ def _spatial_pads(x: Value, pads: list[tuple[Dim, Dim]]) -> list[tuple[Dim, Dim]
 
 
 def space_to_batch(x: Value, block_shape: Value, pads: Value, fill: Operand = 0) -> Value:
-    blocks = ops.ints(block_shape)
+    _expect_blocks(blocks := ops.ints(block_shape), x)
     n, x = len(blocks), ops.pad(x, _spatial_pads(x, pairs_of(pads)), fill)
     batch, rest = x.shape[0], x.shape[n + 1 :]
     counts = [size // block for size, block in zip(x.shape[1:], blocks, strict=False)]
@@ -74,7 +85,7 @@ def space_to_batch(x: Value, block_shape: Value, pads: Value, fill: Operand = 0)
 
 
 def batch_to_space(x: Value, block_shape: Value, crops: Value) -> Value:
-    blocks = ops.ints(block_shape)
+    _expect_blocks(blocks := ops.ints(block_shape), x)
     n, batch = len(blocks), x.shape[0] // size_of(blocks)
     sizes = [count * block for count, block in zip(x.shape[1:], blocks, strict=False)]
     y = ops.reshape(x, [*blocks, batch, *x.shape[1:]])

@@ -3,6 +3,8 @@
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common.checks import expect_axes, expect_rank, single_size
+from ferrule.formats.limits import part_count
 from ferrule.graph import Dim, Value, constant, same
 
 
@@ -13,7 +15,8 @@ def _window(x: Value, axis: int, start: Value, count: Dim) -> Value:
 
 def entries_of(x: Value) -> list[Value]:
     """The last axis of a tensor, taken apart."""
-    return [ops.squeeze(ops.narrow(x, -1, i, 1), -1) for i in range(x.shape[-1])]
+    expect_axes(x, 1)
+    return [ops.squeeze(ops.narrow(x, -1, i, 1), -1) for i in range(part_count(x.shape[-1]))]
 
 
 def _varies(x: Value) -> bool:
@@ -23,19 +26,20 @@ def _varies(x: Value) -> bool:
 def _entry(x: Value, axis: int, index: Value) -> Value:
     if _varies(index):  # such as a loop's counter
         return ops.gather(x, index, axis)
-    (place,) = ops.dims(index)
+    place = single_size(index)
     place = place + x.shape[ops.wrap_axis(axis, x.rank)] if place < 0 else place
     return ops.squeeze(ops.narrow(x, axis, place, 1), axis)
 
 
 def slice_(x: Value, begin: Value, size: Value) -> Value:
     counts = ops.dims(size)
+    expect_rank(begin, 1, "start")
     ops.expect(begin.size == len(counts) == x.rank, f"{len(counts)} sizes for rank {x.rank}")
     for axis, (start, count) in enumerate(zip(entries_of(begin), counts, strict=True)):
         if _varies(start) and not same(count, -1):  # a position that changes needs no new variant
             x = _window(x, axis, start, count)
         else:
-            (first,) = ops.dims(start)
+            first = single_size(start)
             x = ops.narrow(x, axis, first, x.shape[axis] - first if same(count, -1) else count)
     return x
 
@@ -82,6 +86,7 @@ def reverse(x: Value, axes: Value) -> Value:
 
 
 def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int = 0, batch_dim: int = 0) -> Value:
+    seq_dim, batch_dim = (ops.wrap_axis(axis, x.rank) for axis in (seq_dim, batch_dim))
     coordinates, places = ops.positions(x.shape), ops.positions(x.shape)[seq_dim]
     lengths = ops.reshape(ops.cast(lengths, np.int64), coordinates[batch_dim].shape)
     coordinates[seq_dim] = ops.where(places < lengths, lengths - 1 - places, places)
@@ -101,12 +106,14 @@ def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> V
 
 
 def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 0) -> Value:
-    (count,) = ops.dims(depth)
+    count = single_size(depth)
     hot = ops.equal(ops.unsqueeze(ops.cast(indices, np.int64), -1), ops.iota(count))
     return ops.move_axis(ops.where(hot, ops.reshape(on, ()), ops.reshape(off, ())), -1, axis)
 
 
 def with_diagonal(x: Value, diagonal: Value) -> Value:
+    expect_axes(x, 2)
+    expect_axes(diagonal, 1, "diagonal")
     rows, columns = ops.positions(x.shape)[-2:]
     pads = [*[(0, 0)] * (diagonal.rank - 1), (0, x.shape[-1] - diagonal.shape[-1])]
     return ops.where(ops.equal(rows, columns), ops.unsqueeze(ops.pad(diagonal, pads), -2), x)

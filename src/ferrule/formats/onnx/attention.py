@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common.checks import expect_axes
 from ferrule.formats.onnx.arguments import along, dim_of, given, widened
 from ferrule.formats.onnx.fused import plus
 from ferrule.formats.onnx.registry import Ints, importer
@@ -68,6 +69,7 @@ def multi_head_attention(
     unidirectional: int = 0,
 ) -> list[Value]:
     if bias is not None:
+        expect_axes(q, 3, "query")
         width = q.shape[-1]
         biases = ops.split(bias, 0, [width, width, bias.size - 2 * width])
         q, k, v = (x + b if x.rank == 3 else x for x, b in zip((q, k, v), biases, strict=True))

@@ -40,7 +40,7 @@ class Step:
         with origin(self.name), blame(self.place):
             try:
                 results = self.importer(inputs, attributes, len(self.outputs))
-            except (ArithmeticError, IndexError, ValueError) as error:
+            except (ArithmeticError, IndexError, MemoryError, ValueError) as error:
                 shapes = [list(x.shape) for x in inputs if isinstance(x, Tensor)]
                 cause = f"its attributes and inputs, of shapes {shapes}, do not fit: {error}"
                 raise FerruleError(cause) from error

@@ -8,6 +8,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.errors import FerruleError
+from ferrule.formats.limits import count_body, loop_nest
 from ferrule.formats.onnx.arguments import dim_of, scalar
 from ferrule.formats.onnx.registry import Ints, Item, Items, Subgraph, as_value, importer
 from ferrule.graph import Dim, Value, constant, placeholder
@@ -74,11 +75,14 @@ def scan(
 
 
 def _arranged(xs: tuple[Value, ...], axes: Ints, directions: Ints) -> list[tuple[Value, int, int]]:
+    fits = len(axes) in (0, len(xs)) and len(directions) in (0, len(xs))
+    ops.expect(fits, f"axes {axes} and directions {directions} for {len(xs)} sequences")
     orders = [-1 if reverse else 1 for reverse in directions or [0] * len(xs)]
     return list(zip(xs, axes or [0] * len(xs), orders, strict=True))
 
 
 @importer("Loop")
+@loop_nest()
 def loop(
     trips: Value | None, condition: Value | None, *firsts: Item, body: Subgraph, outputs: int
 ) -> Sequence[Item]:
@@ -116,6 +120,7 @@ class Loop:
 
     def turn(self, turns: Value, states: Sequence[Item]) -> tuple[Value, list[Item], list[Value]]:
         """Whether to go on, the next states, and an entry for each stack."""
+        count_body()
         going, *results = self.body(turns, self.true, *states)
         ops.expect(len(results) >= len(states), "its body gives too few states")
         going = constant(True) if self.condition is None else scalar(as_value(going))

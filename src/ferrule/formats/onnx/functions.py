@@ -12,12 +12,34 @@ from ferrule.graph import Value
 from ferrule.ops import expect
 
 Schema: TypeAlias = Any  # an `OpSchema`, whose stubs leave out its function bodies
+Key: TypeAlias = tuple[str, str, str]  # a function's domain, name and overload
+MAX_NESTING = 32  # of graphs and functions
 RANDOM = {"Bernoulli"}  # has a body, but one that draws random numbers
 WIDENED = {"Attention"}  # these take float16 through float32, and round once
 
 
 def are_halves(inputs: Iterable[Value | None]) -> bool:
     return all(x.dtype == "float16" for x in inputs if x is not None and x.dtype.kind == "f")
+
+
+def expanded_size(nodes: Iterable[NodeProto], local: Mapping[Key, FunctionProto]) -> int:
+    """How many nodes there would be once functions are expanded, without expanding them."""
+    sizes: dict[tuple[Key, int], int] = {}
+
+    def count(nodes: Iterable[NodeProto], depth: int) -> int:
+        total = 0
+        for node in nodes if depth <= MAX_NESTING else ():  # the parser refuses any deeper
+            total += 1
+            if local and (key := (node.domain, node.op_type, node.overload)) in local:
+                if (key, depth) not in sizes:
+                    sizes[key, depth] = count(local[key].node, depth + 1)
+                total += sizes[key, depth]
+            for attribute in node.attribute:
+                if attribute.type == AttributeProto.GRAPH:
+                    total += count(attribute.g.node, depth + 1)
+        return total
+
+    return count(nodes, 0)
 
 
 def instantiate(function: FunctionProto, node: NodeProto) -> GraphProto:

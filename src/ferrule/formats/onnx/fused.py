@@ -29,6 +29,7 @@ def activated(x: Value, name: str, parameters: Floats) -> Value:
     if not name:
         return x
     expect_one_of("activation", name, *ACTIVATIONS)
+    ops.expect(len(parameters) == len(ACTIVATIONS[name]), f"{name} cannot take {parameters}")
     attributes = dict(zip(ACTIVATIONS[name], parameters, strict=True))
     y: Value = IMPORTERS[name][0].function(x, **attributes)
     return y

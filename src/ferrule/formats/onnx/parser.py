@@ -11,16 +11,16 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorS
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.custom import HELP, UserOperator, find_custom
+from ferrule.formats.limits import expect_nodes
 from ferrule.formats.onnx import functions
 from ferrule.formats.onnx.arguments import widened
 from ferrule.formats.onnx.blocks import Block, Step
+from ferrule.formats.onnx.functions import MAX_NESTING
 from ferrule.formats.onnx.registry import Importer, Item, Subgraph, as_value, find_importer
 from ferrule.formats.onnx.tensors import TensorReader
 from ferrule.graph import Value
 from ferrule.ops import cast, expect
 
-MAX_NODES = 1_000_000  # once functions are expanded
-MAX_NESTING = 32  # of graphs and functions
 NAMES_SHOWN = 5  # of the nodes that use one unsupported operator
 
 
@@ -42,7 +42,7 @@ def _custom_importer(custom: UserOperator, attributes: Mapping[str, Any]) -> Imp
 class Parser:
     opsets: Mapping[str, int]
     tensors: TensorReader
-    local_functions: Mapping[tuple[str, str, str], FunctionProto]  # by domain, name and overload
+    local_functions: Mapping[functions.Key, FunctionProto]
     depth: int = 0
     counter: Iterator[int] = field(default_factory=count)
 
@@ -79,7 +79,7 @@ class Parser:
         return parser.block(graph, fed_names(graph), [x.name for x in graph.output], outer)
 
     def step(self, node: NodeProto, visible: Set[str]) -> Step:
-        expect(next(self.counter) < MAX_NODES, f"the model has more than {MAX_NODES} nodes")
+        expect_nodes(next(self.counter) + 1)
         domain = domain_of(node.domain)
         operator = f"{domain}:{node.op_type}" if domain else str(node.op_type)
         step = Step(

@@ -109,6 +109,8 @@ def deform_conv(
 ) -> Value:
     """Samples what each tap of each window sees, then weighs that by a matrix product."""
     window = plain_window(filter_size(w, kernel_shape), strides, dilations, pads)
+    fits = 3 <= x.rank == w.rank <= 5  # each axis doubles the pixels around a place
+    ops.expect(fits, f"weights of {list(w.shape)} for an input of {list(x.shape)}")
     (batch, channels), spatial, rank = x.shape[:2], x.shape[2:], len(window.size)
     pixels, taps, (filters, depth) = window.output(spatial), size_of(window.size), w.shape[:2]
     fits = offsets.shape == (batch, offset_group * taps * rank, *pixels)

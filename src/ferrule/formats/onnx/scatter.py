@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common.checks import expect_rank
 from ferrule.formats.onnx.arguments import along
 from ferrule.formats.onnx.registry import Ints, expect_one_of, importer
 from ferrule.formats.onnx.windows import plain_window
@@ -41,6 +42,7 @@ def tensor_scatter(
 ) -> Value:
     expect_one_of("mode", mode, "linear", "circular")
     axis = ops.wrap_axis(axis, cache.rank)
+    expect_rank(update, cache.rank, "update")
     size, count = cache.shape[axis], update.shape[axis]
     fits = axis > 0 and count <= size and update.shape == replace_dim(cache.shape, axis, count)
     ops.expect(fits, f"an update of {list(update.shape)} for a cache of {list(cache.shape)}")

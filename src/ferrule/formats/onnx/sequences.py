@@ -2,6 +2,7 @@
 
 from ferrule import ops
 from ferrule.errors import FerruleError
+from ferrule.formats.limits import part_count
 from ferrule.formats.onnx.arguments import dim_of
 from ferrule.formats.onnx.registry import Item, Items, importer
 from ferrule.graph import Value, constant
@@ -50,11 +51,12 @@ def erase(items: Items, position: Value | None) -> Items:
 @importer("SplitToSequence")
 def split(x: Value, sizes: Value | None, *, axis: int = 0, keepdims: int = 1) -> Items:
     if sizes is not None and sizes.rank:
+        part_count(sizes.size)
         return Items(tuple(ops.split(x, axis, ops.dims(sizes))))
     total, size = x.shape[ops.wrap_axis(axis, x.rank)], 1 if sizes is None else dim_of(sizes)
     ops.expect(size > 0, f"cannot split into parts of {size}")
     rest = total % size
-    parts = ops.split(x, axis, [size] * int(total // size) + ([rest] if rest else []))
+    parts = ops.split(x, axis, [size] * part_count(total // size) + ([rest] if rest else []))
     squeezed = sizes is None and not keepdims
     return Items(tuple(ops.squeeze(part, axis) if squeezed else part for part in parts))
 

@@ -60,7 +60,9 @@ def _range_count(*bounds: Value) -> Dim:
         return span
     first, last, step = (ops.contents(widened(scalar(x))) for x in bounds)
     ops.expect(step != 0, "its step is zero")
-    return math.ceil(float(last - first) / float(step))
+    count = float(last - first) / float(step)
+    ops.expect(math.isfinite(count), f"the steps from {first} to {last} cannot be counted")
+    return math.ceil(count)
 
 
 def _as_integer(x: Value) -> Value:

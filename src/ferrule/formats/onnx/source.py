@@ -9,6 +9,9 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ferrule.errors import FerruleError, blame
+from ferrule.formats.detect import other_kind
+from ferrule.formats.limits import expect_nodes
+from ferrule.formats.onnx.functions import expanded_size
 from ferrule.formats.onnx.parser import Parser, expect_supported, fed_names, opsets_of
 from ferrule.formats.onnx.registry import as_value
 from ferrule.formats.onnx.scales import check_scales
@@ -33,6 +36,7 @@ class OnnxSource(Source):
         expect(len(set(inputs)) == len(inputs), f"the inputs {list(inputs)} repeat a name")
 
         functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        expect_nodes(expanded_size(graph.node, functions))
         parser = Parser(opsets_of(model.opset_import), TensorReader(folder), functions)
         self._block = parser.block(graph, inputs, outputs)
         expect_supported(self._block)
@@ -53,17 +57,13 @@ class OnnxSource(Source):
 
 
 def parse_model(data: bytes) -> onnx.ModelProto:
-    start = data[:256].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    is_pointer = start.startswith(b"version https://git-lfs")
-    expect(not is_pointer, "this is a Git LFS pointer, not the model: run `git lfs pull`")
-    is_page = start.startswith((b"<!doctype", b"<html"))
-    expect(not is_page, "this is a web page, not the model: download the raw file")
     unreadable = "this is not an ONNX, TFLite or TensorFlow model, or it is damaged or cut short"
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError as error:
-        raise FerruleError(unreadable) from error
-    expect(model.HasField("graph") and model.opset_import, unreadable)
+        raise FerruleError(other_kind(data) or unreadable) from error
+    if not (model.HasField("graph") and model.opset_import):
+        raise FerruleError(other_kind(data) or unreadable)
     return model
 
 

@@ -9,6 +9,8 @@ import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
 from ferrule.errors import FerruleError, blame
+from ferrule.formats.limits import expect_shape
+from ferrule.formats.side_files import read_side_file
 from ferrule.formats.source import TensorInfo
 from ferrule.graph import Array, DType, Value, constant
 from ferrule.ops import expect
@@ -87,7 +89,7 @@ class TensorReader:
         with blame(f"tensor {name!r}"):
             if TYPE_NAMES.get(tensor.data_type) not in NARROW:
                 dtype_of(tensor.data_type)
-            expect(min(tensor.dims, default=0) >= 0, f"its shape is {list(tensor.dims)}")
+            expect_shape(tensor.dims)
             try:
                 if tensor.data_location == TensorProto.EXTERNAL:
                     tensor = self._fetch(tensor)
@@ -101,29 +103,15 @@ class TensorReader:
     def _fetch(self, tensor: TensorProto) -> TensorProto:
         fields = {entry.key: entry.value for entry in tensor.external_data}
         location = str(fields.get("location", ""))
-        path, offset = self._locate(location), int(fields.get("offset", 0))
-        size = path.stat().st_size
-        length = int(fields.get("length", min(size - offset, _byte_count(tensor))))
-        inside = offset >= 0 and length >= 0 and offset + length <= size
-        expect(inside, f"the side file {location!r} is cut short, at {size} bytes")
-        try:
-            with path.open("rb") as file:
-                file.seek(offset)
-                data = file.read(length)
-        except OSError as error:
-            raise FerruleError(f"cannot read the side file {location!r}: {error}") from error
-        self.digests[location, offset, length] = hashlib.sha256(data).hexdigest()
-        return TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
-
-    def _locate(self, location: str) -> Path:
         if self.folder is None:
             raise FerruleError(f"it is in the side file {location!r}: load the model by its path")
-        # Links are followed: a Hugging Face cache is a folder of them.
-        inside = not Path(location).anchor and ".." not in Path(location).parts
-        expect(inside, f"the side file {location!r} is outside the model's folder")
-        path = self.folder / location
-        expect(path.is_file(), f"the side file {location!r} is missing")
-        return path
+        offset, length = int(fields.get("offset", 0)), _byte_count(tensor)
+        stated = int(fields.get("length", length))
+        expect(stated == length, f"{stated} bytes of data for the shape {list(tensor.dims)}")
+        with blame(f"the side file {location!r}"):
+            data = read_side_file(self.folder, location, offset, length)
+        self.digests[location, offset, length] = hashlib.sha256(data).hexdigest()
+        return TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
 
 
 def _byte_count(tensor: TensorProto) -> int:

@@ -117,6 +117,11 @@ class Block:
         return sum(1 + sum(block.size for block in step.blocks) for step in self.steps)
 
     @cached_property
+    def depth(self) -> int:
+        """How deep the branches, loops and calls inside it nest, all together."""
+        return max((1 + block.depth for step in self.steps for block in step.blocks), default=0)
+
+    @cached_property
     def operators(self) -> frozenset[str]:
         inner = (block.operators for step in self.steps for block in step.blocks)
         return frozenset(step.operator for step in self.steps).union(*inner)

@@ -8,11 +8,13 @@ from pathlib import Path
 import google_crc32c
 
 from ferrule.errors import FerruleError, blame
+from ferrule.formats.side_files import read_side_file
 from ferrule.formats.tensorflow.messages import parse
 from ferrule.formats.tensorflow.tensors import dtype_of, from_bytes, type_name
 from ferrule.graph import Array
 from ferrule.ops import expect
 
+PREFIX = "variables/variables"
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 FOOTER = 48
 MAX_KEY = 1 << 12
@@ -21,9 +23,9 @@ DAMAGED = "it is damaged or cut short"
 
 class Checkpoint:
     def __init__(self, folder: Path) -> None:
-        self._prefix = folder / "variables" / "variables"
-        with blame("variables/variables.index"):
-            self._entries = read_index(_read(self._prefix.with_suffix(".index")))
+        self._folder = folder
+        with blame(name := f"{PREFIX}.index"):
+            self._entries = read_index(read_side_file(folder, name, 0, None))
             expect(b"" in self._entries, DAMAGED)
             self._header = parse("BundleHeader", self._entries[b""], DAMAGED)
             expect(not self._header.endianness, "big-endian checkpoints are not supported")
@@ -39,9 +41,10 @@ class Checkpoint:
             expect(key in self._entries, "it is missing")
             entry = parse("BundleEntry", self._entries[key], DAMAGED)
             expect(not entry.slices, "partitioned variables are not supported")
-            suffix = f".data-{entry.shard_id:05}-of-{self._header.num_shards:05}"
-            with blame(f"variables/variables{suffix}"):
-                data = _read(self._prefix.with_suffix(suffix), entry.offset, entry.size)
+            with blame(
+                name := f"{PREFIX}.data-{entry.shard_id:05}-of-{self._header.num_shards:05}"
+            ):
+                data = read_side_file(self._folder, name, entry.offset, entry.size)
                 expect(checksum(data) == entry.crc32c, DAMAGED)
             for part in (key, self._entries[key], data):
                 self._hash.update(part)
@@ -52,16 +55,6 @@ def checksum(data: bytes) -> int:
     """CRC-32C, masked as LevelDB does so that checksums of checksums stay strong."""
     crc = int(google_crc32c.value(data))
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
-
-
-def _read(path: Path, offset: int = 0, size: int | None = None) -> bytes:
-    try:
-        expect(0 <= offset <= offset + (size or 0) <= path.stat().st_size, DAMAGED)
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(size)
-    except OSError as error:
-        raise FerruleError(f"cannot read the file: {error.strerror}") from error
 
 
 def read_index(table: bytes) -> dict[bytes, bytes]:

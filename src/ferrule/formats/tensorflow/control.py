@@ -9,6 +9,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.errors import FerruleError
+from ferrule.formats.limits import count_body, loop_nest
 from ferrule.formats.tensorflow.blocks import Block, Trace
 from ferrule.formats.tensorflow.items import Item, TensorList, expect_alike, flatten, unflatten
 from ferrule.formats.tensorflow.registry import importer
@@ -137,6 +138,7 @@ def case(index: Value, *inputs: Item, branches: list[Block], trace: Trace) -> li
 
 
 @importer("While", "StatelessWhile", hints=["output_shapes", "parallel_iterations"])
+@loop_nest()
 def loop(*inputs: Item, cond: Block, body: Block, trace: Trace) -> list[Item]:
     ops.expect(not cond.operators & set(WRITES), "its condition assigns to a variable")
     count = 1 + len(trace.mutable)
@@ -147,6 +149,7 @@ def loop(*inputs: Item, cond: Block, body: Block, trace: Trace) -> list[Item]:
         return ops.check(_truth(going), flatten([valid])[0], "an assertion failed")
 
     def turn(items: Sequence[Item]) -> list[Item]:
+        count_body()
         following = _with_effects(body, trace, items)
         expect_alike(items, following)
         return following

@@ -17,6 +17,7 @@ def _dilated(
     x: Value, weights: Value, pads: Value, crops: Value, *, rates: list[int], depthwise: bool
 ) -> Value:
     """Cropping the output is cropping the input, so the crops cancel against the pads."""
+    ops.expect(pads.size == crops.size, f"{pads.size} pads for {crops.size} crops")
     pairs = zip(pairs_of(pads), pairs_of(crops), strict=True)
     net = [(before - early, after - late) for (before, after), (early, late) in pairs]
     is_line = x.rank + 1 == weights.rank  # a 1-D convolution is a 2-D one over a single row

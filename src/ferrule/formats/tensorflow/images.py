@@ -69,6 +69,7 @@ def crop_and_resize(
     expect_rank(x, 4)
     ops.expect(method in ("bilinear", "nearest"), f"the method {method!r} is not supported")
     top, left, bottom, right = ops.split(boxes, 1, [1] * 4)
+    ops.expect(size.size == 2, f"the size has {size.size} entries, not 2")
     height, width = ops.ints(size)
     rows, rows_inside = _samples(top, bottom, x, 1, height)
     columns, columns_inside = _samples(left, right, x, 2, width)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common import picks
-from ferrule.formats.common.checks import single
+from ferrule.formats.common.checks import expect_axes, expect_rank, single, single_size
 from ferrule.formats.tensorflow.registry import importer
 from ferrule.graph import DType, Value, constant
 
@@ -44,6 +44,7 @@ def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 
 
 @importer("Roll", moves=True)
 def roll(x: Value, shifts: Value, axes: Value) -> Value:
+    ops.expect(shifts.size == axes.size, f"{shifts.size} shifts for {axes.size} axes")
     moves = picks.entries_of(ops.cast(ops.reshape(shifts, [shifts.size]), np.int64))
     for shift, axis in zip(moves, ops.ints(axes), strict=True):
         if size := x.shape[ops.wrap_axis(axis, x.rank)]:
@@ -54,12 +55,14 @@ def roll(x: Value, shifts: Value, axes: Value) -> Value:
 
 @importer("InvertPermutation")
 def invert_permutation(x: Value) -> Value:
+    expect_rank(x, 1)
     count = x.shape[0]
     inverse = ops.scatter(ops.full([count], -1, x.dtype), x, ops.cast(ops.iota(count), x.dtype))
     return ops.check(inverse, inverse >= 0, "it is not a permutation")
 
 
 def _scatter(x: Value, indices: Value, updates: Value, function: str | None) -> Value:
+    expect_axes(indices, 1, "indices")
     indices = ops.unsqueeze(indices, -1) if indices.rank == 1 else indices
     fits = updates.shape == indices.shape[:-1] + x.shape[int(indices.shape[-1]) :]
     ops.expect(fits, f"indices of {list(indices.shape)} for updates of {list(updates.shape)}")
@@ -114,19 +117,22 @@ def set_diagonal(x: Value, diagonal: Value, k: Value | None = None) -> Value:
 
 @importer("MatrixDiag")
 def from_diagonal(x: Value) -> Value:
+    expect_axes(x, 1)
     return picks.with_diagonal(ops.full((*x.shape, x.shape[-1]), 0, x.dtype), x)
 
 
 @importer("MatrixDiagV2", "MatrixDiagV3", hints=["align"])
 def from_diagonal_v2(x: Value, k: Value, rows: Value, columns: Value, fill: Value) -> Value:
     _expect_main(k)
-    sizes = [max(ops.dims(count)[0], x.shape[-1]) for count in (rows, columns)]
+    expect_axes(x, 1)
+    sizes = [max(single_size(count), x.shape[-1]) for count in (rows, columns)]
     return picks.with_diagonal(ops.broadcast_to(fill, (*x.shape[:-1], *sizes)), x)
 
 
 @importer("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3", hints=["align"])
 def diagonal_of(x: Value, k: Value | None = None, fill: Value | None = None) -> Value:
     _expect_main(k)
+    expect_axes(x, 2)
     *batch, rows, columns = x.shape
     flat = ops.reshape(x, [*batch, rows * columns])
     return ops.gather(flat, ops.iota(min(rows, columns)) * (columns + 1), -1, negative=False)
@@ -146,6 +152,7 @@ def diag_part(x: Value) -> Value:
 
 @importer("MatrixBandPart")
 def band_part(x: Value, lower: Value, upper: Value) -> Value:
+    expect_axes(x, 2)
     rows, columns = ops.positions(x.shape[-2:])
     below, above = ops.cast(lower, np.int64), ops.cast(upper, np.int64)
     inside = ((below < 0) | (rows - columns <= below)) & ((above < 0) | (columns - rows <= above))
@@ -159,7 +166,7 @@ def top_k_by_attribute(x: Value, *, k: int) -> list[Value]:
 
 @importer("TopKV2", hints=["sorted"], gives={"values": "T", "indices": "index_type=int32"})
 def top_k(x: Value, k: Value, *, index_type: DType = INT32) -> list[Value]:
-    (count,) = ops.dims(k)
+    count = single_size(k)
     places = ops.argsort(x, -1, descending=True, count=count)
     return [ops.gather_elements(x, places, -1, negative=False), ops.cast(places, index_type)]
 
@@ -172,6 +179,8 @@ def nth_element(x: Value, n: Value, *, reverse: bool = False) -> Value:
 
 @importer("InTopKV2", gives="bool")
 def in_top_k(scores: Value, targets: Value, k: Value) -> Value:
+    expect_rank(scores, 2, "scores")
+    ops.expect_kind("InTopK", scores, "f")
     places = ops.unsqueeze(ops.cast(targets, np.int64), 1)
     inside = ops.clip(places, 0, scores.shape[1] - 1)
     own = ops.gather_elements(scores, inside, 1, negative=False)

@@ -80,9 +80,9 @@ def _type_of(nodes: Nodes, ref: Ref) -> str:
         attribute, _, default = listed[min(ref.port, len(listed) - 1)].partition("=")
         if attribute in step.attributes:
             found = step.attributes[attribute]
-            types = found.list.type or [found.type] * (ref.port + 1)
-            expect(ref.port < len(types), "its node has no such output")
-            return type_name(types[ref.port])
+            types = found.list.type
+            expect(not types or ref.port < len(types), "its node has no such output")
+            return type_name(types[ref.port] if types else found.type)
         if attribute != "T":
             return default or attribute
         if not step.inputs or step.inputs[0].node not in nodes.messages:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from ferrule import ops
 from ferrule.errors import FerruleError
+from ferrule.formats.limits import part_count
 from ferrule.graph import Dim, DType, Shape, Value
 
 
@@ -48,9 +49,10 @@ class TensorList:
 
     @property
     def entries(self) -> list[Value | None]:
+        count = part_count(self.length)
         if isinstance(rows := self.contents, Value):
-            return [ops.squeeze(ops.narrow(rows, 0, i, 1), 0) for i in range(rows.shape[0])]
-        return list(rows) if isinstance(rows, tuple) else [None] * int(rows)
+            return [ops.squeeze(ops.narrow(rows, 0, i, 1), 0) for i in range(count)]
+        return list(rows) if isinstance(rows, tuple) else [None] * count
 
     @property
     def _set(self) -> list[Value]:

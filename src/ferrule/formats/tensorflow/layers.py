@@ -47,6 +47,7 @@ def depthwise_filter(weights: Value) -> Value:
 
 
 def grouped_conv(x: Value, weights: Value, window: ops.Window) -> Value:
+    ops.expect(weights.shape[-2] > 0, "the filter has no input channels")
     return ops.conv(x, weights, window, int(x.shape[-1] // weights.shape[-2]))
 
 
@@ -180,6 +181,7 @@ def _per_channel(x: Value, axis: int, rank: int) -> Value:
 @importer("BiasAdd", "BiasAddV1")
 def bias_add(x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
     axis = _channel_axis(data_format)
+    ops.wrap_axis(axis, x.rank)
     ops.expect(bias.shape == (x.shape[axis],), f"a bias of {list(bias.shape)} for {list(x.shape)}")
     return x + _per_channel(bias, axis, x.rank)
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.common.checks import single
+from ferrule.formats.common.checks import single, single_size
+from ferrule.formats.limits import MAX_PARTS, part_count
 from ferrule.formats.tensorflow.items import Handle, Item, TensorList
 from ferrule.formats.tensorflow.registry import importer
 from ferrule.graph import DType, Shape, Value, constant, same
@@ -29,7 +30,7 @@ def _shaped(xs: TensorList, shape: Shape | None) -> TensorList:
 
 
 def _unset(dtype: DType, size: Value, element: Shape | None, grows: bool = False) -> TensorList:
-    (count,) = ops.dims(size)
+    count = single_size(size)
     ops.expect(0 <= count <= MAX_ENTRIES, f"a list has 0 to {MAX_ENTRIES} entries, not {count}")
     return TensorList(dtype, count, element, grows)
 
@@ -52,7 +53,7 @@ def _set(xs: TensorList, index: Value, x: Value) -> TensorList:
         ops.expect(rows.shape[1:] == x.shape, "the list's elements differ in shape")
         return replace(xs, contents=ops.scatter(rows, ops.reshape(index, ()), x))
     place, entries = single(index), xs.entries
-    limit = MAX_ENTRIES if xs.grows else len(entries)
+    limit = MAX_PARTS if xs.grows else len(entries)
     ops.expect(0 <= place < limit, f"entry {place} of a list of {len(entries)}")
     entries += [None] * (place + 1 - len(entries))
     entries[place] = x
@@ -62,6 +63,7 @@ def _set(xs: TensorList, index: Value, x: Value) -> TensorList:
 def _scatter(xs: TensorList, indices: Value, rows: Value) -> TensorList:
     ops.expect(indices.shape == rows.shape[:1], "there is not one index for each row")
     if xs.grows:
+        part_count(indices.size)
         for i, place in enumerate(ops.ints(indices)):
             xs = _set(xs, constant(place), ops.gather(rows, constant(i)))
         return xs
@@ -74,6 +76,7 @@ def _scatter(xs: TensorList, indices: Value, rows: Value) -> TensorList:
 
 def _gather(xs: TensorList, indices: Value) -> Value:
     if isinstance(xs.contents, tuple) and indices.data is not None and indices.data.size:
+        part_count(indices.size)
         return ops.stack([_get(xs, constant(place)) for place in ops.ints(indices)], 0)
     return ops.gather(xs.stacked(), indices, negative=False)
 

@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.custom import find_custom
+from ferrule.formats.limits import expect_nodes
 from ferrule.formats.tensorflow.blocks import BRANCHING, Block, Ref, Step
 from ferrule.formats.tensorflow.branches import cut
 from ferrule.formats.tensorflow.custom import custom_importer
@@ -19,7 +20,7 @@ from ferrule.formats.tensorflow.tensors import TYPES, dtype_of, read_tensor, sha
 from ferrule.graph import DType, Value
 from ferrule.ops import expect
 
-MAX_NODES = 1_000_000  # once functions are expanded
+MAX_DEPTH = 64  # each level takes about ten of Python's thousand frames
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 CARRIED = {*TYPES, "resource", "variant"}
 TENSOR = re.compile(r"([^:]*)(?::(\w+))??(?::(\d{1,9}))?", re.ASCII)
@@ -42,7 +43,8 @@ FIELDS: dict[object, str] = {
 class Nodes:
     """The nodes of one graph or function, by name."""
 
-    def __init__(self, nodes: Iterable[Message]) -> None:
+    def __init__(self, nodes: Sequence[Message]) -> None:
+        expect_nodes(len(nodes))
         self.messages: dict[str, Message] = {}
         for node in nodes:
             valid = node.name and ":" not in node.name and node.name not in self.messages
@@ -111,7 +113,8 @@ class Parser:
                 steps[name] = self._checked(step, frozenset(read[name]))
         fold_loops(steps, given, roots)
         block = cut(steps, inputs, outputs, targets)
-        expect(block.size <= MAX_NODES, f"the model has more than {MAX_NODES} nodes")
+        expect_nodes(block.size)
+        expect(block.depth <= MAX_DEPTH, f"branches, loops and calls nest over {MAX_DEPTH} deep")
         return block
 
     def function(self, name: str, wanted: frozenset[int] | None = None) -> Block:

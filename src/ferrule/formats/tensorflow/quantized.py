@@ -45,6 +45,7 @@ def dequantize(
     ops.expect_kind("Dequantize", x, "iu")
     limits, real = np.iinfo(x.dtype), ops.cast(x, dtype)
     if axis != -1:
+        axis = ops.wrap_axis(axis, x.rank)
         low, high = (ops.unsqueeze(bound, range(1, x.rank - axis)) for bound in (low, high))
     if mode == "SCALED":
         scale = high / limits.max

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common.checks import expect_rank, single_size
 from ferrule.formats.tensorflow.registry import importer
 from ferrule.graph import Dim, DType, Operand, Value
 
@@ -22,12 +23,14 @@ def _combine(function: str, x: Value, ids: Value, count: Dim, start: Operand) ->
 
 
 def _start(function: str, dtype: DType) -> Operand:
+    ops.expect(dtype.kind != "b", "it needs numbers, not bool")
     limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
     return {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[function]
 
 
 def _count(ids: Value) -> Dim:
     """One more than the largest."""
+    ops.expect_kind("a list of ids", ids, "i")
     return ops.dims(ops.maximum(ops.reduce("max", ids), -1) + 1)[0]
 
 
@@ -39,7 +42,7 @@ def _sizes(x: Value, ids: Value, count: Dim) -> Value:
 def _register(name: str, function: str) -> None:
     @importer(f"UnsortedSegment{name}")
     def unsorted(x: Value, ids: Value, count: Value) -> Value:
-        return _combine(function, x, ids, ops.dims(count)[0], _start(function, x.dtype))
+        return _combine(function, x, ids, single_size(count), _start(function, x.dtype))
 
     @importer(f"Segment{name}")
     def in_order(x: Value, ids: Value) -> Value:
@@ -63,7 +66,7 @@ def segment_mean(x: Value, ids: Value) -> Value:
 
 @importer("Bincount")
 def bincount(x: Value, size: Value, weights: Value) -> Value:
-    (count,) = ops.dims(size)
+    count = single_size(size)
     weights = weights if weights.size else ops.full(x.shape, 1, weights.dtype)
     ids = ops.where(x < count, ops.check(x, x >= 0, "a value is negative"), -1)
     return _combine("add", weights, ids, count, 0)
@@ -71,7 +74,7 @@ def bincount(x: Value, size: Value, weights: Value) -> Value:
 
 @importer("HistogramFixedWidth", gives="dtype=int32")
 def histogram(x: Value, bounds: Value, bins: Value, *, dtype: DType = INT32) -> Value:
-    (count,) = ops.dims(bins)
+    count = single_size(bins)
     low, high = ops.split(ops.cast(bounds, np.float64), 0, [1, 1])
     values = ops.reshape(ops.cast(x, np.float64), [x.size])
     ids = ops.clip(ops.cast((values - low) / ((high - low) / count), np.int64), 0, count - 1)
@@ -89,6 +92,7 @@ def partition(x: Value, ids: Value, *, num_partitions: int) -> list[Value]:
 @importer("DynamicStitch", "ParallelDynamicStitch")
 def stitch(*inputs: Value) -> Value:
     half = len(inputs) // 2
+    ops.expect(0 < len(inputs) == 2 * half, "it needs as many lists of places as of rows")
     pairs = list(zip(inputs[:half], inputs[half:], strict=True))
     ids = ops.concat([ops.reshape(places, [places.size]) for places, _ in pairs], 0)
     rows = ops.concat([ops.reshape(x, (at.size, *x.shape[at.rank :])) for at, x in pairs], 0)
@@ -102,6 +106,7 @@ def stitch(*inputs: Value) -> Value:
 )
 def unique(x: Value, *, out_idx: DType = INT32) -> list[Value]:
     """In the order of first appearance. Sorting brings equal values together, the first first."""
+    expect_rank(x, 1)
     (size,) = x.shape
     order, places = ops.argsort(x), ops.iota(size)
     values, zeros = ops.gather(x, order), ops.full([size], 0, np.int64)

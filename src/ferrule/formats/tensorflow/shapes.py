@@ -7,7 +7,8 @@ import numpy as np
 from ferrule import ops
 from ferrule.errors import FerruleError
 from ferrule.formats.common import moves
-from ferrule.formats.common.checks import single
+from ferrule.formats.common.checks import single, single_size
+from ferrule.formats.limits import part_count
 from ferrule.formats.tensorflow.items import Complex
 from ferrule.formats.tensorflow.registry import Ints, importer
 from ferrule.graph import DType, Value, constant
@@ -75,7 +76,7 @@ def ones_like(x: Value) -> Value:
 
 @importer("LinSpace")
 def linspace(start: Value, stop: Value, num: Value) -> Value:
-    (count,) = ops.dims(num)
+    count = single_size(num)
     places = ops.iota(count)
     line = ops.cast(places, start.dtype) * ((stop - start) / max(count - 1, 1)) + start
     return ops.where((places > 0) & ops.equal(places, count - 1), stop, line)
@@ -151,7 +152,7 @@ def split(axis: Value, x: Value, *, num_split: int) -> list[Value]:
 
 def _equal_parts(x: Value, axis: int, count: int) -> list[Value]:
     size = x.shape[ops.wrap_axis(axis, x.rank)]
-    fits = 0 <= count <= 1 << 16 and size % max(count, 1) == 0
+    fits = part_count(count) >= 0 and size % max(count, 1) == 0
     ops.expect(fits, f"cannot split {size} entries into {count} parts")
     return [ops.narrow(x, axis, i * (size // count), size // count) for i in range(count)]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.common.checks import single
+from ferrule.formats.common.checks import expect_axes, single
 from ferrule.formats.tensorflow import elementwise  # noqa: F401 (what `on_complex` adds to)
 from ferrule.formats.tensorflow.items import Complex
 from ferrule.formats.tensorflow.registry import importer, on_complex
@@ -90,6 +90,7 @@ def _waves(rows: int, columns: int, length: int, like: Value) -> Complex:
 
 def _fitted(x: Value, length: Dim) -> Value:
     """Cropped, or padded with zeros, on the last axis."""
+    expect_axes(x, 1)
     return ops.pad(x, [*[(0, 0)] * (x.rank - 1), (0, length - x.shape[-1])])
 
 
@@ -113,6 +114,7 @@ def inverse_real_transform(x: Complex, fft_length: Value) -> Value:
 
 @importer("FFT", gives="Tcomplex=complex64")
 def transform(x: Complex) -> Complex:
+    expect_axes(x.real, 1)
     n = int(x.real.shape[-1])
     cos, sin = _waves(n, n, n, x.real).parts
     return Complex(

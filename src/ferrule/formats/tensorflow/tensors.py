@@ -5,13 +5,12 @@ import math
 import numpy as np
 
 from ferrule.errors import FerruleError
+from ferrule.formats.limits import expect_expandable, expect_shape
 from ferrule.formats.tensorflow.items import Complex
 from ferrule.formats.tensorflow.messages import TYPE_NAMES, Message
 from ferrule.graph import Array, DType, Value, constant
+from ferrule.graph.values import MOST_AXES
 from ferrule.ops import expect
-
-MAX_RANK = 32
-MAX_ELEMENTS = 1 << 31  # of a constant, which a file may give as one value to repeat
 
 # Each type, and the field that lists a constant's values.
 TYPES = {
@@ -39,7 +38,9 @@ def dtype_of(name: str) -> DType:
 
 def shape_of(shape: Message) -> tuple[int, ...] | None:
     """None is any rank, and -1 any size."""
-    expect(len(shape.dim) <= MAX_RANK, f"a tensor has more than {MAX_RANK} axes")
+    expect(
+        len(shape.dim) <= MOST_AXES, f"it has {len(shape.dim)} axes, and the limit is {MOST_AXES}"
+    )
     return None if shape.unknown_rank else tuple(max(dim.size, -1) for dim in shape.dim)
 
 
@@ -57,6 +58,7 @@ def read_tensor(tensor: Message) -> Value | Complex:
     if content := tensor.tensor_content:
         return as_item(from_bytes(content, dtype, tensor.tensor_shape))
     dims, listed = _stored_shape(tensor.tensor_shape), np.array(getattr(tensor, TYPES[name][1]))
+    expect_expandable(dims, dtype)  # the last value stands for all the rest
     if dtype.kind == "c":
         expect(listed.size % 2 == 0, "a complex number has only one part")
         listed = listed.astype(np.float64).view(np.complex128)
@@ -78,6 +80,5 @@ def _stored_shape(shape: Message) -> tuple[int, ...]:
     dims = shape_of(shape)
     if dims is None or -1 in dims:
         raise FerruleError("a constant's shape is not known")
-    fits = math.prod(max(dim, 1) for dim in dims) <= MAX_ELEMENTS
-    expect(fits, f"a constant of shape {list(dims)} has more than {MAX_ELEMENTS} elements")
+    expect_shape(dims)
     return dims

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ferrule import ops
+from ferrule.formats.limits import count_body, loop_nest
 from ferrule.formats.tflite.table import on_stored
 from ferrule.graph import Value
 
@@ -16,11 +17,13 @@ def branch(condition: Value, *xs: Value, bodies: Sequence[Body]) -> list[Value]:
 
 
 @on_stored("WHILE", hints=["cond_subgraph_index", "body_subgraph_index"])
+@loop_nest()
 def loop(*xs: Value, bodies: Sequence[Body]) -> list[Value]:
     test, turn = bodies
 
     def tested(states: Sequence[Value]) -> list[Value]:
         """The test may assign variables too, so its answer is kept as one more state."""
+        count_body()
         going, *variables = test(states)
         return [going, *states[: len(states) - len(variables)], *variables]
 

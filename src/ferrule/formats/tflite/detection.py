@@ -12,6 +12,7 @@ from flatbuffers import flexbuffers
 
 from ferrule import ops
 from ferrule.errors import FerruleError, blame
+from ferrule.formats.common.checks import single_size
 from ferrule.formats.common.picks import entries_of
 from ferrule.formats.tflite.reader import DAMAGE, Operator
 from ferrule.formats.tflite.table import on_reals
@@ -65,7 +66,7 @@ def soft_suppression(
     """A positive `sigma` also lowers the scores of boxes that overlap a pick too little to go."""
     fits = scores.rank == 1 and boxes.shape == (*scores.shape, 4)
     ops.expect(fits, f"boxes of {list(boxes.shape)} with scores of {list(scores.shape)}")
-    (count,) = ops.dims(most)
+    count = single_size(most)
     ops.expect(count >= 0, f"cannot pick {count} boxes")
     overlap, least, sigma = (ops.reshape(x, ()) for x in (overlap, least, sigma))
     decay = ops.where(sigma > 0, -0.5 / sigma, 0)

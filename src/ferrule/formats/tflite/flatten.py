@@ -4,8 +4,9 @@ A composite is replaced by its decomposition. A branch or a loop gets bodies of 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from ferrule.formats.limits import expect_nodes
 from ferrule.formats.tflite.reader import Operator, Subgraph
 from ferrule.formats.tflite.resources import nested, resolve_resources
 from ferrule.formats.tflite.spectral import split_complex
@@ -14,8 +15,11 @@ from ferrule.formats.tflite.tensors import Spec
 from ferrule.ops import expect
 
 MAX_NESTING = 16
-MAX_OPERATORS = 200_000
-BODIES = {"IF": ("then", "else"), "WHILE": ("cond", "body")}
+ROLES = {
+    "IF": ("then", "else"),
+    "WHILE": ("cond", "body"),
+    "STABLEHLO_COMPOSITE": ("decomposition",),
+}
 
 on_stored("STABLEHLO_COMPOSITE")(lambda *results: results)
 
@@ -33,40 +37,51 @@ def flatten(
     return main, setup
 
 
+def _index(call: Operator, role: str) -> int:
+    return int(call.options.get(f"{role}_subgraph_index", -1))
+
+
 @dataclass
 class _Inliner:
     subgraphs: Sequence[Subgraph]
-    count: int = 0
+    sizes: dict[tuple[int, int], int] = field(default_factory=dict)  # by subgraph and depth
 
     def subgraph(self, index: int) -> Subgraph:
         expect(0 <= index < len(self.subgraphs), f"there is no subgraph {index}")
         return self.subgraphs[index]
 
-    def listed(self, operators: Sequence[Operator], depth: int = 0) -> list[Operator]:
-        return list(split_complex(self._inlined(operators, depth)))
+    def listed(self, operators: Sequence[Operator]) -> list[Operator]:
+        expect_nodes(self._size(operators, 0))
+        return list(split_complex(self._inlined(operators)))
 
-    def _inlined(self, operators: Sequence[Operator], depth: int) -> Iterator[Operator]:
+    def _size(self, operators: Sequence[Operator], depth: int) -> int:
+        """How many operators there would be, without making them."""
         expect(depth <= MAX_NESTING, f"subgraphs nest more than {MAX_NESTING} deep")
-        self.count += len(operators)
-        expect(self.count <= MAX_OPERATORS, f"the model has more than {MAX_OPERATORS} operators")
+        total = len(operators)
+        for operator in operators:
+            for role in ROLES.get(operator.kind, ()):
+                if (key := (_index(operator, role), depth)) not in self.sizes:
+                    self.sizes[key] = self._size(self.subgraph(key[0]).operators, depth + 1)
+                total += self.sizes[key]
+        return total
+
+    def _inlined(self, operators: Sequence[Operator]) -> Iterator[Operator]:
         for operator in operators:
             if operator.kind == "STABLEHLO_COMPOSITE":
                 body = self._instance(operator, "decomposition", [*filter(None, operator.inputs)])
-                yield from self._inlined(body.operators, depth + 1)
+                yield from self._inlined(body.operators)
                 yield replace(operator, inputs=list(body.outputs), options={})
             else:
-                bodies = [
-                    self._body(operator, role, depth) for role in BODIES.get(operator.kind, ())
-                ]
+                bodies = [self._body(operator, role) for role in ROLES.get(operator.kind, ())]
                 yield replace(operator, bodies=bodies)
 
-    def _body(self, call: Operator, role: str, depth: int) -> Subgraph:
+    def _body(self, call: Operator, role: str) -> Subgraph:
         body = self._instance(call, role)
-        return body._replace(operators=self.listed(body.operators, depth + 1))
+        return body._replace(operators=self.listed(body.operators))
 
     def _instance(self, call: Operator, role: str, given: list[Spec] | None = None) -> Subgraph:
         """A copy of a subgraph, which reads `given` for its inputs."""
-        body = self.subgraph(call.options.get(f"{role}_subgraph_index", -1))
+        body = self.subgraph(_index(call, role))
         copies = {x: replace(x, name=f"{call.name}/{x.name}") for x in body.tensors}
         if given is not None:
             expect(len(given) == len(body.inputs), f"node {call.name!r} does not match its {role}")

@@ -6,6 +6,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common import picks
+from ferrule.formats.common.checks import single_size
 from ferrule.formats.common.unique import unique as distinct
 from ferrule.formats.tflite.table import on_stored, on_tensors
 from ferrule.formats.tflite.tensors import Spec, Tensor, along_axis, expect_rank
@@ -85,6 +86,7 @@ def _placed(x: Value, indices: Value, updates: Value, function: str | None = Non
 def _combine_rows(function: str, x: Value, ids: Value, count: Dim) -> Value:
     """Row i of the result combines the rows whose id is i. Those with a negative id are dropped."""
     ops.expect(x.shape[: ids.rank] == ids.shape, "there is not one segment id for each row")
+    ops.expect(x.dtype.kind != "b", "it needs numbers, not bool")
     limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
     empty = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[function]
     ids = ops.check(ids, ids < count, "a segment id is too large")
@@ -99,7 +101,7 @@ def segment_sum(x: Value, ids: Value) -> Value:
 
 
 def _register_segments(name: str, function: str) -> None:
-    on_stored(name)(lambda x, ids, count: _combine_rows(function, x, ids, ops.dims(count)[0]))
+    on_stored(name)(lambda x, ids, count: _combine_rows(function, x, ids, single_size(count)))
 
 
 _register_segments("UNSORTED_SEGMENT_SUM", "add")

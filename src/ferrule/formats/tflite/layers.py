@@ -48,6 +48,7 @@ def conv_2d(
         strides, dilations = [stride_h, stride_w], [dilation_h_factor, dilation_w_factor]
         return _convolve(x, ops.move_axis(weights, 0, -1), padding, strides, dilations)
 
+    expect_rank(x.value, 4)
     expect_rank(weights.value, 4, "filter")
     affine, grouped = weights.spec.affine, x.value.shape[-1] != weights.value.shape[-1]
     asymmetric = grouped or (affine is not None and collapsed(affine.scales).size > 1)

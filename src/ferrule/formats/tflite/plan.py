@@ -132,7 +132,7 @@ def _import(operator: Operator, values: _Values, bodies: list[Plan]) -> dict[Spe
         return _checked(_written(operator), importer(call, inputs))
     except NeedsValues:
         raise
-    except (FerruleError, *DAMAGE) as error:
+    except (FerruleError, MemoryError, *DAMAGE) as error:
         with blame(f"node {operator.name!r} ({operator.kind})"):
             if isinstance(error, FerruleError):
                 raise

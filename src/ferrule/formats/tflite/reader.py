@@ -16,6 +16,7 @@ import numpy as np
 import tflite
 
 from ferrule.errors import FerruleError
+from ferrule.formats.limits import expect_expandable, expect_nodes, expect_shape
 from ferrule.formats.tflite.sparse import sparse_coordinates
 from ferrule.formats.tflite.tensors import Affine, Spec
 from ferrule.graph import Array
@@ -128,6 +129,7 @@ def _kind(code: Any) -> str:
 
 
 def _subgraph(table: Any, buffers: list[Array], kinds: list[str]) -> Subgraph:
+    expect_nodes(table.OperatorsLength())
     tensors = [_tensor(tensor, buffers) for tensor in _tables(table, "Tensors")]
     _make_names_distinct(tensors)
     operators = [
@@ -207,7 +209,7 @@ def _tensor(table: Any, buffers: list[Array]) -> Spec:
     try:
         expect(type_name in DTYPES, f"its type, {type_name}, is not supported")
         expect(not _has_newer_fields(table), "external buffers are not supported")
-        expect(min(shape, default=0) >= 0, f"its shape is {list(shape)}")
+        expect_shape(shape)
         if table.Quantization() and spec.dtype.kind in "iu":
             spec.affine = _affine(table.Quantization(), spec)
         raw = buffers[table.Buffer()] if table.Buffer() else np.zeros(0, np.uint8)
@@ -241,6 +243,7 @@ def _affine(table: Any, spec: Spec) -> Affine | None:
 def _contents(raw: Array, spec: Spec, type_name: str, sparsity: Any) -> Array:
     if sparsity is None:
         return _elements(raw, math.prod(spec.shape), type_name).reshape(spec.shape)
+    expect_expandable(spec.shape, spec.dtype)
     places = np.ravel_multi_index(sparse_coordinates(sparsity, spec.shape), spec.shape)
     dense = np.zeros(spec.shape, spec.dtype)
     dense.put(places, _elements(raw, np.size(places), type_name))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common.checks import single_size
 from ferrule.formats.tflite.rounding import fixed_point, requantize, rescale_by, store
 from ferrule.formats.tflite.table import on_reals, on_stored, on_tensors
 from ferrule.formats.tflite.tensors import Spec, Tensor, single
@@ -72,7 +73,7 @@ def cumsum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = Fa
 @on_stored("TOPK_V2")
 def top_k(x: Value, k: Value, *, outputs: list[Spec]) -> list[Value]:
     """Takes the largest that is left, k times. Of equal elements the first comes first."""
-    (count,) = ops.dims(k)
+    count = single_size(k)
     ops.expect(x.rank and 0 <= count <= x.shape[-1], f"k is {count} for shape {list(x.shape)}")
     places = ops.positions(x.shape)[-1]
 

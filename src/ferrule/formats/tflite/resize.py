@@ -14,6 +14,7 @@ on_stored("RESIZE_NEAREST_NEIGHBOR")(grids.resize_nearest)
 def resize_bilinear(
     x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
+    ops.expect_kind("a bilinear resize", x, "fiu")
     blend = {"f": grids.blend_floats, "u": _blend_unsigned, "i": _blend_signed}[x.dtype.kind]
     return blend(x, grids.new_sizes(x, size), grids.Grid(align_corners, half_pixel_centers))
 

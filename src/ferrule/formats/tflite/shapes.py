@@ -95,8 +95,9 @@ def pad(x: Value, pads: Value, fill: Value | None = None, *, out: Spec) -> Value
 
 @on_stored("MIRROR_PAD")
 def mirror_pad(x: Value, pads: Value, *, mode: int = MirrorPadMode.REFLECT) -> Value:
-    name = {MirrorPadMode.REFLECT: "reflect", MirrorPadMode.SYMMETRIC: "symmetric"}[mode]
-    return ops.pad_border(x, moves.pairs_of(pads), name)
+    names = {MirrorPadMode.REFLECT: "reflect", MirrorPadMode.SYMMETRIC: "symmetric"}
+    ops.expect(mode in names, f"there is no mode {mode}")
+    return ops.pad_border(x, moves.pairs_of(pads), names[mode])
 
 
 @on_stored("DILATE")

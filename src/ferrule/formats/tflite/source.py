@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from ferrule.formats.limits import MAX_EXPANDED_BYTES
 from ferrule.formats.source import Quantization, Selection, Source, TensorInfo
 from ferrule.formats.tflite.detection import declare_results
 from ferrule.formats.tflite.flatten import flatten
@@ -12,8 +13,6 @@ from ferrule.formats.tflite.reader import File, Operator, Signature, read_file
 from ferrule.formats.tflite.tensors import Spec
 from ferrule.graph import Array, Value
 from ferrule.ops import contents, expect
-
-MAX_STATE_BYTES = 1 << 31
 
 
 class TFLiteSource(Source):
@@ -85,6 +84,8 @@ def _named(variables: list[Spec], inputs: dict[str, Spec]) -> dict[str, Spec]:
 
 def _first_values(variables: dict[str, Spec], setup: list[Operator]) -> dict[str, Array]:
     size = sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in variables.values())
-    expect(size <= MAX_STATE_BYTES, f"the variables take {size} bytes, more than {MAX_STATE_BYTES}")
+    expect(
+        size <= MAX_EXPANDED_BYTES, f"the variables take {size} bytes, over {MAX_EXPANDED_BYTES}"
+    )
     values = Plan(setup, (), variables.values()).build({})
     return {name: contents(x).copy() for name, x in zip(variables, values, strict=False)}

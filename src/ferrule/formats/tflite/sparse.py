@@ -9,7 +9,6 @@ import tflite
 from ferrule.graph import Array
 from ferrule.ops import expect
 
-MAX_ELEMENTS = 1 << 28
 INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
 
 
@@ -19,7 +18,8 @@ def sparse_coordinates(table: Any, shape: tuple[int, ...]) -> tuple[Array, ...]:
     The format is a tree with a level for each axis, and then for each axis that is cut into
     blocks. A level lists all of its children, or has compressed rows of those that are there.
     """
-    expect(math.prod(shape) <= MAX_ELEMENTS, f"a sparse shape of {list(shape)} is too large")
+    # Each child has a value or a row's offset in the file, which takes half a byte at least.
+    most = min(math.prod(shape), 2 * len(table._tab.Bytes))
     order = table.TraversalOrderAsNumpy().tolist()
     levels: list[Array] = []
     blocks, count = {}, 1
@@ -27,12 +27,14 @@ def sparse_coordinates(table: Any, shape: tuple[int, ...]) -> tuple[Array, ...]:
         level = table.DimMetadata(depth)
         if level.Format() == tflite.DimensionType.DENSE:
             size = blocks[axis] = level.DenseSize()
-            expect(0 <= count * size <= math.prod(shape), "its sparse layout exceeds its shape")
+            fits = size >= 0 and max(count, 1) * size <= most
+            expect(fits, "its sparse layout exceeds its shape or its data")
             children, indices = np.full(count, size), np.tile(np.arange(size), count)
         else:
             children = np.diff(_indices(level.ArraySegmentsType(), level.ArraySegments()))
             indices = _indices(level.ArrayIndicesType(), level.ArrayIndices())
-            expect(children.sum() == indices.size, "its sparse rows do not match their indices")
+            fits = children.size == count and children.sum() == indices.size
+            expect(fits, "its sparse rows do not match their indices")
         levels, count = [*(np.repeat(x, children) for x in levels), indices], indices.size
 
     by_axis = dict(zip(order, levels, strict=True))

@@ -8,6 +8,7 @@ output's `Spec`), `outputs` and `intermediates`. The decorator says how it treat
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -21,6 +22,7 @@ from ferrule.formats.tflite.reader import Operator
 from ferrule.formats.tflite.rounding import quantize
 from ferrule.formats.tflite.tensors import Spec, Tensor
 from ferrule.graph import Value
+from ferrule.ops import expect
 
 Function = TypeVar("Function", bound=Callable[..., Value | Sequence[Value]])
 
@@ -35,6 +37,11 @@ class Importer:
     @cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
+
+    def _is_optional(self, place: int) -> bool:
+        inputs = [p for p in self.signature.parameters.values() if p.kind != p.KEYWORD_ONLY]
+        parameter = inputs[min(place, len(inputs) - 1)]
+        return parameter.default is None or bool(re.search("None|Any", str(parameter.annotation)))
 
     def unread(self, operator: Operator) -> list[str]:
         """The options that are set, and that the function knows nothing of."""
@@ -58,6 +65,8 @@ class Importer:
             self.signature.bind(*operands, **keywords)
         except TypeError as error:
             raise FerruleError(f"its inputs or options are wrong: {error}") from error
+        for place, x in enumerate(operands):
+            expect(x is not None or self._is_optional(place), f"its input {place} is missing")
         results = self.function(*operands, **keywords)
         return [results] if isinstance(results, Value) else list(results)
 
