@@ -1,21 +1,28 @@
 """Race Ferrule against its peers, and print a Markdown table. Run nothing else meanwhile."""
 
 import argparse
+from pathlib import Path
 
 from benchmarks import report
 from benchmarks.cases import CASES, Case
+from benchmarks.chart import chart
 from benchmarks.engines import FERRULE, PEERS
 from benchmarks.models import CORPUS
-from benchmarks.race import race
+from benchmarks.operators import OPERATORS
+from benchmarks.race import Result, race
+
+EVERYTHING = CASES + OPERATORS
 
 
 def named(word: str) -> list[Case]:
     """The model or set with this name, or else every model whose name contains it."""
-    cases = [case for case in CASES if word in (case.name, case.group)]
-    cases = cases or [case for case in CASES if word in case.name]
+    cases = [case for case in EVERYTHING if word in (case.name, case.group)]
+    cases = cases or [case for case in EVERYTHING if word in case.name]
     if not cases:
         names = ", ".join(case.name for case in CASES)
-        raise argparse.ArgumentTypeError(f"{word!r} is not float, int8 or part of: {names}")
+        raise argparse.ArgumentTypeError(
+            f"{word!r} is not float, int8, operators or part of: {names}"
+        )
     return cases
 
 
@@ -25,25 +32,32 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def table(cases: list[Case], threads: int, rounds: int) -> list[Result]:
+    engines, results = [FERRULE, *PEERS], []
+    print(report.header(engines), flush=True)
+    for case in cases:
+        results.append(race(case, engines, threads, rounds))
+        print(report.line(results[-1], engines), flush=True)
+    print("", *report.means(results), *report.faults(results), "", sep="\n")
+    print(report.conditions(engines, threads, rounds), end="\n\n")
+    return results
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "models", nargs="*", type=named, help="float, int8 or (part of) a name; by default, all"
-    )
-    parser.add_argument("--threads", type=positive, default=1, help="for each engine (1)")
+    sets = "float, int8, operators or (part of) a name; by default, every whole model"
+    parser.add_argument("models", nargs="*", type=named, help=sets)
+    parser.add_argument("--threads", type=positive, nargs="+", default=[1], help="a race each (1)")
     parser.add_argument("--rounds", type=positive, default=15, help="for each model (15)")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the speeds in")
     options = parser.parse_args()
     if not CORPUS.is_dir():
         parser.error(f"no corpus at {CORPUS}: set FERRULE_CORPUS")
 
-    engines, results = [FERRULE, *PEERS], []
-    print(report.header(engines), flush=True)
-    for case in CASES:
-        if not options.models or any(case in chosen for chosen in options.models):
-            results.append(race(case, engines, options.threads, options.rounds))
-            print(report.line(results[-1], engines), flush=True)
-    print("", *report.means(results), *report.faults(results), "", sep="\n")
-    print(report.conditions(engines, options.threads, options.rounds))
+    chosen = [c for c in EVERYTHING if any(c in cases for cases in options.models)] or CASES
+    results = {threads: table(chosen, threads, options.rounds) for threads in options.threads}
+    if options.chart:
+        options.chart.write_text(chart(results))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ Draw = Callable[[np.random.Generator], Array]
 @dataclass(frozen=True)
 class Case:
     name: str
-    group: str  # "float" and "int8" have a geometric mean each; "extra" is for comparison
+    group: str  # "float" and "int8" have a geometric mean each; the others do not
     path: Callable[[], Path]
     inputs: dict[str, Draw]
 

@@ -6,12 +6,11 @@ summed. Every form is exact. That rules out x86's `pmaddubsw`, which saturates.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
 from ferrule.codegen.target import Target
-from ferrule.codegen.vec import Vec, align
+from ferrule.codegen.vec import Vec, align, interleave
 from ferrule.graph import Array, DType
 
 INT8, UINT8, INT16, INT32 = map(np.dtype, ("int8", "uint8", "int16", "int32"))
@@ -34,12 +33,10 @@ class Dot:
         return self.instruction(*align(total, a, b))
 
     def join(self, parts: Sequence[Vec]) -> Vec:
-        """Words from up to `group` vectors of elements; missing ones are zero."""
+        """Words from up to `group` vectors of elements. A missing one's weights must be zero."""
         if self.group == 1:
             return parts[0].to(self.word)
-        bits = 8 * self.left.itemsize
-        fields = (x.to(self.left).view(f"u{bits // 8}").to(self.word) for x in parts)
-        return reduce(Vec.__or__, (field << i * bits for i, field in enumerate(fields)))
+        return interleave(parts, self.group).to(self.left).view(self.word)
 
     def words(self, weights: Array) -> Array:
         """[..., depth, width] as [..., depth / group, width] words, the last padded with zeros."""

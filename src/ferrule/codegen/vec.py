@@ -273,6 +273,24 @@ def from_lanes(scalars: Sequence[Vec], lanes: int) -> Vec:
     return vector
 
 
+def concatenate(parts: Sequence[Vec]) -> Vec:
+    """The lanes of a power of two of equally wide vectors, one after another."""
+    if len(parts) == 1:
+        return parts[0]
+    if parts[0].lanes == 1:
+        return from_lanes(parts, len(parts))
+    low, high = concatenate(parts[: len(parts) // 2]), concatenate(parts[len(parts) // 2 :])
+    return low.shuffle(range(2 * low.lanes), high)
+
+
+def interleave(parts: Sequence[Vec], count: int) -> Vec:
+    """A lane from each of `count` vectors in turn. Those past the last part hold anything."""
+    x = parts[0]
+    whole = concatenate([*parts, *[x.like(0)] * (count - len(parts))])
+    rows = [row if row < len(parts) else 0 for row in range(count)]
+    return whole.shuffle([row * x.lanes + lane for lane in range(x.lanes) for row in rows])
+
+
 @overload
 def select(condition: Vec, a: Number, b: Number) -> Vec: ...
 @overload
