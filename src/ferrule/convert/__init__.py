@@ -1,0 +1,89 @@
+"""Writing any model that Ferrule reads as standard ONNX."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ferrule import formats
+from ferrule.convert import onnx_qdq, tflite_qdq
+from ferrule.convert.checking import Difference, difference, expect_close
+from ferrule.convert.interface import fixed_sizes, make_model, output_names
+from ferrule.convert.tracing import trace_source
+from ferrule.errors import blame
+from ferrule.formats import ModelFile, Selection, Source, TensorInfo, custom
+from ferrule.formats.onnx import OnnxSource
+from ferrule.formats.tflite import TFLiteSource
+from ferrule.graph import Array
+from ferrule.interface import Interface
+from ferrule.ops import expect
+from ferrule.variants import Tracer, reference_runner
+
+__all__ = ["Conversion", "Converter"]
+
+
+@dataclass(frozen=True)
+class Conversion:
+    data: bytes
+    opset: int
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    operators: dict[str, int]
+    fixed: dict[str, int]  # sizes that vary in the source but not here, as "x.shape[0]"
+    renamed: dict[str, str]  # outputs that had the name of an input
+    conditions: list[str]  # which the file checks when it runs
+    differences: list[Difference]  # from the source, on the sample inputs
+
+
+class Converter:
+    def __init__(self, file: ModelFile, selection: Selection) -> None:
+        self._name, self._operators = file.name, dict(custom.REGISTERED)
+        with blame(file.name), custom.using(self._operators):
+            self._source = source = formats.read(file.read(), file.folder, selection)
+            kept = ", ".join(map(repr, source.state))
+            expect(not kept, f"ONNX cannot keep state between calls, as this model does in {kept}")
+        self.inputs = source.inputs
+
+    def convert(self, feeds: Mapping[str, Any], fixed: bool = False) -> Conversion:
+        """`feeds` are sample inputs. With `fixed`, the result takes their shapes only."""
+        source = self._source
+        with blame(self._name), custom.using(self._operators):
+            arrays = Interface.of(source).check(feeds)
+            expected = _run(source, arrays)
+            traced = trace_source(_as_qdq(source), arrays, fixed)
+            model = make_model(traced, source.inputs, source.outputs)
+        data, names = model.SerializeToString(), output_names(traced, source.outputs)
+        with blame(f"{self._name}: checking the converted model"):
+            result = formats.read(data, None, Selection())
+            actual = dict(zip(_names(result.outputs), _run(result, arrays), strict=True))
+            differences = list(
+                map(difference, source.outputs, [actual[n] for n in names], expected)
+            )
+            if not any(kind.endswith("uantizeLinear") for kind in result.operators):
+                expect_close(differences)
+        pairs = zip(_names(source.outputs), names, strict=True)
+        return Conversion(
+            data,
+            model.opset_import[0].version,
+            result.inputs,
+            result.outputs,
+            dict(Counter(result.operators).most_common()),
+            fixed_sizes(traced, source.inputs),
+            {old: new for old, new in pairs if old != new},
+            traced.conditions,
+            differences,
+        )
+
+
+def _names(infos: Sequence[TensorInfo]) -> list[str]:
+    return [info.name for info in infos]
+
+
+def _run(source: Source, arrays: list[Array]) -> list[Array]:
+    return reference_runner(Tracer(lambda: source, _names(source.inputs)), arrays)(arrays)
+
+
+def _as_qdq(source: Source) -> Source:
+    if isinstance(source, TFLiteSource):
+        return tflite_qdq.as_qdq(source)
+    return onnx_qdq.as_qdq(source) if isinstance(source, OnnxSource) else source
