@@ -29,6 +29,13 @@ class Span:
         return Span(lanes, None if isinstance(count, int) and count >= lanes else count)
 
     @property
+    def tight(self) -> Span:
+        """The narrowest vector that holds these lanes. Many CPUs work on that faster."""
+        if not isinstance(self.count, int):
+            return self
+        return Span.of(min(self.lanes, max(4, 1 << (self.count - 1).bit_length())), self.count)
+
+    @property
     def reach(self) -> int:
         """The most lanes that may be in use."""
         return self.count if isinstance(self.count, int) else self.lanes

@@ -286,7 +286,7 @@ def concatenate(parts: Sequence[Vec]) -> Vec:
 def interleave(parts: Sequence[Vec], count: int) -> Vec:
     """A lane from each of `count` vectors in turn. Those past the last part hold anything."""
     x = parts[0]
-    whole = concatenate([*parts, *[x.like(0)] * (count - len(parts))])
+    whole = concatenate([*parts, *[x.like(0)] * ((1 << (count - 1).bit_length()) - len(parts))])
     rows = [row if row < len(parts) else 0 for row in range(count)]
     return whole.shuffle([row * x.lanes + lane for lane in range(x.lanes) for row in rows])
 

@@ -114,5 +114,7 @@ def _normalized(op: LRN, x: Vec, total: Vec) -> Vec:
     base = total.fma(op.alpha, op.bias)
     if op.beta not in (0.5, 0.75, 1):
         return x * math.power(base, base.like(-op.beta))
-    root = base.intrinsic("sqrt")  # the usual exponents need no logarithm
-    return x / {0.5: root, 0.75: root * root.intrinsic("sqrt"), 1: base}[op.beta]
+    if op.beta == 1:
+        return x / base
+    factor = math.rsqrt(base)  # the usual exponents need no logarithm
+    return x * (factor if op.beta == 0.5 else factor * factor.intrinsic("sqrt"))

@@ -6,6 +6,7 @@ from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import last_run
 from ferrule.kernels.pointwise import Body, cost_of
 from ferrule.kernels.rows import Rows
+from ferrule.kernels.transpose import Transposing
 from ferrule.ops.reductions import Reduce, Softmax
 
 
@@ -17,6 +18,10 @@ def emit_loops(k: Kernel, graph: Graph, result: Value) -> None:
     lanes = min(k.lanes(x.dtype) for x in graph.readers if x.data is None or x in graph.outputs)
     if reductions:
         Rows(k, body, reductions, lanes).emit()
+        return
+
+    if transposing := Transposing.of(k, body, lanes):
+        transposing.emit()
         return
 
     axes = range(len(body.shape))

@@ -67,7 +67,7 @@ class Product:
                     top = first + turn * tile.rows
                     rows = [left(matrix, self._row(top, i)) for i in range(tile.rows)]
                     panel = right.panel(matrix, column, spans, turn, self.strip // tile.rows)
-                    sums = multiply(k, self.depth, rows, panel, len(spans))
+                    sums = multiply(k, self.depth, rows, panel, spans)
                     self._store(sums, spans, matrix, top, column)
 
     def _row(self, top: Index, i: Index) -> Index:
@@ -94,7 +94,7 @@ class Product:
             spilled[place * lanes] = x
         for n in k.loop(len(sums)):
             for j in range(len(spans)):
-                store(n, j, (spilled + (n * len(spans) + j) * lanes).load(Span(lanes)))
+                store(n, j, (spilled + (n * len(spans) + j) * lanes).load(Span(spans[j].lanes)))
 
 
 def emit_matmul(k: Kernel, out: Epilogue, op: MatMul, a: Value, b: Value) -> None:

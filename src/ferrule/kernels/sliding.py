@@ -49,15 +49,16 @@ class Slider:
         self,
         start: Vec,
         join: Callable[[Sequence[Vec]], Vec],
-        updater: Callable[[Index, Index], Update],
+        updater: Callable[[Index, Index, int], Update],
     ) -> None:
-        """`updater(channel, band)` loads what a band needs. `join` merges the band's rows."""
+        """`updater(channel, band, lanes)` loads what a band needs. `join` merges its rows."""
         k = self.k
-        for place, first in self._tiles(start.lanes):
-            for channel, span in k.vectors(int(self.out.shape[-1]), start.lanes):
-                totals = [Variable(start) for _ in range(self.pixels)]
+        for place, first in self._tiles(k.lanes(start.dtype)):
+            for channel, part in k.vectors(int(self.out.shape[-1]), k.lanes(start.dtype)):
+                span = part.tight
+                totals = [Variable(start.splat(span.lanes)) for _ in range(self.pixels)]
                 for band in k.loop(self.bands):
-                    update = updater(channel, band)
+                    update = updater(channel, band, span.lanes)
                     for i, column in enumerate(self.table.offsets):
                         rows = (band * self.members + m for m in range(self.members))
                         x = join([self.table.load(row, i, channel, span) for row in rows])
@@ -102,9 +103,9 @@ class Slider:
 def emit_pool(k: Kernel, out: Epilogue, op: Pool, x: Value) -> None:
     empty, combine = identity(op.function, x.dtype), EMITTERS[op.function]
     Slider(k, out, op.window, x, empty).emit(
-        k.constant(empty, x.dtype, k.lanes(x.dtype)),
+        k.constant(empty, x.dtype),
         lambda rows: rows[0],
-        lambda channel, band: lambda total, seen, tap: combine(total, seen),
+        lambda channel, band, lanes: lambda total, seen, tap: combine(total, seen),
     )
 
 
@@ -119,9 +120,9 @@ def emit_depthwise(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value)
     words = dot.words(taps.reshape(bands, members, -1)).reshape(bands * across, -1, lanes)
     packed = Words(k, dot, words.swapaxes(0, 1))
 
-    def updater(channel: Index, band: Index) -> Update:
+    def updater(channel: Index, band: Index, width: int) -> Update:
         start = packed.at(channel * (bands * across) + band * (across * lanes))
-        factors = [packed.load(start, tap * lanes, lanes) for tap in range(across)]
+        factors = [packed.load(start, tap * lanes, width) for tap in range(across)]
         return lambda total, seen, tap: dot.add(total, seen, factors[tap])
 
-    slider.emit(k.constant(0, dot.word, lanes), dot.join, updater)
+    slider.emit(k.constant(0, dot.word), dot.join, updater)

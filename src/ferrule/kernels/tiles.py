@@ -65,7 +65,7 @@ class Tile:
             elif isinstance(end, int):
                 rest = end % self.width
                 starts = range(0, rest, self.lanes)
-                yield end - rest, [Span.of(self.lanes, rest - start) for start in starts]
+                yield end - rest, [Span.of(self.lanes, rest - start).tight for start in starts]
             else:
                 for column in k.range(first, end, self.lanes):
                     yield column, [Span(self.lanes, minimum(end - column, self.lanes))]
@@ -157,7 +157,7 @@ class Packed:
                 for offset in range(0, share, CACHE_LINE // stored.dot.word.itemsize):
                     (ahead + (step * share + offset) * stored.dot.group).prefetch()
             row = first + step * (width * stored.dot.group)
-            return [stored.load(row, i * lanes, lanes) for i in range(len(spans))]
+            return [stored.load(row, i * lanes, span.lanes) for i, span in enumerate(spans)]
 
         return vectors
 
@@ -183,19 +183,18 @@ class InPlace:
 
         def vectors(run: Index, word: Index) -> list[Vec]:
             rows = [word * dot.group + j for j in range(dot.group)]
-            places = ((column + n * span.lanes, span) for n, span in enumerate(spans))
+            places = ((column + n * spans[0].lanes, span) for n, span in enumerate(spans))
             return [dot.join([element(run, i, *place) for i in rows]) for place in places]
 
         return vectors
 
 
 def multiply(
-    k: Kernel, depth: Depth, rows: Sequence[Pointer], panel: Panel, vectors: int
+    k: Kernel, depth: Depth, rows: Sequence[Pointer], panel: Panel, spans: Sequence[Span]
 ) -> list[list[Vec]]:
     """Accumulate rows x panel in registers."""
     dot, words = depth.dot, k.dim(depth.words)
-    zero = k.constant(0, dot.word, k.lanes(dot.word))
-    sums = [[Variable(zero) for _ in range(vectors)] for _ in rows]
+    sums = [[Variable(k.constant(0, dot.word, span.lanes)) for span in spans] for _ in rows]
     unroll = (
         1 if not isinstance(words, int) else words if words <= 3 else 3 if words % 3 == 0 else 2
     )

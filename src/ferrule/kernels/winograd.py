@@ -169,7 +169,7 @@ class Winograd:
                 left = self.inputs + point * self.input_plane + turn * (tile.rows * self.depth)
                 rows = [left + i * self.depth for i in range(tile.rows)]
                 panel = self.weights.panel(point, column, spans, turn, self.block // tile.rows)
-                sums = multiply(k, self.summed, rows, panel, len(spans))
+                sums = multiply(k, self.summed, rows, panel, spans)
                 to = self.sums + point * self.output_plane + turn * (tile.rows * tile.width)
                 for i, j in np.ndindex(tile.rows, len(spans)):
                     to[i * tile.width + j * tile.lanes] = sums[i][j]
@@ -178,11 +178,12 @@ class Winograd:
         self, patch: Index, sums: Pointer, column: Index, spans: list[Span]
     ) -> None:
         k, lanes, (batch, top, left) = self.k, self.tile.lanes, self._corner(patch)
-        for start, span in k.vectors(sum(span.reach for span in spans), lanes):
+        for start, part in k.vectors(sum(span.reach for span in spans), lanes):
+            span = part.tight
 
-            def load(row: int, column: int, start: Index = start) -> Vec:
+            def load(row: int, column: int, start: Index = start, span: Span = span) -> Vec:
                 point = row * self.side + column
-                return (sums + start + point * self.output_plane).load(Span(lanes))
+                return (sums + start + point * self.output_plane).load(Span(span.lanes))
 
             for down, right, x in _both_ways(self.scheme.backward, self.side, load):
                 valid = self._inside(1, top, down) & self._inside(2, left, right)

@@ -154,7 +154,7 @@ def pad_border(x: Value, pads: Sequence[tuple[Dim, Dim]], mode: str) -> Value:
 
 def _crop(x: Value, pads: Sequence[tuple[Dim, Dim]]) -> Value:
     for axis, (before, after) in enumerate(pads):
-        before, after = min(before, 0), min(after, 0)
+        before, after = (n if n < 0 else 0 for n in (before, after))  # `min` would guard on n > 0
         x = narrow(x, axis, -before, x.shape[axis] + before + after)
     return x
 

@@ -12,6 +12,7 @@ from ferrule.passes.fuse import fuse
 from ferrule.passes.integers import narrow_product
 from ferrule.passes.layout import sink_reshapes, sink_transpose
 from ferrule.passes.rescaling import simplify_rescales
+from ferrule.passes.sums import shorten_sum
 
 Pass = Callable[[Graph], Graph]
 
@@ -28,9 +29,11 @@ def pipeline(target: Target) -> dict[str, Pass]:
         "sink_transpose": _rewrite(sink_transpose),
         "fold_beta": _rewrite(simplify.fold_beta),
         "expand_power": _rewrite(simplify.expand_power),
+        "find_rsqrt": _rewrite(simplify.find_rsqrt),
         "reshape_convolution": _rewrite(lower.reshape_convolution),
         "fold_padding": _rewrite(simplify.fold_padding),
         "narrow_product": _rewrite(partial(narrow_product, target=target)),
+        "shorten_sum": _rewrite(shorten_sum),
         "simplify_rescales": simplify_rescales,
         "pointwise_convolution": _rewrite(lower.pointwise_convolution),
         "expose_padding": _rewrite(lower.expose_padding),

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from ferrule.graph import Node, Value, apply, same
 from ferrule.ops.elementwise import Elementwise, scalar_of
 from ferrule.ops.movement import Pad
@@ -42,6 +44,14 @@ def expand_power(node: Node, inputs: tuple[Value, ...]) -> Value | None:
         return None
     x = inputs[0]
     return x * x if exponent == 2 else x * x * x
+
+
+def find_rsqrt(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+    """1 / sqrt(x) -> rsqrt(x), which ONNX cannot spell. Its error is no larger."""
+    if node.op != Elementwise("div") or inputs[1].op != Elementwise("sqrt"):
+        return None
+    is_plain = scalar_of(inputs[0]) == 1 and inputs[1].dtype == np.float32
+    return apply(Elementwise("rsqrt"), *inputs[1].operands) if is_plain else None
 
 
 def fold_padding(node: Node, inputs: tuple[Value, ...]) -> Value | None:

@@ -7,15 +7,42 @@ import numpy as np
 
 from ferrule.codegen.math.exponential import HIGHEST, LN2, LOWEST, scaled_exp
 from ferrule.codegen.math.logarithm import wide_log
-from ferrule.codegen.math.parts import clamp, libm, nearest
-from ferrule.codegen.vec import Vec, align, select
+from ferrule.codegen.math.parts import clamp, libm, nearest, polynomial
+from ferrule.codegen.vec import Vec, align, concatenate, select
 
 _ALL_EVEN = 2.0**24  # from here on, every float32 is an even number
 
 
 def rsqrt(x: Vec) -> Vec:
-    """The CPU's own estimate would differ from one maker to the next."""
-    return 1 / _root(x)
+    """With FMA, correcting the CPU's estimate is quicker than a root and a division."""
+    target = x.f.target
+    if x.dtype != np.float32 or not (target.has("avx2") and target.has("fma")):
+        return 1 / _root(x)
+    if target.has_masks:
+        return _corrected(x, [0.5])
+    boost = select(x < 2.0**-100, x.like(2.0**12), 1)  # this estimate takes subnormals for zero
+    return _corrected(x * (boost * boost), [0.5, 0.375]) * boost
+
+
+def _corrected(x: Vec, series: list[float]) -> Vec:
+    """The answer is y / sqrt(1 - e), with e = 1 - x y^2. Where e is NaN, y is exact."""
+    y = _estimate(x)
+    e = (x * y).fma(-y, 1)
+    return select(e.is_nan(), y, (y * e).fma(polynomial(e, series), y))
+
+
+def _estimate(x: Vec) -> Vec:
+    lanes = x.f.target.lanes
+    if x.lanes > lanes:
+        return concatenate(
+            [_estimate(x.shuffle(range(i, i + lanes))) for i in range(0, x.lanes, lanes)]
+        )
+    if x.lanes < lanes:
+        wide = x.splat(lanes) if x.lanes == 1 else x.shuffle([i % x.lanes for i in range(lanes)])
+        return _estimate(wide).shuffle(range(x.lanes))
+    if x.f.target.has_masks:
+        return x.emit(f"call {x.type} @llvm.x86.avx512.rsqrt14.ps.512({x}, {x}, i16 -1)")
+    return x.emit(f"call {x.type} @llvm.x86.avx.rsqrt.ps.256({x})")
 
 
 def power(x: Vec, y: Vec) -> Vec:

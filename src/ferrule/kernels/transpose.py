@@ -1,0 +1,94 @@
+"""Pointwise kernels whose operands run along one axis and whose result runs along another.
+
+Vectors are computed along the operands' axis, for several entries of the result's axis. That block
+is then turned in registers, so that no element is moved by itself.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ferrule.codegen import Pointer, Span, Vec, minimum
+from ferrule.codegen.vec import interleave
+from ferrule.graph import Dim, hint, same, size_of
+from ferrule.kernels.kernel import Kernel
+from ferrule.kernels.layout import last_run
+from ferrule.kernels.pointwise import Body, cost_of
+
+MOST_SIDE = 16  # a block must fit in the registers
+MOST_COST = 12  # the body is written once for each row of a block
+
+
+@dataclass
+class Transposing:
+    k: Kernel
+    body: Body
+    side: int
+    along: tuple[int, ...]  # the axes that are contiguous in the operands
+    across: tuple[int, ...]  # and in the result
+
+    @staticmethod
+    def of(k: Kernel, body: Body, lanes: int) -> Transposing | None:
+        axes = [axis for axis, dim in enumerate(body.shape) if not same(dim, 1)]
+        strides = [[x.layout.strides[axis] for axis in axes] for x in body.operands.values()]
+        whole = [steps for steps in strides if not any(same(step, 0) for step in steps)]
+        dense = [i for i in range(len(axes)) if whole and all(same(s[i], 1) for s in whole)]
+        across = last_run(body.layouts, axes)
+        if (
+            not dense
+            or axes[dense[0]] in across
+            or not same(body.result.layout.strides[axes[-1]], 1)
+        ):
+            return None
+        along = last_run(body.layouts, axes[: dense[0] + 1])
+        found = Transposing(k, body, min(lanes, MOST_SIDE), along, across)
+        return found if found._pays() else None
+
+    def _pays(self) -> bool:
+        length, width = (hint(self._size(axes)) for axes in (self.along, self.across))
+        is_large = 2 * length >= self.side >= 4 and (2 * width >= self.side or self._is_packed())
+        return is_large and cost_of(self.body.graph.nodes) <= MOST_COST
+
+    def _size(self, axes: tuple[int, ...]) -> Dim:
+        return size_of(self.body.shape[axis] for axis in axes)
+
+    def _is_packed(self) -> bool:
+        """Whether the result's runs are short and follow one another, like an image's colours."""
+        width, step = self._size(self.across), self.body.result.layout.strides[self.along[-1]]
+        return isinstance(width, int) and width <= 4 and width < self.side and same(step, width)
+
+    def emit(self) -> None:
+        k, body, width = self.k, self.body, self._size(self.across)
+        rest = tuple(a for a in range(len(body.shape)) if a not in self.along + self.across)
+        body.group(rest, self.across, self.along)
+        grid = [self._size(rest)], self._size(self.along), self.side
+        for (place,), start, span in k.vector_tasks(*grid, cost=width * 8, chunk=16):
+            for first, part in k.vectors(k.dim(width), self.side):
+                last = self.side - 1 if part.count is None else part.count - 1
+                places = [(place, first + minimum(last, i), start) for i in range(part.reach)]
+                rows = [body.compute(body.graph.outputs[0], at, span, {}) for at in places]
+                corner = body.result.at(place, first, start)
+                if self._is_packed():
+                    self._store_packed(corner, rows, span)
+                else:
+                    self._store_turned(corner, rows, span, part)
+
+    def _store_packed(self, corner: Pointer, rows: list[Vec], span: Span) -> None:
+        side, mixed = self.side, interleave(rows, len(rows))
+        count = len(rows) * (side if span.count is None else span.count)
+        for start in range(0, mixed.lanes, side):
+            for needed in self.k.branches(start < count):
+                if needed:
+                    x = mixed.shuffle(range(start, start + side))
+                    (corner + start).store(x, Span.of(side, minimum(count - start, side)))
+
+    def _store_turned(self, corner: Pointer, rows: list[Vec], span: Span, part: Span) -> None:
+        side, half, step = self.side, self.side // 2, self.body.result.stride(self.along[-1])
+        rows = rows + rows[:1] * (side - len(rows))
+        for _ in range(side.bit_length() - 1):  # each round moves one bit from row to lane
+            pairs = [interleave(pair, 2) for pair in zip(rows[:half], rows[half:], strict=True)]
+            rows = [x.shuffle(range(start, start + side)) for x in pairs for start in (0, side)]
+        for i, column in enumerate(rows):
+            for needed in self.k.branches(span.count is None or i < span.count):
+                if needed:
+                    (corner + step * i).store(column, part)
