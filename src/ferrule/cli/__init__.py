@@ -6,9 +6,13 @@ import sys
 import typer
 
 from ferrule.cli.bench import bench
+from ferrule.cli.check import check
+from ferrule.cli.convert import convert
+from ferrule.cli.export import export
 from ferrule.cli.inspect import inspect
 from ferrule.cli.profile import profile
 from ferrule.cli.run import run
+from ferrule.cli.selftest import selftest
 from ferrule.cli.terminal import printable
 from ferrule.errors import FerruleError
 
@@ -20,7 +24,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (run, bench, profile, inspect):
+for command in (run, bench, profile, inspect, check, selftest, export, convert):
     app.command()(command)
 
 

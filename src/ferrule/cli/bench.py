@@ -25,6 +25,7 @@ def bench(
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
+    operators: options.Operators = None,
 ) -> None:
     """Measure a model's latency. Inputs that are not given are made up."""
     with terminal.showing_progress():

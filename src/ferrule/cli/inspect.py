@@ -31,6 +31,7 @@ def inspect(
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
+    operators: options.Operators = None,
 ) -> None:
     """Show a model's inputs, outputs and operators, and the fused steps that it compiles to."""
     if ir and assembly:

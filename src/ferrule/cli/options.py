@@ -1,6 +1,9 @@
 """The arguments that the commands share."""
 
 import math
+import runpy
+import traceback
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -14,6 +17,19 @@ def finite(seconds: float) -> float:
     if not math.isfinite(seconds):
         raise FerruleError(f"--seconds must be finite, not {seconds}")
     return seconds
+
+
+def run_files(paths: list[Path] | None) -> list[Path] | None:
+    """Run while the options are parsed, so that their operators come before any model."""
+    for path in paths or []:
+        try:
+            runpy.run_path(str(path))
+        except (Exception, SystemExit) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+            cause = f"{type(error).__name__}: {error}"
+            raise FerruleError(f"cannot run {path}{''.join(lines[-1:])}: {cause}") from error
+    return paths
 
 
 Source = Annotated[str, Argument(metavar="MODEL", help="A model file, or hf://owner/repo/path.")]
@@ -50,6 +66,16 @@ Target = Annotated[
 ]
 Signature = Annotated[
     str | None, Option(help="Which of the model's signatures to run.", rich_help_panel=LOADING)
+]
+Operators = Annotated[
+    list[Path] | None,
+    Option(
+        "--operators",
+        metavar="FILE",
+        callback=run_files,
+        help="Run this Python file first, to register custom operators. Repeatable.",
+        rich_help_panel=LOADING,
+    ),
 ]
 Starts = Annotated[
     list[str] | None,

@@ -36,6 +36,7 @@ def profile(
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
+    operators: options.Operators = None,
 ) -> None:
     """Time each fused step, against this machine's peaks. Inputs that are not given are made up."""
     with terminal.showing_progress():
@@ -115,8 +116,7 @@ def print_report(report: dict[str, Any]) -> None:
 
 
 def step_row(step: dict[str, Any]) -> tuple[str, ...]:
-    first, *others = step["name"].split("+")  # an epilogue can be dozens of primitives long
-    name = step["name"] if len(others) < 3 else f"{first}+{len(others)} more"
+    name = terminal.kernel_text(step["name"])
     return (
         str(step["number"]),
         f"{step['ms']:.4f}",

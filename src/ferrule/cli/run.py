@@ -43,6 +43,7 @@ def run(
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
+    operators: options.Operators = None,
 ) -> None:
     """Run a model once, and print its outputs or its best labels."""
     normalization = Normalization.parse(mean, scale)

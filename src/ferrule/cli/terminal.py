@@ -48,6 +48,11 @@ def type_text(dtype: DType, shape: Sequence[int | str] | None) -> str:
     return f"{dtype}[{'...' if shape is None else ','.join(map(str, shape))}]"
 
 
+def kernel_text(name: str) -> str:
+    first, *others = name.split("+")  # an epilogue can be dozens of primitives long
+    return name if len(others) < 3 else f"{first}+{len(others)} more"
+
+
 def sources_text(sources: Sequence[str]) -> str:
     more = f" and {len(sources) - MOST_SOURCES} more" if len(sources) > MOST_SOURCES else ""
     return ", ".join(sources[:MOST_SOURCES]) + more

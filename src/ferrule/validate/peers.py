@@ -1,0 +1,70 @@
+"""Running a model on its format's own engine, with that engine's most exact settings."""
+
+import os
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ferrule.errors import FerruleError, blame
+from ferrule.graph import Array
+from ferrule.model import Model
+from ferrule.ops import expect
+
+Arrays = Mapping[str, Array]
+
+
+def _onnxruntime(ort: Any, model: Model, feeds: Arrays) -> Arrays:
+    options = ort.SessionOptions()
+    options.log_severity_level = 4  # errors arrive as exceptions
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or 8-bit sums saturate
+    if folder := model._file.folder:
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, str(folder))
+    session = ort.InferenceSession(model._file.read(), options, ["CPUExecutionProvider"])
+    names = [y.name for y in session.get_outputs()]
+    return dict(zip(names, session.run(names, feeds), strict=True))
+
+
+def _litert(litert: Any, model: Model, feeds: Arrays) -> Arrays:
+    interpreter = litert.Interpreter(
+        model_content=model._file.read(),
+        experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
+    )
+    if (signature := model._options["signature"]) is not None:
+        return dict(interpreter.get_signature_runner(signature)(**feeds))
+    inputs = {x["name"]: x["index"] for x in interpreter.get_input_details()}
+    for name, index in inputs.items():
+        interpreter.resize_tensor_input(index, feeds[name].shape)
+    interpreter.allocate_tensors()
+    for name, index in inputs.items():
+        interpreter.set_tensor(index, feeds[name])
+    interpreter.invoke()
+    return {y["name"]: interpreter.get_tensor(y["index"]) for y in interpreter.get_output_details()}
+
+
+# Each one's format, package, module and runner.
+PEERS = {
+    "onnxruntime": ("onnx", "onnxruntime", "onnxruntime", _onnxruntime),
+    "litert": ("tflite", "ai-edge-litert", "ai_edge_litert.interpreter", _litert),
+}
+
+
+def run_peer(peer: str, model: Model, feeds: Arrays) -> dict[str, Array]:
+    expect(peer in PEERS, f"unknown peer {peer!r}: choose from {', '.join(PEERS)}")
+    kind, package, module, run = PEERS[peer]
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    try:
+        library = import_module(module)
+    except ImportError as error:
+        raise FerruleError(f"{peer} is not installed: pip install {package}") from error
+    with blame(model._name):
+        expect(model.format == kind, f"{peer} runs {kind} models, and this is {model.format}")
+        is_cut = model._options["inputs"] or model._options["outputs"]
+        expect(not is_cut, f"{peer} runs whole models, so the graph cannot be cut")
+        try:
+            results = run(library, model, feeds)
+            return {y.name: np.asarray(results[y.name], y.dtype) for y in model.outputs}
+        except Exception as error:  # theirs share no narrower base
+            raise FerruleError(f"{peer} cannot run it: {error}") from error
