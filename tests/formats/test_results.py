@@ -103,3 +103,11 @@ def test_names_stay_text(make):
         with pytest.raises(FerruleError) as raised:
             model.run({"x0": f32(5, 6), f"{NAME}in": np.int64([2])})
         assert f"node {NAME!r}" in str(raised.value)
+
+
+def test_response_normalization_at_the_extremes(engine):
+    x = f32([[3e38], [1]])
+    assert apply(engine, "LRN", x, size=3).tolist() == [[[0], [0]]]  # the square overflows
+    with pytest.raises(FerruleError, match="must be finite"):
+        apply(engine, "LRN", x, size=3, bias=-np.inf)
+    assert apply(engine, "LRN", np.zeros((0, 1 << 30, 1), np.float32), size=3).size == 0
