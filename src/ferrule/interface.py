@@ -80,7 +80,7 @@ def _shape(info: TensorInfo) -> str:
 
 
 def _checked(info: TensorInfo, given: Any) -> Array:
-    ready = type(given) is np.ndarray and given.dtype is info.dtype and given.shape == info.shape
+    ready = type(given) is np.ndarray and given.dtype == info.dtype and given.shape == info.shape
     if ready and given.flags.c_contiguous:
         return given  # type: ignore[no-any-return]
     with blame(f"input {info.name!r}"):

@@ -117,7 +117,7 @@ class Model:
             disk = Cache(*key) if stored else self._new_cache(key, custom.keys())
             self._variants = Variants(self._tracer, labels, cpu, self._threads, disk)
         self._runners: dict[Hashable, Runner] = {}
-        self._latest: tuple[list[tuple[str, tuple[int, ...], DType]], Runner] | None = None
+        self._latest: tuple[list[tuple[str, tuple[int, ...], DType]], Runner | None] = [], None
         self._lock = new_lock()  # held while compiling, and through any call with state
         self._state = list(face.state.values())
 
@@ -155,16 +155,20 @@ class Model:
         try:
             # A small model takes less time than checking its inputs. So inputs that are just like
             # the last ones go straight through.
-            if (latest := self._latest) and type(feeds) is dict and len(feeds) == len(latest[0]):
+            expected, runner = self._latest
+            if expected and type(feeds) is dict and len(feeds) == len(expected):
                 arrays = []
-                for name, shape, dtype in latest[0]:
+                for name, shape, dtype in expected:
                     x = feeds.get(name)
-                    if type(x) is not np.ndarray or x.shape != shape or x.dtype is not dtype:
+                    if type(x) is not np.ndarray or x.shape != shape or x.dtype != dtype:
                         break
                     arrays.append(x if x.flags.c_contiguous else x.copy())
                 else:
-                    return dict(zip(self._output_names, latest[1](arrays)))  # noqa: B905
-            results = self._run_checked(self._interface.check(feeds))
+                    results = runner(arrays) if runner else self._run_checked(arrays)
+                    return dict(zip(self._output_names, results))  # noqa: B905
+            arrays = self._interface.check(feeds)
+            results = self._run_checked(arrays)
+            self._remember(arrays)
             return dict(zip(self._output_names, results, strict=True))
         except FerruleError:
             with blame(self._name):
@@ -228,23 +232,26 @@ class Model:
                 results = self._runner(arrays + self._state)(arrays + self._state)
                 self._state = results[len(self._output_names) :]
             return results[: len(self._output_names)]
-        runner = self._runner(arrays)
-        if not self._tracer.deciding:
-            named = zip(self._input_names, arrays, strict=True)
-            self._latest = [(name, x.shape, x.dtype) for name, x in named], runner
-        return runner(arrays)
+        return self._runner(arrays)(arrays)
+
+    def _remember(self, arrays: list[Array]) -> None:
+        """The latest inputs' types, with their runner if those alone decide it."""
+        is_plain = not (self._state or self._tracer.deciding)
+        named = zip(self._input_names, arrays, strict=True)
+        runner = self._runners.get(self._key(arrays)) if is_plain else None
+        self._latest = [(name, x.shape, x.dtype) for name, x in named], runner
+
+    def _key(self, arrays: list[Array]) -> Hashable:
+        contents = [(i, arrays[i].tobytes()) for i in self._tracer.deciding]
+        return *[array.shape for array in arrays], *contents
 
     def _runner(self, arrays: list[Array]) -> Runner:
-        def key() -> Hashable:
-            contents = [(i, arrays[i].tobytes()) for i in self._tracer.deciding]
-            return *[array.shape for array in arrays], *contents
-
-        if runner := self._runners.get(key()):
+        if runner := self._runners.get(self._key(arrays)):
             return runner
         with self._lock:
             variants = self._variants
             runner = variants.runner(arrays) if variants else reference_runner(self._tracer, arrays)
             if len(self._runners) >= MOST_VARIANTS:
                 del self._runners[next(iter(self._runners))]
-            self._runners[key()] = runner
+            self._runners[self._key(arrays)] = runner
         return runner
