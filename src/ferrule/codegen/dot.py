@@ -1,7 +1,7 @@
 """The multiply-add at the heart of every product, with the widening forms of each CPU.
 
 A lane of a widening form holds a word: two 16-bit or four 8-bit neighbours along the axis being
-summed. Every form is exact. That rules out x86's `pmaddubsw`, which saturates.
+summed. Every form is exact, but a bounded one only with the weights that `fitting` gives it.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,16 +21,20 @@ class Dot:
     left: DType
     right: DType
     word: DType  # the type of a lane, in operands and in sums
-    instruction: Callable[[Vec, Vec, Vec], Vec]
+    instruction: Callable[..., Vec]
     temporaries: int = 0  # the registers that it needs besides
+    cost: float = 1  # instructions for each word
+    is_bounded: bool = False  # whether it sums in 16 bits first
+    burst: int = 1  # how many words it can take at once
 
     @property
     def group(self) -> int:
         """How many products each lane sums at once."""
         return self.word.itemsize // self.left.itemsize
 
-    def add(self, total: Vec, a: Vec, b: Vec) -> Vec:
-        return self.instruction(*align(total, a, b))
+    def add(self, total: Vec, *operands: Vec) -> Vec:
+        """The operands are a left word and a right one, up to `burst` times."""
+        return self.instruction(*align(total, *operands))
 
     def join(self, parts: Sequence[Vec]) -> Vec:
         """Words from up to `group` vectors of elements. A missing one's weights must be zero."""
@@ -38,18 +42,22 @@ class Dot:
             return parts[0].to(self.word)
         return interleave(parts, self.group).to(self.left).view(self.word)
 
-    def words(self, weights: Array) -> Array:
-        """[..., depth, width] as [..., depth / group, width] words, the last padded with zeros."""
-        if self.group == 1:
-            return weights.astype(self.word, copy=False)
-        *batch, depth, width = weights.shape
-        pads = [(0, 0)] * len(batch) + [(0, -depth % self.group), (0, 0)]
-        groups = np.pad(weights.astype(self.right), pads).reshape(*batch, -1, self.group, width)
-        return np.ascontiguousarray(groups.swapaxes(-1, -2)).view(self.word)[..., 0]
+    def panels(self, runs: Array, width: int) -> Array:
+        """[runs, length, columns] as [steps, group, width], panel by panel, padded with zeros."""
+        count, length, columns = runs.shape
+        pads = [(0, 0), (0, -length % self.group), (0, -columns % width)]
+        runs = np.pad(runs, pads) if np.any(pads) else runs
+        steps = count * runs.shape[1] // self.group
+        panels = runs.reshape(steps, self.group, runs.shape[2] // width, width)
+        return np.moveaxis(panels, 2, 0).reshape(-1, self.group, width)
+
+    def words(self, steps: Array) -> Array:
+        """[..., group, width] weights as [..., width] words."""
+        return np.ascontiguousarray(steps.swapaxes(-1, -2), self.right).view(self.word)[..., 0]
 
 
 def byte_dot(target: Target) -> Dot | None:
-    """The form for 8-bit operands, where the CPU has one."""
+    """The form for any 8-bit operands, where the CPU has one."""
     if target.has("avx512vnni" if target.has_masks else "avxvnni"):
         return Dot(UINT8, INT8, INT32, _vnni("vpdpbusd", INT8))
     if target.has("dotprod"):
@@ -59,11 +67,21 @@ def byte_dot(target: Target) -> Dot | None:
     return None
 
 
+def byte_dots(target: Target) -> list[Dot]:
+    """The forms for 8-bit inputs and constant weights."""
+    if form := byte_dot(target):
+        return [form]
+    bursts = (1, 2) if target.has("ssse3") else ()
+    return [Dot(UINT8, INT8, INT32, _pmaddubsw, 1 + n, 2.2 + 1 / n, True, n) for n in bursts]
+
+
 def pair_dot(target: Target) -> Dot:
     """The form for 16-bit operands, and for 8-bit ones once they are widened."""
     if target.has("avx512vnni" if target.has_masks else "avxvnni"):
         return Dot(INT16, INT16, INT32, _vnni("vpdpwssd", INT16))
-    forms = {"x86_64": _pmaddwd, "aarch64": _neon, "thumbv7em": _dsp_pairs}
+    if target.architecture == "x86_64":
+        return Dot(INT16, INT16, INT32, _pmaddwd, 1, cost=2)
+    forms = {"aarch64": _neon, "thumbv7em": _dsp_pairs}
     return Dot(INT16, INT16, INT32, forms.get(target.architecture, portable_pairs), 1)
 
 
@@ -86,6 +104,15 @@ def _pmaddwd(total: Vec, a: Vec, b: Vec) -> Vec:
     name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[total.lanes]
     call = f"call {total.type} @llvm.x86.{name}({a.view(INT16)}, {b.view(INT16)})"
     return total + total.emit(call)
+
+
+def _pmaddubsw(total: Vec, *operands: Vec) -> Vec:
+    names = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+    sums = total.view(INT16).like(0)
+    for a, b in zip(operands[::2], operands[1::2], strict=True):
+        intrinsic = f"@llvm.x86.{names[total.lanes]}"
+        sums += sums.emit(f"call {sums.type} {intrinsic}({a.view(INT8)}, {b.view(INT8)})")
+    return _pmaddwd(total, sums, sums.like(1))
 
 
 def _dotprod(total: Vec, a: Vec, b: Vec) -> Vec:

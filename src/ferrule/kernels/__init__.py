@@ -22,7 +22,7 @@ __all__ = ["Kernel", "Layout", "dense_operands", "emit", "overread_operands"]
 def _emit_conv(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> None:
     if op.is_depthwise(weights):
         sliding.emit_depthwise(k, out, op, x, weights)
-    elif scheme := winograd.choose_scheme(k, out, op, weights):
+    elif scheme := winograd.choose_scheme(k, out, op, x, weights):
         winograd.Winograd(k, out, x, weights, scheme).emit()
     else:
         products.emit_patches(k, out, op, x, weights)

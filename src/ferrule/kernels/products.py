@@ -8,7 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ferrule.codegen import Index, Pointer, Span, Vec, minimum
-from ferrule.codegen.dot import choose_dot
+from ferrule.codegen.dot import Dot, choose_dot
+from ferrule.codegen.fitting import best_byte_dot
+from ferrule.codegen.vec import concatenate
 from ferrule.graph import Dim, Value, ceil_div, same, size_of
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import Layout
@@ -64,22 +66,34 @@ class Product:
             first = strip * self.strip
             for column, spans in tile.panels(k, number, self.columns):
                 for turn in k.loop(ceil_div(minimum(end - first, self.strip), tile.rows)):
-                    top = first + turn * tile.rows
+                    top = self._top(first + turn * tile.rows)
                     rows = [left(matrix, self._row(top, i)) for i in range(tile.rows)]
                     panel = right.panel(matrix, column, spans, turn, self.strip // tile.rows)
                     sums = multiply(k, self.depth, rows, panel, spans)
                     self._store(sums, spans, matrix, top, column)
 
+    def _top(self, top: Index) -> Index:
+        """The last tile overlaps the one before, if there surely is one."""
+        height = self.tile.rows
+        overlaps = isinstance(self.rows, int) and self.rows % height
+        return minimum(top, self.rows - height) if overlaps else top
+
     def _row(self, top: Index, i: Index) -> Index:
         """A tile that overhangs the end repeats the last row, and so needs no code of its own."""
         if same(self.rows % self.tile.rows, 0):
             return self.k.within(top, self.tile.rows, i)
-        return top if isinstance(i, int) and i == 0 else minimum(top + i, self.k.dim(self.rows) - 1)
+        is_inside = isinstance(self.rows, int) or (isinstance(i, int) and i == 0)
+        return top + i if is_inside else minimum(top + i, self.k.dim(self.rows) - 1)
 
     def _store(
         self, sums: list[list[Vec]], spans: list[Span], matrix: Index, top: Index, column: Index
     ) -> None:
         k, lanes = self.k, self.tile.lanes
+        is_paired = len(spans) % 2 == 0 and spans[-1].reach == lanes
+        if is_paired and self.out.result.dtype.itemsize < 4:  # two vectors narrow as fast as one
+            sums = [[concatenate(row[j : j + 2]) for j in range(0, len(row), 2)] for row in sums]
+            lanes *= 2
+            spans = [Span(lanes)] * len(sums[0])
 
         def store(i: Index, j: int, x: Vec) -> None:
             self.out.store(self.locate(matrix, self._row(top, i), column + j * lanes), spans[j], x)
@@ -97,6 +111,13 @@ class Product:
                 store(n, j, (spilled + (n * len(spans) + j) * lanes).load(Span(spans[j].lanes)))
 
 
+def _dot(k: Kernel, x: Value, weights: Value, runs: int) -> Dot:
+    """With no `runs`, the weights will not be packed."""
+    if runs and x.dtype.itemsize == 1 and weights.data is not None:
+        return best_byte_dot(k.target, weights.data.reshape(runs, -1, weights.data.shape[-1]))
+    return choose_dot(k.target, x.dtype, weights.dtype)
+
+
 def emit_matmul(k: Kernel, out: Epilogue, op: MatMul, a: Value, b: Value) -> None:
     last, (length, columns) = a.rank - 1, b.shape[-2:]
     batch = range(b.rank - 2)  # under a single right matrix, the left batch is just more rows
@@ -104,7 +125,7 @@ def emit_matmul(k: Kernel, out: Epilogue, op: MatMul, a: Value, b: Value) -> Non
     out.group(*groups)
     count, rows = (size_of(out.shape[axis] for axis in group) for group in groups[:2])
     left = k.tensor(a).broadcast((*out.shape[:-1], length)).grouped(*groups)
-    depth = Depth(choose_dot(k.target, a.dtype, b.dtype), length, left.stride(last))
+    depth = Depth(_dot(k, a, b, 1 if b.rank == 2 else 0), length, left.stride(last))
     product = Product(k, out, count, rows, depth, columns, lambda *at: at)
 
     if b.data is not None and b.rank == 2:
@@ -128,11 +149,9 @@ def emit_patches(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -
     size = (*window.size[:-1], 1 if joined else window.size[-1])
     apart = [stride * d for stride, d in zip(strides, window.dilations, strict=True)]
     taps = replace(image, layout=view(size, *apart))
-    length, dot = (
-        channels * (window.size[-1] // size[-1]),
-        choose_dot(k.target, x.dtype, weights.dtype),
-    )
-    depth = Depth(dot, length, 1, int(size_of(size)), lambda run: taps.offset(range(last - 1), run))
+    length, runs = channels * (window.size[-1] // size[-1]), int(size_of(size))
+    dot = _dot(k, x, weights, runs)
+    depth = Depth(dot, length, 1, runs, lambda run: taps.offset(range(last - 1), run))
 
     apart = [stride * s for stride, s in zip(strides, window.strides, strict=True)]
     corners = replace(

@@ -117,8 +117,8 @@ def emit_depthwise(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value)
 
     taps = weights.data.reshape(slider.rows, across, -1)
     taps = np.pad(taps, [(0, bands * members - slider.rows), (0, 0), (0, -taps.shape[2] % lanes)])
-    words = dot.words(taps.reshape(bands, members, -1)).reshape(bands * across, -1, lanes)
-    packed = Words(k, dot, words.swapaxes(0, 1))
+    words = dot.words(dot.panels(taps.reshape(bands, members, -1), taps[0].size))
+    packed = Words(k, dot, words.reshape(bands * across, -1, lanes).swapaxes(0, 1))
 
     def updater(channel: Index, band: Index, width: int) -> Update:
         start = packed.at(channel * (bands * across) + band * (across * lanes))

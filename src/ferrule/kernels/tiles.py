@@ -6,14 +6,17 @@ element of each left row and multiplies it by one row of a panel: a few vectors'
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from ferrule.codegen import Index, Pointer, Span, Variable, Vec, minimum, select
 from ferrule.codegen.convert import cast
 from ferrule.codegen.dot import Dot
+from ferrule.codegen.fitting import fit
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.graph import Array, Dim, ceil_div, same
 from ferrule.kernels.kernel import Kernel, Tensor
@@ -43,7 +46,7 @@ class Tile:
         if isinstance(columns, int):
             needed = ceil_div(columns, lanes)
             vectors = ceil_div(needed, ceil_div(needed, widest + (needed == 3)))
-        spare = vectors + 1 + dot.temporaries
+        spare = dot.burst * (vectors + 1) + dot.temporaries
         most = max(min((registers - spare) // vectors, MOST_ROWS), 1)
         return Tile(even_part(rows, most), vectors, lanes)
 
@@ -94,7 +97,9 @@ class Depth:
         return self.runs * self.words
 
 
-Panel = Callable[[Index, Index], list[Vec]]  # the vectors for one word of one run
+class Panel(NamedTuple):
+    vectors: Callable[[Index, Index], list[Vec]]  # for one word of one run
+    extra: Iterable[tuple[Index, Index, list[Vec]]] = ()  # a loop over runs and words to repeat
 
 
 class Words:
@@ -128,14 +133,15 @@ class Packed:
     def __init__(self, k: Kernel, depth: Depth, tile: Tile, matrices: Array) -> None:
         self.count, _, columns = matrices.shape
         self.k, self.tile, self.words, self.steps = k, tile, int(depth.words), int(depth.steps)
-        words = depth.dot.words(matrices.reshape(self.count * depth.runs, -1, columns))
-        if columns % tile.width:
-            words = np.pad(words, [(0, 0), (0, 0), (0, -columns % tile.width)])
-        panels = words.reshape(self.count, self.steps, -1, tile.width).transpose(2, 0, 1, 3)
-        self.stored = Words(k, depth.dot, panels)
-        self.is_large = (
-            panels.nbytes > k.target.cache_bytes // 8 and not k.target.is_microcontroller
-        )
+        dot, runs = depth.dot, matrices.reshape(self.count * depth.runs, -1, columns)
+        steps, repeats, extra = fit(dot, dot.panels(runs, tile.width))
+        self.stored = Words(k, dot, words := dot.words(steps))
+        self.is_large = words.nbytes > k.target.cache_bytes // 8 and not k.target.is_microcontroller
+        self.extra = Words(k, dot, dot.words(extra)) if len(extra) else None
+        if self.extra:
+            firsts = repeats.searchsorted(np.arange(0, len(steps) + 1, self.steps))
+            self.firsts = k.weights(firsts.astype(np.int32))  # each panel's first extra step
+            self.places = k.weights(np.stack(divmod(repeats % self.steps, self.words), 1, dtype="i4"))
 
     def panel(
         self, matrix: Index, column: Index, spans: Sequence[Span], turn: Index, turns: int
@@ -146,7 +152,8 @@ class Packed:
         fetches its share of the next panel.
         """
         width, lanes, size = self.tile.width, self.tile.lanes, self.steps * self.tile.width
-        start = (column // width * self.count + matrix) * size
+        number = column // width * self.count + matrix
+        start = number * size
         share = ceil_div(width, turns)
         stored = self.stored
         first, ahead = stored.at(start), stored.at(start + size + turn * (self.steps * share))
@@ -159,7 +166,15 @@ class Packed:
             row = first + step * (width * stored.dot.group)
             return [stored.load(row, i * lanes, span.lanes) for i, span in enumerate(spans)]
 
-        return vectors
+        return Panel(vectors, self._extra_steps(self.extra, number, spans) if self.extra else ())
+
+    def _extra_steps(
+        self, extra: Words, panel: Index, spans: Sequence[Span]
+    ) -> Iterator[tuple[Index, Index, list[Vec]]]:
+        for step in self.k.range(*(self.firsts[panel + i].to(np.int64) for i in (0, 1))):
+            run, word = (self.places[2 * step + i].to(np.int64) for i in (0, 1))
+            row, lanes = extra.at(step * self.tile.width), self.tile.lanes
+            yield run, word, [extra.load(row, i * lanes, s.lanes) for i, s in enumerate(spans)]
 
 
 @dataclass
@@ -186,24 +201,30 @@ class InPlace:
             places = ((column + n * spans[0].lanes, span) for n, span in enumerate(spans))
             return [dot.join([element(run, i, *place) for i in rows]) for place in places]
 
-        return vectors
+        return Panel(vectors)
 
 
 def multiply(
     k: Kernel, depth: Depth, rows: Sequence[Pointer], panel: Panel, spans: Sequence[Span]
 ) -> list[list[Vec]]:
     """Accumulate rows x panel in registers."""
-    dot, words = depth.dot, k.dim(depth.words)
+    dot, turns = depth.dot, k.dim(depth.words // depth.dot.burst)
     sums = [[Variable(k.constant(0, dot.word, span.lanes)) for span in spans] for _ in rows]
+
+    def step(offset: Index, words: Sequence[Index], weights: Sequence[list[Vec]]) -> None:
+        for row, totals in zip(rows, sums, strict=True):
+            xs = [(row + offset).view(dot.word)[word * depth.stride] for word in words]
+            for total, *ws in zip(totals, *weights, strict=True):
+                total.value = dot.add(total.value, *chain(*zip(xs, ws, strict=True)))
+
     unroll = (
-        1 if not isinstance(words, int) else words if words <= 3 else 3 if words % 3 == 0 else 2
+        1 if not isinstance(turns, int) else turns if turns <= 3 else 3 if turns % 3 == 0 else 2
     )
     for run in k.loop(depth.runs):
         offset = depth.offset(run)
-        for word in k.loop(words, unroll):
-            weights = panel(run, word)
-            for row, totals in zip(rows, sums, strict=True):
-                x = (row + offset).view(dot.word)[word * depth.stride]
-                for w, total in zip(weights, totals, strict=True):
-                    total.value = dot.add(total.value, x, w)
+        for turn in k.loop(turns, unroll):
+            words = [turn * dot.burst + i for i in range(dot.burst)]
+            step(offset, words, [panel.vectors(run, word) for word in words])
+    for run, word, weights in panel.extra:
+        step(depth.offset(run), [word], [weights])
     return [[total.value for total in totals] for totals in sums]

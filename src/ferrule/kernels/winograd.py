@@ -1,19 +1,26 @@
-"""3x3 float convolution by Winograd's minimal filtering.
+"""3x3 convolution by Winograd's minimal filtering.
 
 F(m, 3) makes an m x m patch of outputs from (m + 2)^2 multiplications per channel pair, not 9 m^2:
 transform a patch of inputs, multiply it pointwise by the transformed filter, and transform back.
 Over many channels, each of those points is a matrix product. The price is larger weights and a
 few more roundings, so a cost model decides layer by layer.
+
+With 8-bit inputs it is exact. Transformed inputs and filters fit in 16 bits, if the filters' fractions
+wait until after the products. There, an odd divisor has an inverse modulo 2^32, and the powers of two
+are taken off last, by a shift that the results must leave room for.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
+from itertools import product
 
 import numpy as np
 
 from ferrule.codegen import Index, Pointer, Span, Vec, minimum
-from ferrule.codegen.dot import choose_dot
-from ferrule.graph import Value, ceil_div, hint, size_of
+from ferrule.codegen.dot import byte_dot, choose_dot
+from ferrule.codegen.memory import CACHE_LINE
+from ferrule.graph import Array, Value, ceil_div, hint, size_of
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.pixels import PixelTable
 from ferrule.kernels.pointwise import Epilogue
@@ -30,9 +37,24 @@ TRANSFORM_STEPS = 5  # per vector of transformed input or output
 @dataclass(frozen=True)
 class Scheme:
     size: int
-    filter: list[list[float]]
+    filter: list[list[int]]
+    divisors: list[int]  # of the filter's rows
     forward: Transform
     backward: Transform
+
+    @property
+    def shift(self) -> int:
+        """The most twos in any point's divisor."""
+        return 2 * max((d & -d).bit_length() - 1 for d in self.divisors)
+
+    def factors(self) -> Array:
+        """For each point, 2^shift over its divisor, modulo 2^32."""
+        ratios = (Fraction(2**self.shift, a * b) for a, b in product(self.divisors, repeat=2))
+        return np.array([r.numerator * pow(r.denominator, -1, 2**32) for r in ratios]).astype("i4")
+
+    def is_exact_for(self, weights: Array) -> bool:
+        sides = (np.maximum(sign * weights.astype(np.int32), 0).sum((0, 1, 2)) for sign in (1, -1))
+        return int(max(side.max() for side in sides)) * 255 << self.shift < 2**31
 
 
 def _forward4(d: Sequence[Vec]) -> list[Vec]:
@@ -50,33 +72,30 @@ def _backward4(m: Sequence[Vec]) -> list[Vec]:
 SCHEMES = [
     Scheme(  # interpolates at 0, 1, -1 and infinity
         2,
-        [[1, 0, 0], [1 / 2, 1 / 2, 1 / 2], [1 / 2, -1 / 2, 1 / 2], [0, 0, 1]],
+        [[1, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 1]],
+        [1, 2, 2, 1],
         lambda d: [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]],
         lambda m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]],
     ),
     Scheme(  # and at 2 and -2
         4,
-        [
-            [1 / 4, 0, 0],
-            [-1 / 6, -1 / 6, -1 / 6],
-            [-1 / 6, 1 / 6, -1 / 6],
-            [1 / 24, 1 / 12, 1 / 6],
-            [1 / 24, -1 / 12, 1 / 6],
-            [0, 0, 1],
-        ],
+        [[1, 0, 0], [1, 1, 1], [1, -1, 1], [1, 2, 4], [1, -2, 4], [0, 0, 1]],
+        [4, -6, -6, 24, 24, 1],
         _forward4,
         _backward4,
     ),
 ]
 
 
-def choose_scheme(k: Kernel, out: Epilogue, op: Conv, weights: Value) -> Scheme | None:
+def choose_scheme(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> Scheme | None:
     """The scheme that should be fastest, or None where the plain product should."""
-    window = op.window
-    plain = window.strides == window.dilations == (1, 1) and op.groups == 1
-    if not plain or window.size != (3, 3) or weights.dtype != np.float32 or weights.data is None:
+    if not op.is_plain_3x3 or weights.data is None or k.target.is_microcontroller:
         return None
-    if k.target.is_microcontroller:
+    if x.dtype == np.float32:
+        schemes, weight_bytes = SCHEMES, 4
+    elif x.dtype == np.uint8 and not byte_dot(k.target):  # that would make the plain one quicker
+        schemes, weight_bytes = [s for s in SCHEMES if s.is_exact_for(weights.data)], 2
+    else:
         return None
     batch, height, width, outputs = map(hint, out.shape)
     lanes, channels = k.target.lanes, int(weights.shape[-2])
@@ -87,10 +106,10 @@ def choose_scheme(k: Kernel, out: Epilogue, op: Conv, weights: Value) -> Scheme 
         moves = TRANSFORM_STEPS * (in_vectors + out_vectors) if scheme else in_vectors
         patches = batch * ceil_div(height, size) * ceil_div(width, size)
         steps = patches * points * (channels * out_vectors + moves) * lanes / 16
-        fetch = points * channels * outputs * 4 / WEIGHT_BYTES_PER_STEP
+        fetch = points * channels * outputs * weight_bytes / WEIGHT_BYTES_PER_STEP
         return float(max(steps, fetch) + min(steps, fetch) / 4)
 
-    return min([None, *SCHEMES], key=cost)
+    return min([None, *schemes], key=cost)
 
 
 class Winograd:
@@ -101,27 +120,30 @@ class Winograd:
         self.channels, self.outputs = weights.data.shape[-2:]
         self.grid = (out.shape[0], *(ceil_div(n, scheme.size) for n in out.shape[1:3]))
         self.patches = size_of(self.grid)
-        self.summed = Depth(choose_dot(k.target, x.dtype, x.dtype), self.channels)
-        self.tile = tile = Tile.choose(k, self.summed.dot, self.patches, self.outputs)
+        dot = choose_dot(k.target, x.dtype, x.dtype)
+        self.summed, self.lanes = Depth(dot, self.channels), k.lanes(dot.left)
+        self.tile = tile = Tile.choose(k, dot, self.patches, self.outputs)
 
-        both_sides = np.kron(scheme.filter, scheme.filter).astype(np.float32)
-        filters = both_sides @ weights.data.reshape(9, -1)
+        self.factors = None if x.dtype.kind == "f" else k.weights(scheme.factors())
+        rows = np.divide(scheme.filter, 1 if self.factors else np.c_[scheme.divisors])
+        filters = np.kron(rows, rows).astype(np.float32) @ weights.data.reshape(9, -1)
         self.weights = Packed(k, self.summed, tile, filters.reshape(side**2, self.channels, -1))
         self.table = PixelTable(k, x, 0, side, range(side))
 
-        self.depth = ceil_div(self.channels, tile.lanes) * tile.lanes
+        self.depth = ceil_div(self.channels, self.lanes) * self.lanes
         self.block = self._block_patches()
         # One line more between planes keeps a patch's points out of each other's cache sets.
-        self.input_plane = self.block * self.depth + 16
-        self.output_plane = self.block * tile.width + 16
-        self.inputs = k.scratch(x.dtype, side**2 * self.input_plane)
-        self.sums = k.scratch(x.dtype, side**2 * self.output_plane)
+        self.input_plane = self.block * self.depth + CACHE_LINE // dot.left.itemsize
+        self.output_plane = self.block * tile.width + CACHE_LINE // dot.word.itemsize
+        self.inputs = k.scratch(dot.left, side**2 * self.input_plane)
+        self.sums = k.scratch(dot.word, side**2 * self.output_plane)
 
     def _block_patches(self) -> int:
         """Enough patches to repay reading the weights, and few enough to stay in the cache."""
         cache, rows, points = self.k.target.cache_bytes, self.tile.rows, self.side**2
-        small = 4 * points * self.channels * self.outputs <= cache // 4
-        patch_bytes = 4 * points * (self.depth + self.tile.width)
+        size = self.summed.dot.left.itemsize
+        small = size * points * self.channels * self.outputs <= cache // 4
+        patch_bytes = points * (size * self.depth + 4 * self.tile.width)
         tiles = 1 if small else max(cache // 2 // (patch_bytes * rows), ceil_div(24, rows))
         if isinstance(self.patches, int):
             needed = ceil_div(self.patches, rows)
@@ -154,10 +176,10 @@ class Winograd:
         k, side, (batch, top, left) = self.k, self.side, self._corner(patch)
         for row in range(side):
             self.table.set_row(row, batch, (top + row, left), True)
-        for channel, span in k.vectors(self.channels, self.tile.lanes):
+        for channel, span in k.vectors(self.channels, self.lanes):
 
             def load(row: int, column: int, channel: Index = channel, span: Span = span) -> Vec:
-                return self.table.load(row, column, channel, span)
+                return self.table.load(row, column, channel, span).to(to.dtype)
 
             for row, column, x in _both_ways(self.scheme.forward, side, load):
                 (to + channel)[(row * side + column) * self.input_plane] = x
@@ -172,7 +194,8 @@ class Winograd:
                 sums = multiply(k, self.summed, rows, panel, spans)
                 to = self.sums + point * self.output_plane + turn * (tile.rows * tile.width)
                 for i, j in np.ndindex(tile.rows, len(spans)):
-                    to[i * tile.width + j * tile.lanes] = sums[i][j]
+                    x = sums[i][j] * self.factors[point] if self.factors else sums[i][j]
+                    to[i * tile.width + j * tile.lanes] = x
 
     def _transform_output(
         self, patch: Index, sums: Pointer, column: Index, spans: list[Span]
@@ -186,6 +209,7 @@ class Winograd:
                 return (sums + start + point * self.output_plane).load(Span(span.lanes))
 
             for down, right, x in _both_ways(self.scheme.backward, self.side, load):
+                x = x >> self.scheme.shift if self.factors else x
                 valid = self._inside(1, top, down) & self._inside(2, left, right)
                 for inside in k.branches(valid):
                     if inside:

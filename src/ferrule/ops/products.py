@@ -95,6 +95,11 @@ class Conv(Op):
         dtype, shape = self.infer(x, weights)
         return full(shape, 0, dtype) if x.size == 0 and not self.fill else None
 
+    @property
+    def is_plain_3x3(self) -> bool:
+        window = self.window
+        return window.size == (3, 3) and window.strides == window.dilations == (1, 1) and self.groups == 1
+
     def is_depthwise(self, weights: Value) -> bool:
         """Whether each channel has one constant filter of its own."""
         return weights.data is not None and weights.shape[-2:] == (1, self.groups)

@@ -6,9 +6,11 @@ and w narrow and with zero points a and b. Multiplying that out,
     sum((x - a)(w - b)) = sum(x w) - a sum(w) - b sum(x - a).
 
 The first term is the narrow product, padded with a. The second folds to a bias when the weights
-are constant. The third vanishes for symmetric weights. Integers wrap, so all of this is exact.
+are constant. Those have b taken off already, so the third is only for run-time weights. Integers
+wrap, so all of this is exact.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,7 +18,8 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.codegen import Target
-from ferrule.codegen.dot import INT16, byte_dot
+from ferrule.codegen.dot import INT16, byte_dot, byte_dots
+from ferrule.codegen.fitting import prefers_bytes
 from ferrule.graph import Array, DType, Node, Value, apply, constant, same
 from ferrule.ops.elementwise import Cast, Elementwise, scalar_of
 from ferrule.ops.products import NARROW, Conv, MatMul
@@ -24,8 +27,8 @@ from ferrule.ops.views import Transpose, ViewOp
 from ferrule.passes.lower import padded_apart
 from ferrule.passes.simplify import absorb_padding
 
-# With fewer weights than this, summing each input row costs more than 8-bit instructions save.
-WORTH_ROW_SUMS = 2048
+MOST_WEIGHT = 255  # an 8-bit weight less its zero point
+FEWEST_WINOGRAD_CHANNELS = 8
 
 
 class Shifted(NamedTuple):
@@ -39,15 +42,10 @@ def narrow_product(node: Node, inputs: tuple[Value, ...], target: Target) -> Val
     op, dtype = node.op, node.outputs[0].dtype
     if not isinstance(op, Conv | MatMul) or inputs[0].dtype not in (np.int32, np.int64):
         return None
-    bytewise = byte_dot(target)
     if (left := _peel(inputs[0])) is None:
         return None
-    has_bytes = bytewise is not None and left.stored.dtype.itemsize == 1
-    if (weights := inputs[1].data) is None:
-        right = _peel(inputs[1])
-    else:
-        dense = isinstance(op, MatMul) or op.groups == 1
-        right = _narrow_constant(weights, has_bytes and dense and weights.size >= WORTH_ROW_SUMS)
+    weights = inputs[1].data
+    right = _peel(inputs[1]) if weights is None else _narrow_constant(weights)
     if right is None or not _factors_out(op, left, right):
         return None
     if dtype == np.int64 and not _fits_int32(op, left, right):
@@ -56,10 +54,7 @@ def narrow_product(node: Node, inputs: tuple[Value, ...], target: Target) -> Val
     if isinstance(op, Conv):
         op, stored = absorb_padding(op, left.stored, _fitting_zero(left))
         left = Shifted(stored, left.zero)
-    wanted = bytewise.left if bytewise and has_bytes and right.stored.dtype == np.int8 else INT16
-    if wanted == INT16 and isinstance(op, Conv) and op.is_depthwise(right.stored):
-        wanted = left.stored.dtype  # that kernel widens as it loads
-    operand = _converted(left, wanted)
+    operand = _converted(left, _left_dtype(op, left.stored, right.stored, target))
 
     total = ops.cast(_product(op, operand, right.stored), dtype)
     if scalar_of(right.zero) != 0:
@@ -68,6 +63,23 @@ def narrow_product(node: Node, inputs: tuple[Value, ...], target: Target) -> Val
         sums = ops.reduce("add", ops.cast(right.stored, dtype), _depth(op, right), True)
         total -= operand.zero * sums
     return total
+
+
+def _left_dtype(op: Conv | MatMul, x: Value, weights: Value, target: Target) -> DType:
+    """What the quickest instruction for these weights takes."""
+    exact = byte_dot(target)
+    if exact and x.dtype.itemsize == 1 and weights.dtype == np.int8:
+        return exact.left
+    if isinstance(op, Conv) and op.is_depthwise(weights):
+        return x.dtype  # that kernel widens as it loads
+    if x.dtype == INT16 or weights.data is None or (isinstance(op, MatMul) and weights.rank > 2):
+        return INT16
+    if abs(weights.data.astype(np.int32)).max(initial=0) > MOST_WEIGHT or not (forms := byte_dots(target)):
+        return INT16
+    if isinstance(op, Conv) and op.is_plain_3x3 and x.shape[-1] >= FEWEST_WINOGRAD_CHANNELS:
+        return forms[0].left  # only of bytes does that kernel know that its transforms fit
+    runs = weights.data.reshape(-1, math.prod(weights.data.shape[-3:-1]), int(weights.shape[-1]))
+    return forms[0].left if prefers_bytes(target, runs) else INT16
 
 
 def _converted(x: Shifted, dtype: DType) -> Shifted:
@@ -102,15 +114,11 @@ def _peel(x: Value) -> Shifted | None:
     return None
 
 
-def _narrow_constant(weights: Array, may_shift: bool) -> Shifted | None:
+def _narrow_constant(weights: Array) -> Shifted | None:
     low, high = int(weights.min(initial=0)), int(weights.max(initial=0))
-    if -128 <= low <= high <= 127:
-        return Shifted(constant(weights, np.int8), constant(0, weights.dtype))
-    if may_shift and high - low <= 255:
-        zero = -128 - low
-        return Shifted(constant(weights + zero, np.int8), constant(zero, weights.dtype))
-    if -(2**15) <= low <= high < 2**15:
-        return Shifted(constant(weights, np.int16), constant(0, weights.dtype))
+    for dtype in (np.int8, np.int16):
+        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+            return Shifted(constant(weights, dtype), constant(0, weights.dtype))
     return None
 
 

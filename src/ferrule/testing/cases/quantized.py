@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import DTypeLike
 
 from ferrule import ops
-from ferrule.graph import Dim, Value
+from ferrule.graph import Array, Dim, DType, Value
 from ferrule.testing.cases.shapes import conv_shapes, matmul_shapes
 from ferrule.testing.runner import case
 from ferrule.testing.trial import Trial
-from ferrule.testing.values import extreme, whole
+from ferrule.testing.values import AWKWARD, extreme, whole
 
 NARROW = ["i1", "i1", "u1", "u1", "i2"]
 
@@ -75,6 +76,45 @@ def quantized_convolution(t: Trial) -> list[Value]:
 @case(30)
 def quantized_depthwise_convolution(t: Trial) -> list[Value]:
     return convolved(t, depthwise=True)
+
+
+def trained(t: Trial, shape: Sequence[Dim]) -> Value:
+    """Weights less their zero point: mostly small, with a few of any size."""
+    spread, rare = t.pick([5, 20, 45]), t.pick([0, 0.001, 0.02])
+
+    def values(rng: Generator, dtype: DType, shape: tuple[int, ...]) -> Array:
+        usual = rng.normal(0, spread, shape).clip(-255, 255)
+        return np.where(rng.random(shape) < rare, rng.integers(-255, 256, shape), usual)
+
+    return t.constant("i4", shape, values)
+
+
+def bright(t: Trial, shape: Sequence[Dim]) -> Value:
+    """Inputs that would saturate a 16-bit sum if anything could."""
+    values = t.pick([extreme, lambda rng, dtype, shape: np.full(shape, np.iinfo(dtype).max)])
+    return ops.cast(t.tensor(t.pick(["i1", "u1"]), shape, values), "i4") - t.pick([0, 3])
+
+
+@case(30)
+def quantized_matmul_of_trained_weights(t: Trial) -> list[Value]:
+    depth, columns = t.pick(AWKWARD), t.pick(AWKWARD)
+    return t.finish(ops.matmul(bright(t, [t.size(), depth]), trained(t, [depth, columns])))
+
+
+@case(20)
+def quantized_convolution_of_trained_weights(t: Trial) -> list[Value]:
+    image, filters, sliding, groups = conv_shapes(t, depthwise=False)
+    return t.finish(ops.conv(bright(t, image), trained(t, filters), sliding, groups))
+
+
+@case(12)
+def quantized_winograd(t: Trial) -> list[Value]:
+    sliding = ops.Window.of([3, 3], pads=[(t.pick([0, 1]), 1)] * 2)
+    channels, outputs = t.pick([16, 17, 40, 64, 130]), t.pick([8, 19, 32])
+    x = bright(t, [t.size([1, 2]), *(t.size([4, 7, 14, 21]) + 2 for _ in range(2)), channels])
+    shape = [3, 3, channels, outputs]
+    weights = trained(t, shape) if t.chance(0.7) else t.constant("i4", shape, whole(200, 255))
+    return t.finish(requantized(t, ops.conv(x, weights, sliding)))
 
 
 @case(40)
