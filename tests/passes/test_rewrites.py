@@ -1,7 +1,11 @@
 """Rewrites fire where they should, and nowhere else."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from ferrule import ops
 from ferrule.codegen import Target
@@ -81,3 +85,57 @@ def test_a_spelled_out_normalization_is_one_kernel():
         return centered * ops.rsqrt(ops.mean(centered * centered, -1, True) + 1e-5)
 
     assert len(kernels(normalize, [3, 8])) == 1
+
+
+def assert_keeps_meaning(function, *arrays, rtol=0):
+    inputs = [placeholder(x.dtype, x.shape, f"x{i}") for i, x in enumerate(arrays)]
+    graph = Graph(inputs, [function(*inputs)])
+    (after,), (before,) = optimize(graph, Target.host()).evaluate(arrays), graph.evaluate(arrays)
+    np.testing.assert_allclose(after, before, rtol)
+
+
+def stretched(pooled, weights=(0.25, 0.75)):
+    return ops.resample(pooled, 1, constant([[0, 1]] * 6), constant([weights] * 6, "f4"))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("spread", "products"),
+    [
+        (lambda pooled: ops.broadcast_to(pooled, [2, 6, 4]), 2),
+        (lambda pooled: ops.gather(pooled, constant([0] * 6), 1), 2),
+        (stretched, 2),
+        (lambda pooled: stretched(pooled, (0.25, 0.5)), 1),
+    ],
+)
+def test_channels_that_all_rows_share_are_multiplied_once(spread, products, order):
+    random = np.random.default_rng(0)
+    weights, x = constant(random.random((12, 3), "f4")), random.random((2, 6, 4), "f4")
+
+    def product(x):
+        return ops.matmul(ops.concat([x, x * x, spread(ops.mean(x, 1, True))][::order], 2), weights)
+
+    assert "+".join(names(product, x.shape)).count("matmul") == products
+    assert_keeps_meaning(product, x, rtol=1e-6)
+
+
+def test_one_over_a_square_root_is_rsqrt():
+    assert names(lambda x: 1 / ops.sqrt(x), [4]) == ["rsqrt"]
+    assert names(lambda x: 2 / ops.sqrt(x), [4]) == ["sqrt+div"]
+
+
+def quantized_sum(a, b, q=(1_300_000_001, 2**30, 1_700_000_003)):
+    a, b = (ops.rescale((ops.cast(x, "i4") - 3) << 20, q[i], 1 - i) for i, x in enumerate((a, b)))
+    return ops.cast(ops.clip(ops.rescale(a + b, q[2], 19) + 5, -128, 127), "i1")
+
+
+def test_a_quantized_sum_is_shortened():
+    steps = "+".join(names(lambda x: quantized_sum(x, x ^ 1), [3, 3], "i1"))
+    assert steps.count("mul") == 2 and "high_word" not in steps
+
+
+@settings(max_examples=20, derandomize=True, deadline=None)
+@given(st.tuples(*[st.integers(2**30, 2**31 - 1)] * 3))
+def test_a_quantized_sum_stays_the_same_for_every_pair_of_bytes(q):
+    levels = np.arange(256).astype("i1")
+    assert_keeps_meaning(partial(quantized_sum, q=q), *np.meshgrid(levels, levels))

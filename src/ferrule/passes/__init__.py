@@ -11,6 +11,7 @@ from ferrule.passes import lower, simplify
 from ferrule.passes.fuse import fuse
 from ferrule.passes.integers import narrow_product
 from ferrule.passes.layout import sink_reshapes, sink_transpose
+from ferrule.passes.repeats import multiply_repeats_once
 from ferrule.passes.rescaling import simplify_rescales
 from ferrule.passes.sums import shorten_sum
 
@@ -36,6 +37,7 @@ def pipeline(target: Target) -> dict[str, Pass]:
         "shorten_sum": _rewrite(shorten_sum),
         "simplify_rescales": simplify_rescales,
         "pointwise_convolution": _rewrite(lower.pointwise_convolution),
+        "multiply_repeats_once": _rewrite(multiply_repeats_once),
         "expose_padding": _rewrite(lower.expose_padding),
         "widen_half": _rewrite(lower.widen_half),
         "sink_reshapes": sink_reshapes,
