@@ -3,6 +3,9 @@
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
+
+from ferrule.cli import app
 
 TWICE = "import ferrule\nferrule.operator({!r})(lambda x: x + x)"
 
@@ -16,8 +19,17 @@ def test_each_file_is_run_before_the_model_loads(cli, onnx_file):
     assert cli("run", path, "x=3", "--json", *options).values == [12, 12]
 
 
-@pytest.mark.parametrize("command", ["run", "bench", "profile", "inspect", "check", "selftest"])
-def test_the_commands_take_it(cli, command):
+@pytest.mark.parametrize("command", ["export", "convert"])
+def test_a_lowering_goes_into_what_is_written(cli, onnx_file, command):
+    arguments = command, onnx_file({"x": ("f4", [2])}, ("One", "x", "y")), "-o", "out"
+    assert "unsupported operators" in cli(*arguments).error
+    Path("One.py").write_text(TWICE.format("One"))
+    assert cli(*arguments, "--operators", "One.py").status == 0
+    assert Path("out").exists()
+
+
+@pytest.mark.parametrize("command", get_command(app).commands)
+def test_every_command_takes_it(cli, command):
     assert "cannot run none.py: FileNotFoundError" in cli(command, "--operators", "none.py").error
 
 

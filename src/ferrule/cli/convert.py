@@ -32,6 +32,7 @@ def convert(
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
+    operators: options.Operators = None,
 ) -> None:
     """Write a model as standard ONNX, checked on sample inputs. Any not given are made up."""
     from ferrule.convert import Converter  # it imports `onnx`, which other commands may not need

@@ -36,6 +36,7 @@ def export(
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
+    operators: options.Operators = None,
 ) -> None:
     """Write an object file that needs no runtime, its C header, and an example."""
     with terminal.showing_progress():
