@@ -208,3 +208,10 @@ def test_a_peer_that_is_not_installed(cli, network, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     error = cli("check", network, "--against", "onnxruntime").error
     assert "onnxruntime is not installed: pip install onnxruntime" in error
+
+
+def test_the_page_folds_a_long_name_which_stays_text(cli, onnx_file, tmp_path):
+    path = onnx_file({"x": ("f4", [2])}, ("Neg", "x", "<i>" * 30))
+    assert cli("check", path, "--html", "report.html").status == 0
+    page = (tmp_path / "report.html").read_text()
+    assert f"</summary>{'&lt;i&gt;' * 30}</details>" in page and "<i>" not in page

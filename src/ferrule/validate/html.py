@@ -9,6 +9,7 @@ Json = Mapping[str, Any]
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 960, 340, 64, 20, 16, 44
 FLOOR = 28  # exact steps lie on a row of their own, this far below the logarithmic scale
+LONGEST_TEXT = 60  # in a cell; a longer one opens on a click
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2330; background: #fff;
        max-width: 1080px; margin: 2em auto; padding: 0 1em; }
@@ -20,6 +21,7 @@ table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabula
 td, th { padding: .25em .7em; border-bottom: 1px solid #e3e6eb; text-align: right;
          vertical-align: top; white-space: nowrap; }
 .text { text-align: left; white-space: normal; min-width: 11em; }
+summary { cursor: pointer; white-space: nowrap; } details[open] summary { color: #8a93a3; }
 svg { width: 100%; font-size: 12px; } svg text { fill: #4a5364; } svg line { stroke: #e3e6eb; }
 .own { color: #1864ab; } .inherited { color: #d9730d; } .past { color: #c92a2a; }
 circle { fill: currentColor; } circle.past { fill: none; stroke: currentColor; stroke-width: 2; }
@@ -70,8 +72,14 @@ def step_figures(step: Json) -> list[str]:
 
 def _row(numbers: Iterable[str], texts: Iterable[str], tag: str = "td", kind: str = "") -> str:
     cells = [f"<{tag}>{escape(x)}</{tag}>" for x in numbers]
-    cells += [f'<{tag} class="text">{escape(x)}</{tag}>' for x in texts]
+    cells += [f'<{tag} class="text">{_folded(x)}</{tag}>' for x in texts]
     return f'<tr class="{kind}">{"".join(cells)}</tr>'
+
+
+def _folded(text: str) -> str:
+    if len(text) <= LONGEST_TEXT:
+        return escape(text)
+    return f"<details><summary>{escape(text[:40])}&hellip;</summary>{escape(text)}</details>"
 
 
 def _step_row(step: Json) -> str:
