@@ -68,3 +68,11 @@ def test_start_up_imports_no_optional_or_format_library():
     script = "import sys, ferrule.cli; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"PIL", "huggingface_hub", "onnx", "tflite", "rich.progress"} & set(modules)
+
+
+def test_a_long_source_is_shortened_except_in_json(cli, onnx_file):
+    name = f"first/{'middle/' * 30}last"
+    path = onnx_file({"x": ("f4", [2])}, ("Neg", "x", name), ("Exp", name, "y"))
+    (line,) = [line for line in cli("inspect", path).out.splitlines() if "first/" in line]
+    assert "..." in line and "/last" in line and len(line) < 140
+    assert name in cli("inspect", path, "--json").json["plan"]["steps"][0]["sources"]

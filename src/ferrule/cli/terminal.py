@@ -14,6 +14,7 @@ from ferrule.graph import DType
 
 WIDEST_COLUMN = 48  # a longer cell pushes its own row aside, not the whole table
 MOST_SOURCES = 4  # shown for one step; --json has them all
+LONGEST_SOURCE = 80  # TFLite names a fused node after all of its parts
 
 
 def printable(text: str) -> str:
@@ -55,7 +56,12 @@ def kernel_text(name: str) -> str:
 
 def sources_text(sources: Sequence[str]) -> str:
     more = f" and {len(sources) - MOST_SOURCES} more" if len(sources) > MOST_SOURCES else ""
-    return ", ".join(sources[:MOST_SOURCES]) + more
+    return ", ".join(map(shortened, sources[:MOST_SOURCES])) + more
+
+
+def shortened(name: str) -> str:
+    half = (LONGEST_SOURCE - 3) // 2
+    return name if len(name) <= LONGEST_SOURCE else f"{name[:half]}...{name[-half:]}"
 
 
 def tensor_json(info: TensorInfo) -> dict[str, Any]:
