@@ -52,9 +52,4 @@ def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, standard(array), allow_pickle=False)
-
-
-def standard(array: Array) -> Array:
-    """NumPy's files have no bfloat16, float8 or int4. float32 holds all of these exactly."""
-    return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)
+                np.save(member, array, allow_pickle=False)

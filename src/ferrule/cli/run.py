@@ -9,7 +9,7 @@ from typer import Option
 
 from ferrule.cli import options, terminal
 from ferrule.cli.feeds import Feeds
-from ferrule.cli.files import save_arrays, standard
+from ferrule.cli.files import save_arrays
 from ferrule.cli.images import Normalization
 from ferrule.cli.labels import Match, best_matches, read_labels
 from ferrule.errors import blame
@@ -63,7 +63,7 @@ def run(
 
 
 def print_outputs(outputs: Sequence[TensorInfo], results: Mapping[str, Array], json: bool) -> None:
-    pairs = [(info, standard(results[info.name])) for info in outputs]
+    pairs = [(info, results[info.name]) for info in outputs]
     if json:
         report = [
             terminal.tensor_json(i) | {"shape": x.shape, "values": x.tolist()} for i, x in pairs
