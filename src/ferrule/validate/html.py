@@ -79,7 +79,7 @@ def _row(numbers: Iterable[str], texts: Iterable[str], tag: str = "td", kind: st
 def _folded(text: str) -> str:
     if len(text) <= LONGEST_TEXT:
         return escape(text)
-    return f"<details><summary>{escape(text[:40])}&hellip;</summary>{escape(text)}</details>"
+    return f"<details><summary>{escape(text[:28])}&hellip;</summary>{escape(text)}</details>"
 
 
 def _step_row(step: Json) -> str:
