@@ -1,7 +1,6 @@
 """TensorFlow models. Importing an operator family adds its operators to the table `IMPORTERS`."""
 
 from ferrule.formats.tensorflow import (  # noqa: F401
-    bits,
     colors,
     control,
     elementwise,

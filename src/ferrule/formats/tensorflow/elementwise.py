@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.common import formulas, picks
+from ferrule.formats.common import bits, formulas, picks
 from ferrule.formats.common.formulas import widened
 from ferrule.formats.tensorflow.items import Complex
 from ferrule.formats.tensorflow.registry import importer, on_complex
@@ -171,6 +171,9 @@ def select(condition: Value, x: Value, y: Value) -> Value:
 @importer("CheckNumerics", hints=["message"])
 def check_numerics(x: Value) -> Value:
     return ops.check(x, abs(x) < math.inf, "a value is NaN or infinite")
+
+
+importer("Bitcast", gives="type")(bits.bitcast)
 
 
 @importer("Cast", gives="DstT")

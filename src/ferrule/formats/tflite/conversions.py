@@ -3,6 +3,7 @@
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common import bits
 from ferrule.formats.tflite import rounding
 from ferrule.formats.tflite.table import on_stored, on_tensors
 from ferrule.formats.tflite.tensors import Spec, Tensor
@@ -29,8 +30,6 @@ def cast(x: Value, *, out: Spec) -> Value:
 
 @on_stored("BITCAST")
 def bitcast(x: Value, *, out: Spec) -> Value:
-    from ferrule.formats.tensorflow import bits  # slow to import, and seldom needed
-
     return bits.bitcast(x, type=out.dtype)
 
 

@@ -5,13 +5,11 @@ import math
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.tensorflow.registry import importer
 from ferrule.graph import DType, Value, constant
 
 WORD = np.dtype(np.uint64)
 
 
-@importer("Bitcast", gives="type")
 def bitcast(x: Value, *, type: DType) -> Value:
     """A wider type joins the last axis, and a narrower one adds an axis, low bits first."""
     ops.expect({x.dtype.kind, type.kind} <= set("iuf"), f"cannot read {x.dtype} as {type}")
