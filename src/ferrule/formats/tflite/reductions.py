@@ -72,21 +72,11 @@ def cumsum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = Fa
 
 @on_stored("TOPK_V2")
 def top_k(x: Value, k: Value, *, outputs: list[Spec]) -> list[Value]:
-    """Takes the largest that is left, k times. Of equal elements the first comes first."""
+    """Of equal elements the first comes first."""
     count = single_size(k)
     ops.expect(x.rank and 0 <= count <= x.shape[-1], f"k is {count} for shape {list(x.shape)}")
-    places = ops.positions(x.shape)[-1]
-
-    def step(left: list[Value], _: list[Value]) -> tuple[list[Value], list[Value]]:
-        best = ops.reduce("max", ops.where(left[0], x, least), -1, keepdims=True)
-        found = left[0] & ~(x < best)
-        place = ops.reduce("min", ops.where(found, places, x.shape[-1]), -1, keepdims=True)
-        return [left[0] & ~ops.equal(places, place)], [ops.squeeze(place, -1)]
-
-    least = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-    _, (indices,) = ops.scan(step, [ops.full(x.shape, True, bool)], [ops.iota(count)])
-    indices = ops.move_axis(indices, 0, -1)
-    return [ops.gather_elements(x, indices, -1), ops.cast(indices, outputs[-1].dtype)]
+    places = ops.argsort(x, descending=True, count=count)
+    return [ops.gather_elements(x, places, -1, negative=False), ops.cast(places, outputs[-1].dtype)]
 
 
 @on_stored("BUCKETIZE")
