@@ -5,8 +5,10 @@ import io
 import mmap
 import os
 import weakref
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.detect import tensorflow_start
@@ -97,6 +99,16 @@ def _side_files(path: Path) -> set[str]:
         return set()
     import onnx
 
-    tensors = onnx.load_model_from_string(data).graph.initializer
-    names = {entry.value for x in tensors for entry in x.external_data if entry.key == "location"}
+    names = set(_locations(onnx.load_model_from_string(data)))
     return {name for name in names if not Path(name).anchor and ".." not in Path(name).parts}
+
+
+def _locations(message: Any) -> Iterator[str]:
+    """Tensors lie in attributes, branches and functions too, so look in every message."""
+    if hasattr(message, "external_data"):
+        yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in value if isinstance(value, Sequence) else [value]:
+                yield from _locations(inner)
