@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
 from numbers import Integral
 from pathlib import Path
@@ -18,7 +18,7 @@ from ferrule.compiler.cache import Cache, KernelCache
 from ferrule.compiler.link import Probe
 from ferrule.errors import FerruleError, blame
 from ferrule.formats import ModelFile, Selection, TensorInfo
-from ferrule.formats.custom import REGISTERED, read_using
+from ferrule.formats.custom import REGISTERED, UserOperator, read_using
 from ferrule.graph import Array, DType
 from ferrule.interface import Interface
 from ferrule.locks import new_lock
@@ -75,8 +75,12 @@ def _unpickle(fields: dict[str, Any]) -> Model:
     folder = fields["folder"] and Path(fields["folder"])
     file = ModelFile(fields["name"], folder, io.BytesIO(fields["data"]))
     selection = Selection(fields["inputs"], fields["outputs"], fields["signature"])
+    options = fields["engine"], fields["threads"], fields["target"]
     with blame(file.name):
-        model = Model(file, selection, fields["engine"], fields["threads"], fields["target"])
+        names = fields.get("custom", list(REGISTERED))
+        if missing := [name for name in names if name not in REGISTERED]:
+            raise FerruleError(f"register the custom operators {missing} before unpickling it")
+        model = Model(file, selection, *options, {name: REGISTERED[name] for name in names})
     model._state = [fields["state"][name] for name in model._interface.state]
     return model
 
@@ -91,11 +95,12 @@ class Model:
         engine: str,
         threads: int | None,
         target: str | None,
+        operators: Mapping[str, UserOperator] = REGISTERED,
     ) -> None:
         self._file, self._name = file, file.name
         self._options = vars(selection) | {"engine": engine, "threads": threads, "target": target}
         self._threads = threads or min(machine.cpu_count(), MOST_THREADS)
-        cpu, custom = _runnable(target), dict(REGISTERED)
+        cpu, custom = _runnable(target), dict(operators)
         self._source = source = cache(
             lambda: read_using(custom, lambda: formats.read(file.read(), file.folder, selection))
         )
@@ -104,6 +109,7 @@ class Model:
         if stored and custom.keys() & stored["operators"]:
             stored = None
         self._interface = face = Interface.from_json(stored) if stored else Interface.of(source())
+        self._options["custom"] = sorted(custom.keys() & face.operators)
         self._input_names = [info.name for info in face.inputs]
         self._output_names = [info.name for info in face.outputs]
 
@@ -114,15 +120,15 @@ class Model:
         if engine == "native":
             labels = [[str(dim) for dim in info.shape or ()] for info in face.inputs]
             labels += [[] for _ in face.state]
-            disk = Cache(*key) if stored else self._new_cache(key, custom.keys())
+            disk = Cache(*key) if stored else self._new_cache(key)
             self._variants = Variants(self._tracer, labels, cpu, self._threads, disk)
         self._runners: dict[Hashable, Runner] = {}
         self._latest: tuple[list[tuple[str, tuple[int, ...], DType]], Runner | None] = [], None
         self._lock = new_lock()  # held while compiling, and through any call with state
         self._state = list(face.state.values())
 
-    def _new_cache(self, key: tuple[object, ...], custom: Set[str]) -> Cache:
-        if custom & self._interface.operators.keys():
+    def _new_cache(self, key: tuple[object, ...]) -> Cache:
+        if self._options["custom"]:
             return KernelCache(key[0])
         if side := self._source().side_digest:  # the file alone does not say what the model is
             return Cache(*key, side)

@@ -1,5 +1,6 @@
 """Operators that users register."""
 
+import pickle
 import runpy
 from pathlib import Path
 
@@ -127,6 +128,18 @@ def test_a_model_keeps_the_operators_that_it_was_loaded_with():
     ferrule.operator("Relu")(lambda x: -x)
     assert_array_equal(ferrule.load(data).run({"x": x})["y"], -x)
     assert_array_equal(before.run({"x": x.T})["y"], x.T.clip(0))
+
+
+def test_a_pickle_keeps_to_the_operators_that_its_model_had():
+    data, x = onnx_model("y = Relu(x)"), noise(2, 3)
+    plain = pickle.dumps(ferrule.load(data))
+    ferrule.operator("Relu")(lambda x: -x)
+    replaced = pickle.dumps(ferrule.load(data))
+    assert_array_equal(pickle.loads(plain).run({"x": x})["y"], x.clip(0))
+    assert_array_equal(pickle.loads(replaced).run({"x": x})["y"], -x)
+    del REGISTERED["Relu"]
+    with pytest.raises(FerruleError, match=r"register the custom operators \['Relu'\]"):
+        pickle.loads(replaced)
 
 
 @pytest.mark.parametrize(
