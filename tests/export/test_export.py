@@ -1,5 +1,6 @@
 import re
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from ferrule.formats.custom import REGISTERED
 from tests.export.machines import MACHINES
 from tests.model.test_serving import counter
 from tests.onnx_format.helpers import noise, parse
+from tests.tflite_format import models as tflite
 
 HOST = MACHINES["host"]
 NETWORK = """g (float[n, 3, 9, 9] x, int64[1] k) => (float[n, 5, 9, 9] y, float16[n, 1, 9, 9] z) {
@@ -82,6 +84,45 @@ def test_a_failure_has_a_status_and_a_message(tmp_path, text, k, message):
     (tmp_path / "main.c").write_text(example.replace(f"input1[1] = {{{k}}}", "input1[1] = {9}"))
     status, output = HOST.run(tmp_path)
     assert status == 1 and re.search(message, output)
+
+
+def test_a_failed_call_keeps_the_state_and_init_forgets_it(tmp_path):
+    one, state, total = np.ones((1, 1), np.float32), tflite.variable((1, 1)), tflite.T()
+    inputs = [tflite.fed(one, name="x"), one, one, np.zeros(1, np.float32), state]
+    layer = tflite.Op("RNN", inputs, total, tflite.options("RNN"))
+    pick = tflite.Op("GATHER", [total, tflite.fed(np.int32([0]), name="k")], tflite.T())
+    model = ferrule.load(tflite.serialize(tflite.Net(layer, pick)))
+    HOST.export(tmp_path, model, {"x": one, "k": np.int32([0])})
+    (tmp_path / "main.c").write_text("""#include <stdio.h>
+        #include "net.h"
+        static _Alignas(64) char workspace[NET_WORKSPACE_BYTES];
+        static void call(int32_t k) {
+            float x = 1, y;
+            if (net_run(workspace, (const void *[]){&x, &k}, (void *[]){&y})) printf("failed ");
+            else printf("%g ", y);
+        }
+        int main(void) {
+            net_init(workspace), call(0), call(5), call(0), net_init(workspace), call(0);
+        }""")
+    assert HOST.run(tmp_path) == (0, "1 failed 2 1 ")
+
+
+def test_the_command_writes_a_header_that_describes_each_tensor(tmp_path):
+    x = tflite.fed(noise(2, 3, dtype=np.int8), 0.25, -7, name="x")
+    net = tflite.Net(tflite.Op("DEQUANTIZE", [x], tflite.T(name="y")))
+    (path := tmp_path / "model.tflite").write_bytes(tflite.serialize(net))
+    command = ["export", path, "-o", tmp_path / "out", "--name", "fox"]
+    subprocess.run([sys.executable, "-m", "ferrule", *command], check=True)
+    assert HOST.run(tmp_path / "out") == (0, "right answer\n")
+    (tmp_path / "out/main.c").write_text("""#include <stdio.h>
+        #include "fox.h"
+        int main(void) {
+            int shape[FOX_INPUT0_RANK] = FOX_INPUT0_SHAPE;
+            printf("%s %s %dx%d ", FOX_INPUT0_NAME, FOX_INPUT0_DTYPE, shape[0], shape[1]);
+            printf("%g %d, ", FOX_INPUT0_SCALE, FOX_INPUT0_ZERO_POINT);
+            printf("%s %d %zu", FOX_OUTPUT0_DTYPE, FOX_OUTPUT0_BYTES, sizeof(FOX_OUTPUT0_TYPE));
+        }""")
+    assert HOST.run(tmp_path / "out") == (0, "x int8 2x3 0.25 -7, float32 24 4")
 
 
 def test_names_stay_text(tmp_path):

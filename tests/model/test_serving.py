@@ -63,6 +63,19 @@ def test_eight_threads_get_the_answers_of_one():
     assert found == [{alone.run({"x": x})["y"].tobytes()} for x in inputs]
 
 
+def test_threads_share_a_model_whose_sizes_depend_on_data():
+    """Such a model picks its variant on every call, while other callers are adding theirs."""
+    text = "g (float[n] x) => (int64[1, k] y) {r = Relu(x) y = NonZero(r)}"
+    model = ferrule.load(parse(text).SerializeToString())
+
+    def call(seed):
+        x = noise(seed % 7, seed=seed)
+        assert_array_equal(model.run({"x": x})["y"], np.nonzero(x > 0))
+
+    with ThreadPoolExecutor(8) as callers:
+        list(callers.map(call, range(400)))
+
+
 def test_calls_overlap(monkeypatch):
     """Each call waits, in the middle of its program, for all the others to get there."""
     meeting = threading.Barrier(8, timeout=60)
@@ -139,6 +152,14 @@ def counter():
     inputs = [tflite.fed(one, name="x"), one, one, np.zeros(1, np.float32), state]
     layer = tflite.Op("RNN", inputs, tflite.T(name="y"), tflite.options("RNN"))
     return tflite.serialize(tflite.Net(layer)), {"x": one}
+
+
+def test_calls_on_a_model_with_state_take_turns():
+    data, feeds = counter()
+    model = ferrule.load(data)
+    with ThreadPoolExecutor(8) as callers:
+        sums = callers.map(lambda _: model.run(feeds)["y"].item(), range(1000))
+    assert sorted(sums) == list(range(1, 1001))
 
 
 def test_a_pickle_holds_the_model_its_options_and_its_state(engine, tmp_path):
