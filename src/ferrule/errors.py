@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+NO_MEMORY = "there is not enough memory for these inputs"
+
 
 class FerruleError(Exception):
     """A bad model, input or option. The message names the place and the cause."""

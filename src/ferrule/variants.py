@@ -18,7 +18,7 @@ from ferrule.codegen import Target
 from ferrule.compiler.cache import Cache
 from ferrule.compiler.link import Probe, link
 from ferrule.compiler.weights import WeightStore
-from ferrule.errors import FerruleError
+from ferrule.errors import NO_MEMORY, FerruleError
 from ferrule.formats import Source
 from ferrule.graph import Array, Graph, Scope, Value, constant, placeholder
 from ferrule.locks import new_lock
@@ -27,7 +27,6 @@ from ferrule.runtime import Call, Executable, Mismatch, Plan, Program, StagedCal
 
 MOST_VARIANTS = 16
 MOST_DECIDING_ELEMENTS = 1024  # in an input whose contents are compiled in
-NO_MEMORY = "there is not enough memory for these inputs"
 
 T = TypeVar("T")
 Shapes = list[list[int | str]]

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from ferrule import ops
-from ferrule.errors import FerruleError, blame
+from ferrule.errors import NO_MEMORY, FerruleError, blame
 from ferrule.formats.onnx.affine import real
 from ferrule.formats.onnx.registry import Importer, Item, Items, Tensor
 from ferrule.graph import Value, origin
@@ -40,7 +40,9 @@ class Step:
         with origin(self.name), blame(self.place):
             try:
                 results = self.importer(inputs, attributes, len(self.outputs))
-            except (ArithmeticError, IndexError, MemoryError, ValueError) as error:
+            except MemoryError as error:
+                raise FerruleError(f"{NO_MEMORY}: {error}") from error
+            except (ArithmeticError, IndexError, ValueError) as error:
                 shapes = [list(x.shape) for x in inputs if isinstance(x, Tensor)]
                 cause = f"its attributes and inputs, of shapes {shapes}, do not fit: {error}"
                 raise FerruleError(cause) from error

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ferrule.errors import FerruleError, blame
+from ferrule.errors import NO_MEMORY, FerruleError, blame
 from ferrule.formats.custom import HELP
 from ferrule.formats.tensorflow.items import Handle, Item
 from ferrule.formats.tensorflow.registry import IMPORTERS, Importer
@@ -62,7 +62,9 @@ class Step:
         extra = {"trace": trace} if "trace" in self.importer.attributes else {}
         try:
             return self.importer(inputs, {**self.attributes, **extra})
-        except (ArithmeticError, IndexError, MemoryError, ValueError) as error:
+        except MemoryError as error:
+            raise FerruleError(f"{NO_MEMORY}: {error}") from error
+        except (ArithmeticError, IndexError, ValueError) as error:
             shapes = [list(x.shape) for x in inputs if isinstance(x, Value)]
             cause = f"its attributes and inputs, of shapes {shapes}, do not fit: {error}"
             raise FerruleError(cause) from error

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ferrule.errors import FerruleError, blame
+from ferrule.errors import NO_MEMORY, FerruleError, blame
 from ferrule.formats.custom import HELP
 from ferrule.formats.tflite.reader import DAMAGE, Operator
 from ferrule.formats.tflite.table import find_importer
@@ -136,6 +136,8 @@ def _import(operator: Operator, values: _Values, bodies: list[Plan]) -> dict[Spe
         with blame(f"node {operator.name!r} ({operator.kind})"):
             if isinstance(error, FerruleError):
                 raise
+            if isinstance(error, MemoryError):
+                raise FerruleError(f"{NO_MEMORY}: {error}") from error
             raise FerruleError(f"its inputs or options are malformed ({error!r})") from error
 
 
