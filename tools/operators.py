@@ -7,6 +7,7 @@ from pathlib import Path
 
 from onnx import NodeProto, defs
 
+from ferrule.convert.tflite_qdq import DEQUANTIZE, QUANTIZE
 from ferrule.formats.onnx import functions
 from ferrule.formats.onnx.registry import IMPORTERS as ONNX
 from ferrule.formats.tensorflow import IMPORTERS as TENSORFLOW
@@ -45,8 +46,9 @@ def section(title: str, operators: Iterable[str]) -> str:
 
 
 def page() -> str:
+    tflite = {*ON_VALUES, *ON_TENSORS, *TFLITE_STRUCTURE}
     sections = {
-        "TFLite": {*ON_VALUES, *ON_TENSORS, *TFLITE_STRUCTURE},
+        "TFLite": tflite - {QUANTIZE, DEQUANTIZE},  # the converter's own
         **onnx_sections(),
         "TensorFlow": {*TENSORFLOW, *TENSORFLOW_STRUCTURE},
     }

@@ -28,7 +28,8 @@ def launched(case, number):
 
 
 def test_every_kernel_and_emitter_is_reached():
-    missing = {*kernels.KERNELS, *EMITTERS, *Pointwise.__subclasses__(), Reduce, Softmax}
+    pointwise = [op for op in Pointwise.__subclasses__() if op.__module__.startswith("ferrule.ops")]
+    missing = {*kernels.KERNELS, *EMITTERS, *pointwise, Reduce, Softmax}
     examples = [(case, number) for case in CASES for number in range(case.examples)]
     for case, number in sorted(examples, key=lambda example: example[1]):
         for op in launched(case, number) if missing else ():

@@ -1,11 +1,14 @@
 """What `load` and `Model` promise."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import ferrule
 from ferrule import FerruleError
+from ferrule.interface import Interface
 from tests.model.compiling import compilations
 from tests.onnx_format.helpers import noise, parse
 
@@ -115,3 +118,12 @@ def test_an_input_that_decides_a_shape_is_part_of_the_variant(engine):
         assert_array_equal(
             model.run({"x": noise(12), "shape": shape})["y"], noise(12).reshape(wanted)
         )
+
+
+def test_inputs_like_the_last_are_not_checked_again(monkeypatch):
+    """An unpickled array has a dtype object of its own."""
+    text = "g (float[2] x) => (float[2] y) {y = Neg(x)}"
+    model, feeds = ferrule.load(parse(text).SerializeToString()), {"x": np.float32([1, 2])}
+    model.run(feeds)
+    monkeypatch.delattr(Interface, "check")
+    assert model.run(pickle.loads(pickle.dumps(feeds)))["y"].tolist() == [-1, -2]

@@ -84,3 +84,20 @@ def test_running_out_of_memory_while_measuring_is_an_error(engine, monkeypatch):
     text = "g (float[n] x) => (int64[1, k] y) {d = CumSum(x, zero) y = NonZero(d)}"
     with pytest.raises(FerruleError, match="not enough memory"):
         load(text, engine, zero=np.array(0)).run({"x": noise(3)})
+
+
+SHORTENED = {
+    "f = Cast<to=1>(n) g = Mul(f, part) h = Floor(g) k = Cast<to=7>(h)": lambda n: n * 3 // 4,
+    "k = Div(n, three)": lambda n: n // 3,
+    "r = Mod(n, three) k = Sub(n, r)": lambda n: n - n % 3,
+}
+
+
+@pytest.mark.parametrize("nodes", SHORTENED)
+def test_arithmetic_on_a_size_serves_every_size(nodes):
+    text = f"g (float[n] x) => (float[k] y) {{n = Shape(x) {nodes} y = Slice(x, zero, k)}}"
+    model = load(text, zero=np.array([0]), three=np.array([3]), part=np.float32([0.75]))
+    with compilations() as seen:
+        for x in map(noise, (21, 24, 25, 29, 300, 11)):
+            assert_array_equal(model.run({"x": x})["y"], x[: SHORTENED[nodes](len(x))])
+    assert len(seen) == 2

@@ -11,6 +11,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import llvmlite.binding
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -87,7 +88,15 @@ def test_calls_overlap(monkeypatch):
         assert_array_equal(list(callers.map(lambda x: model.run({"x": x})["y"], inputs)), inputs)
 
 
-def test_ctrl_c_stops_an_endless_loop(engine):
+@pytest.fixture
+def interruptible():
+    """A shell starts background jobs with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_stops_an_endless_loop(engine, interruptible):
     """The signal comes from another thread, which shows too that a call releases the GIL."""
     model, x = ferrule.load(parse(ENDLESS).SerializeToString(), engine=engine), noise(1)
     model.run({"x": x, "go": np.array(False)})
@@ -109,6 +118,21 @@ def test_a_forked_child_gets_workers_of_its_own():
         return same and len(os.listdir("/proc/self/task")) == before + 1
 
     assert passes_in_a_child(test)
+
+
+@forks
+def test_a_fork_while_another_thread_frees_code():
+    inside = threading.Event()
+
+    def free_slowly():
+        with llvmlite.binding.ffi.lib._lock:  # as every call into LLVM does
+            inside.set()
+            time.sleep(0.3)
+
+    (thread := threading.Thread(target=free_slowly)).start()
+    inside.wait()
+    assert passes_in_a_child(lambda: ferrule.load(wide_product(2)).run({"x": noise(3, 200)}))
+    thread.join()
 
 
 @forks

@@ -92,7 +92,7 @@ def test_sizes_computed_from_data_are_those_of_the_inputs():
     feeds = {"x": np.float32([0, 1, 0, 2, 3, 0])}
     steps = profile(model, feeds, 0).steps
     assert [step.name for step in steps] == [step.name for step in model.plan(feeds).steps]
-    assert steps[-1].output == "int64[1,3]" and 0 < steps[-1].operations <= 2 * 3
+    assert steps[-1].output == "int64[3]" and 0 < steps[-1].operations <= 2 * 3
 
 
 def test_a_step_lies_within_its_call():

@@ -1,9 +1,8 @@
 """Constant weights for an 8-bit dot product that cannot quite hold them.
 
-A weight less its zero point may need nine bits. And x86's `pmaddubsw` sums in 16 bits, which is exact
-for every input only if the weights of one sign in a sum total at most 128. Trained weights are
-mostly small, so few break either rule. Those are cut down to fit, and what was cut off is added by
-extra steps.
+A weight less its zero point may need nine bits. And x86's `pmaddubsw` sums in 16 bits, which is
+exact for every input only if the weights of one sign in a sum total at most 128. Trained weights
+are mostly small, so few break either rule. Those are cut down to fit, and extra steps add the rest.
 """
 
 from typing import NamedTuple

@@ -1,7 +1,6 @@
 """Turning LLVM text into machine code, and loading that code into this process."""
 
 import os
-import threading
 import weakref
 from collections.abc import Collection, Iterable
 from functools import cache, lru_cache
@@ -14,7 +13,8 @@ from ferrule.errors import FerruleError
 
 VERSION = llvm.llvm_version_info
 
-_lock = threading.Lock()  # LLVM's target machines serve one caller at a time
+# Target machines serve one caller at a time. Finalizers take this lock of llvmlite's too.
+_lock = llvm.ffi.lib._lock._lock
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )

@@ -47,7 +47,7 @@ class Target:
         host = Target.host()
         if name in (None, "host"):
             return host
-        if name not in LEVELS:
+        if not isinstance(name, str) or name not in LEVELS:
             raise FerruleError(f"unknown target {name!r}: choose from host, {', '.join(LEVELS)}")
         architecture, cpu, features = LEVELS[name]
         system = "none-eabihf" if architecture == "thumbv7em" else "linux-gnu"

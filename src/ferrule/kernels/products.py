@@ -74,9 +74,9 @@ class Product:
 
     def _top(self, top: Index) -> Index:
         """The last tile overlaps the one before, if there surely is one."""
-        height = self.tile.rows
-        overlaps = isinstance(self.rows, int) and self.rows % height
-        return minimum(top, self.rows - height) if overlaps else top
+        if isinstance(self.rows, int) and self.rows % self.tile.rows:
+            top = minimum(top, self.rows - self.tile.rows)
+        return top
 
     def _row(self, top: Index, i: Index) -> Index:
         """A tile that overhangs the end repeats the last row, and so needs no code of its own."""

@@ -141,7 +141,9 @@ class Packed:
         if self.extra:
             firsts = repeats.searchsorted(np.arange(0, len(steps) + 1, self.steps))
             self.firsts = k.weights(firsts.astype(np.int32))  # each panel's first extra step
-            self.places = k.weights(np.stack(divmod(repeats % self.steps, self.words), 1, dtype="i4"))
+            self.places = k.weights(
+                np.stack(divmod(repeats % self.steps, self.words), 1, dtype="i4")
+            )
 
     def panel(
         self, matrix: Index, column: Index, spans: Sequence[Span], turn: Index, turns: int
@@ -171,7 +173,8 @@ class Packed:
     def _extra_steps(
         self, extra: Words, panel: Index, spans: Sequence[Span]
     ) -> Iterator[tuple[Index, Index, list[Vec]]]:
-        for step in self.k.range(*(self.firsts[panel + i].to(np.int64) for i in (0, 1))):
+        first, end = (self.firsts[panel + i].to(np.int64) for i in (0, 1))
+        for step in self.k.range(first, end):
             run, word = (self.places[2 * step + i].to(np.int64) for i in (0, 1))
             row, lanes = extra.at(step * self.tile.width), self.tile.lanes
             yield run, word, [extra.load(row, i * lanes, s.lanes) for i, s in enumerate(spans)]

@@ -5,9 +5,9 @@ transform a patch of inputs, multiply it pointwise by the transformed filter, an
 Over many channels, each of those points is a matrix product. The price is larger weights and a
 few more roundings, so a cost model decides layer by layer.
 
-With 8-bit inputs it is exact. Transformed inputs and filters fit in 16 bits, if the filters' fractions
-wait until after the products. There, an odd divisor has an inverse modulo 2^32, and the powers of two
-are taken off last, by a shift that the results must leave room for.
+With 8-bit inputs it is exact. Transformed inputs and filters fit in 16 bits, if the filters'
+fractions wait until after the products. There, an odd divisor has an inverse modulo 2^32, and the
+powers of two come off last, by a shift that the results must leave room for.
 """
 
 from collections.abc import Callable, Iterator, Sequence

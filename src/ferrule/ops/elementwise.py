@@ -37,8 +37,9 @@ def _precise(function: Callable[..., Any]) -> Function:
 def _divide(a: Array, b: Array) -> Any:
     if a.dtype.kind == "f":
         return a / b
-    quotient = a // b
-    return quotient + ((quotient * b != a) & ((a < 0) != (b < 0)) & (b != 0))
+    quotient, opposed = a // b, ((a < 0) != (b < 0)) & (b != 0)
+    # Asking whether a size divides exactly would record a guard, so ask only where it matters.
+    return quotient + (opposed & (quotient * b != a)) if np.any(opposed) else quotient
 
 
 def _power(a: Array, b: Array) -> Any:

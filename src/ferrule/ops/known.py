@@ -82,7 +82,7 @@ def dims(x: Value) -> list[Dim]:
     expect(
         hint(x.size) <= MOST_LISTED, f"a list of {x.size} sizes is past the limit of {MOST_LISTED}"
     )
-    if _is_data(x):
+    if _is_data(x) or _varies(x):
         return measure(x)
     return list((contents(x) if x.sizes is None else x.sizes).ravel().tolist())
 
@@ -93,7 +93,7 @@ def ints(x: Value) -> list[int]:
 
 def measure(x: Value) -> list[Dim]:
     """The contents of a small integer tensor that is computed from data, flattened."""
-    if not (inputs := _inputs(x)):
+    if not (inputs := _inputs(x)) and not _varies(x):
         return dims(cast(x, np.int64))
     if (trace := _trace.get()) is None:
         raise NeedsValues([value.name for value in inputs])
@@ -136,3 +136,12 @@ def _is_data(x: Value) -> bool:
     if settings or x.dtype.kind == "f" or x.is_input:
         raise NeedsValues([value.name for value in inputs])
     return True
+
+
+def _varies(x: Value) -> bool:
+    """Whether `x` comes from symbols by way of floats, which no formula can follow."""
+    trace = _trace.get()
+    if not trace or trace.depth or x.sizes is not None or hint(x.size) > MOST_MEASURED:
+        return False
+    values = Graph((), [x]).readers
+    return any(v.sizes is not None for v in values) and any(v.dtype.kind == "f" for v in values)

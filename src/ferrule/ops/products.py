@@ -98,7 +98,11 @@ class Conv(Op):
     @property
     def is_plain_3x3(self) -> bool:
         window = self.window
-        return window.size == (3, 3) and window.strides == window.dilations == (1, 1) and self.groups == 1
+        return (
+            window.size == (3, 3)
+            and window.strides == window.dilations == (1, 1)
+            and self.groups == 1
+        )
 
     def is_depthwise(self, weights: Value) -> bool:
         """Whether each channel has one constant filter of its own."""

@@ -101,13 +101,15 @@ class LRN(Op):
     def infer(self, x: Value) -> Type:
         expect_kind("local response normalization", x, "f")
         expect(min(self.before, self.after) >= 0, "the normalization window is empty")
+        expect(np.isfinite([self.alpha, self.beta, self.bias]).all(), "its factors must be finite")
         return x.type
 
     def evaluate(self, x: Array) -> Array:
         wide = np.moveaxis(x, self.axis, 0).astype(np.float64)
         sums = np.empty_like(wide)
-        for c in range(len(wide)):
+        for c in range(len(wide) if x.size else 0):
             sums[c] = np.square(wide[max(c - self.before, 0) : c + self.after + 1]).sum(0)
+        sums[sums > np.finfo(np.promote_types(x.dtype, np.float32)).max] = np.inf  # as in kernels
         result = wide / (self.bias + self.alpha * sums) ** self.beta
         return np.moveaxis(result, 0, self.axis).astype(x.dtype)
 

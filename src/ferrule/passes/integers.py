@@ -74,7 +74,9 @@ def _left_dtype(op: Conv | MatMul, x: Value, weights: Value, target: Target) -> 
         return x.dtype  # that kernel widens as it loads
     if x.dtype == INT16 or weights.data is None or (isinstance(op, MatMul) and weights.rank > 2):
         return INT16
-    if abs(weights.data.astype(np.int32)).max(initial=0) > MOST_WEIGHT or not (forms := byte_dots(target)):
+    if abs(weights.data.astype(np.int32)).max(initial=0) > MOST_WEIGHT or not (
+        forms := byte_dots(target)
+    ):
         return INT16
     if isinstance(op, Conv) and op.is_plain_3x3 and x.shape[-1] >= FEWEST_WINOGRAD_CHANNELS:
         return forms[0].left  # only of bytes does that kernel know that its transforms fit

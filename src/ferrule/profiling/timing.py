@@ -8,7 +8,7 @@ import numpy as np
 
 from ferrule.compiler.link import Probe
 from ferrule.errors import FerruleError
-from ferrule.graph import Array
+from ferrule.graph import Array, Type, hint
 from ferrule.model import Model
 from ferrule.profiling import costs
 from ferrule.profiling.clock import Clock
@@ -67,7 +67,7 @@ def profile(model: Model, feeds: Mapping[str, Array], seconds: float) -> Profile
         Step(
             number=i + 1,
             name=launch.op.name or "copy",
-            output=str(launch.output.type),
+            output=str(Type(launch.output.dtype, tuple(map(hint, launch.output.type.shape)))),
             sources=list(launch.sources),
             launches=count,
             start=starts[i],

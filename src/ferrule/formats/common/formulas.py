@@ -104,7 +104,7 @@ def floor_div(a: Value, b: Value) -> Value:
     if a.dtype.kind == "f":
         return ops.floor(quotient)
     rest = a - quotient * b
-    return ops.where(ops.where(b < 0, rest > 0, rest < 0), quotient - 1, quotient)
+    return ops.where(ops.where(b < 0, -rest, rest) < 0, quotient - 1, quotient)
 
 
 def squared_difference(a: Value, b: Value) -> Value:

@@ -128,8 +128,8 @@ def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
     rest = a - a / b * b if of_sizes else ops.rem(a, b)  # a quotient keeps sizes symbolic
     if fmod or a.dtype.kind == "u":
         return rest
-    as_positive = ops.where(rest < 0, rest + b, abs(rest))
-    return ops.where(b < 0, ops.where(rest > 0, rest + b, -abs(rest)), as_positive)
+    opposed = ops.where(b < 0, -rest, rest) < 0
+    return ops.where(opposed, rest + b, ops.where(b < 0, -abs(rest), abs(rest)))
 
 
 @importer("BitShift")
