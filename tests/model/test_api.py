@@ -127,3 +127,15 @@ def test_inputs_like_the_last_are_not_checked_again(monkeypatch):
     model.run(feeds)
     monkeypatch.delattr(Interface, "check")
     assert model.run(pickle.loads(pickle.dumps(feeds)))["y"].tolist() == [-1, -2]
+
+
+def test_the_memory_of_attention_grows_with_the_length_and_not_its_square():
+    text = """g (float[2, n, 8] x) => (float[2, n, 8] y) {
+        k = Transpose<perm=[0, 2, 1]>(x) s = MatMul(x, k) p = Softmax(s) y = MatMul(p, x)}"""
+    data = parse(text).SerializeToString()
+    model, arenas = ferrule.load(data), []
+    for x in (noise(2, n, 8) for n in (5, 128, 1280, 1)):
+        expected = ferrule.load(data, engine="reference").run({"x": x})["y"]
+        np.testing.assert_allclose(model.run({"x": x})["y"], expected, atol=1e-4)
+        arenas.append(model.plan({"x": x}).arena_bytes)
+    assert arenas[2] <= 10 * arenas[1]

@@ -139,3 +139,19 @@ def test_a_quantized_sum_is_shortened():
 def test_a_quantized_sum_stays_the_same_for_every_pair_of_bytes(q):
     levels = np.arange(256).astype("i1")
     assert_keeps_meaning(partial(quantized_sum, q=q), *np.meshgrid(levels, levels))
+
+
+def attend(x):
+    return ops.matmul(ops.softmax(ops.matmul(x, ops.transpose(x, [0, 2, 1])) / 3 + 1), x)
+
+
+def test_attention_is_one_kernel():
+    assert names(attend, [2, 9, 4]) == ["transpose", "matmul+div+add+softmax+matmul"]
+
+
+def test_attention_whose_scores_are_wanted_stays_apart():
+    def both(x):
+        scores = ops.softmax(ops.matmul(x, x))
+        return ops.matmul(scores, x) + scores
+
+    assert names(both, [4, 4]) == ["matmul", "softmax", "matmul+add"]

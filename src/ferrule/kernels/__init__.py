@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from ferrule.codegen import Target
 from ferrule.graph import Op, Value, same
 from ferrule.kernels import axis, custom, loops, margins, ordering, products, sliding, winograd
+from ferrule.kernels.attention import emit_attention
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import Layout
 from ferrule.kernels.pointwise import Epilogue
@@ -51,7 +52,8 @@ def dense_operands(op: Fused) -> tuple[Value, ...]:
     if (anchor := op.anchor) is None:
         return ()
     if isinstance(anchor.op, MatMul):
-        return anchor.inputs if anchor.inputs[0].dtype in NARROW else anchor.inputs[1:]
+        is_narrow = anchor.inputs[0].dtype in NARROW
+        return anchor.inputs if is_narrow else tuple(node.inputs[1] for node in op.anchors)
     return anchor.inputs if isinstance(anchor.op, Conv | Pool) else ()
 
 
@@ -68,7 +70,9 @@ def overread_operands(op: Fused) -> tuple[Value, ...]:
 def emit(op: Fused, result: Value, layouts: Mapping[Value, Layout], target: Target) -> Kernel:
     """Write the kernel, given the layouts of the body's inputs and of `result`."""
     k = Kernel(target, layouts)
-    if anchor := op.anchor:
+    if len(op.anchors) > 1:
+        emit_attention(k, op, result)
+    elif anchor := op.anchor:
         out = Epilogue(k, op.body, result, anchor)
         KERNELS[type(anchor.op)](k, out, anchor.op, *anchor.inputs)
     else:

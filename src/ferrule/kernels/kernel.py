@@ -33,6 +33,8 @@ class Kernel(Function):
         self.task_count: Dim = 0
         self.work: Dim = 0  # roughly the vector instructions of all tasks
         self.scratch_bytes: Dim = CACHE_LINE  # the first line belongs to `once`
+        self.parts: dict[Value, Tensor] = {}  # what a kernel within this one's task works on
+        self._in_task = False
         self._loaded: dict[Hashable, Vec] = {}
         self._blocks: dict[Index, tuple[Index, int, Index]] = {}
 
@@ -48,6 +50,8 @@ class Kernel(Function):
             return Pointer.at(self._argument(array, id(array)), array.dtype, frozen=True)
 
     def tensor(self, x: Value, *, written: bool = False) -> Tensor:
+        if x in self.parts:
+            return self.parts[x]
         if x.data is not None:
             return Tensor(self, self.weights(x.data), Layout.dense(x.shape))
         with self.at_entry():
@@ -62,10 +66,15 @@ class Kernel(Function):
             return (Pointer.at(self.parameters[1], np.uint8) + self.dim(start)).view(dtype)
 
     def tasks(self, *counts: Dim, work: Dim) -> Iterator[list[Index]]:
-        """The loop over a grid of tasks, which threads share out."""
-        self.task_count, self.work = size_of(counts), work
+        """The loop over a grid of tasks, which threads share out. Within a task, a plain loop."""
+        if self._in_task:
+            self.work += self.task_count * work
+            yield from (self.unravel(i, counts) for i in self.loop(self.dim(size_of(counts))))
+            return
+        self.task_count, self.work, self._in_task = size_of(counts), work, True
         for task in self.range(self.parameters[2], self.parameters[3]):
             yield self.unravel(task, counts)
+        self._in_task = False
 
     def vector_tasks(
         self, outer: Sequence[Dim], count: Dim, lanes: int, *, cost: Dim, chunk: int = 256

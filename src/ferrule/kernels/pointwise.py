@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from ferrule.codegen import Index, Span, Vec, convert, integer, math, maximum, minimum, select
-from ferrule.graph import Graph, Node, Shape, Value
+from ferrule.graph import Graph, Node, Op, Shape, Type, Value
 from ferrule.kernels.kernel import Kernel, Tensor
 from ferrule.kernels.layout import Layout
 from ferrule.ops.elementwise import (
@@ -77,16 +78,34 @@ EMITTERS: dict[str, Emitter] = LONG | {
 }
 
 
+@dataclass(frozen=True)
+class Inline(Pointwise):
+    """A function that a kernel adds to its own graph. It has no reference."""
+
+    function: Callable[[Vec], Vec]
+    cost: int
+
+    def infer(self, x: Value) -> Type:
+        return x.type
+
+
 def cost_of(nodes: Sequence[Node]) -> int:
     """Roughly the instructions that one vector of these nodes takes."""
-    long = (isinstance(node.op, Lookup) or node.op.name in LONG for node in nodes)
-    return 2 + sum(25 if is_long else 1 for is_long in long)
+
+    def cost(op: Op) -> int:
+        if isinstance(op, Inline):
+            return op.cost
+        return 25 if isinstance(op, Lookup) or op.name in LONG else 1
+
+    return 2 + sum(cost(node.op) for node in nodes)
 
 
 def _emit(k: Kernel, node: Node, span: Span, *xs: Vec) -> Vec:
     match node.op:
         case Elementwise(function):
             return EMITTERS[function](*xs)
+        case Inline(emit):
+            return emit(*xs)
         case Where():
             return select(xs[0], xs[1], xs[2])
         case HighWord():

@@ -18,10 +18,45 @@ from ferrule.kernels.layout import last_run
 from ferrule.kernels.pointwise import EMITTERS, Body, cost_of
 from ferrule.ops.reductions import Reduce, identity
 
-# A lane adds up at most this many float32 in float32. Longer sums would drift, so they use float64.
-SHORT_SUM = 512
+# A lane adds up at most SHORT_SUM float32 in float32. A longer sum would drift, so it moves on to
+# float64 after every PARTIAL_SUM.
+SHORT_SUM, PARTIAL_SUM = 512, 32
+LONG_ROW = 1024
 TRACKS = 4
 LONG_BODY = 100  # a costlier body keeps the CPU busy by itself
+
+
+@dataclass(frozen=True)
+class InlineReduce(Reduce):
+    """A reduction that a kernel adds to its own graph."""
+
+    def combine(self, a: Vec, b: Vec) -> Vec:
+        raise NotImplementedError
+
+
+class Total:
+    """One reduction of one track."""
+
+    def __init__(self, k: Kernel, node: Node, lanes: int, is_long: bool) -> None:
+        op, self.dtype = _op(node), node.output.dtype
+        self.combine = op.combine if isinstance(op, InlineReduce) else EMITTERS[op.function]
+        self.empty = identity(op.function, self.dtype)
+        self.recent = Variable(k.constant(self.empty, self.dtype, lanes))
+        drifts = is_long and op.function == "add" and self.dtype == np.float32
+        self.earlier = Variable(k.constant(0, np.float64, lanes)) if drifts else None
+
+    def add(self, x: Vec, span: Span) -> None:
+        self.recent.value = self.combine(self.recent.value, span.blend(x, self.empty))
+
+    def set_aside(self) -> None:
+        if self.earlier:
+            self.earlier.value += self.recent.value.to(np.float64)
+            self.recent.value = 0
+
+    def finish(self, across_lanes: bool) -> Vec:
+        self.set_aside()
+        total = (self.earlier or self.recent).value
+        return (total.fold(self.combine) if across_lanes else total).to(self.dtype)
 
 
 @dataclass
@@ -47,8 +82,11 @@ class Rows:
         self.kept, self.swept, self.inner = map(self._size, (kept, swept, inner))
 
         self.cost = cost_of(body.graph.nodes)
-        if self.along and same(self.kept, 1) and self.cost < 16 and _at_least(self.inner, 1024):
-            self.lanes *= TRACKS  # with only one row, its tracks are the parts of a wide vector
+        self.tracks = TRACKS if self.cost < LONG_BODY else 1
+        is_long = isinstance(self.inner, int) and self.inner >= LONG_ROW
+        is_alone = same(self.kept, 1) and self.cost < 16 and _at_least(self.inner, LONG_ROW)
+        if self.along and (is_long or is_alone):  # its tracks are the parts of a wide vector
+            self.lanes, self.tracks = lanes * self.tracks, 1
         self.steps: Dim = self.swept * (ceil_div(self.inner, self.lanes) if self.along else 1)
 
         self.rounds: dict[Value, int] = {}  # how many sweeps come before a value can be known
@@ -69,8 +107,8 @@ class Rows:
         return not _at_least(length, self.lanes) and _at_least(count, self.lanes)
 
     def emit(self) -> None:
-        k, lanes, cost = self.k, self.lanes, self.steps * self.cost
-        count = TRACKS if self.cost < LONG_BODY else 1
+        k, lanes, count = self.k, self.lanes, self.tracks
+        cost = self.steps * self.cost * max(lanes // k.target.lanes, 1)
         if self.along:
             count = count if _at_least(self.kept, 2 * count) else 1
             for (block,) in k.tasks(ceil_div(self.kept, count), work=self.kept * cost):
@@ -101,20 +139,26 @@ class Rows:
     def _reduce(self, tracks: list[Track], done: int, ready: list[Value]) -> list[Value]:
         """Sweep number `done`. It gives the values that it saves for later ones."""
         nodes = [node for node in self.reductions if self.rounds[node.output] == done]
-        totals = [[self._start(node) for node in nodes] for _ in tracks]
+        k, is_long = self.k, _at_least(self.steps, SHORT_SUM + 1)
+        totals = [[Total(k, node, self.lanes, is_long) for node in nodes] for _ in tracks]
+        drifting = [total for row in totals for total in row if total.earlier]
         for i, at, span, place, values in self._sweep(tracks, ready):
             for node, total in zip(nodes, totals[i], strict=True):
                 term = self.body.compute(node.inputs[0], at, span, values)
-                self._accumulate(_op(node), total, term, span)
+                total.add(term, span if self.along else Span(self.lanes))
             saving = [x for x in self._read_later(set(values), nodes) if x not in ready]
             for x in saving:
                 if x not in self.saved:
                     self.saved[x] = self.k.scratch(x.dtype, self.steps * self.lanes * len(tracks))
                 (self.saved[x] + place).store(values[x], Span(self.lanes))
+            if drifting and i == len(tracks) - 1:
+                with k.when((k.index(place) // (len(tracks) * self.lanes) % PARTIAL_SUM).equals(0)):
+                    for total in drifting:
+                        total.set_aside()
 
         for track, results in zip(tracks, totals, strict=True):
             for node, total in zip(nodes, results, strict=True):
-                track.known[node.output] = self._finish(node, total.value)
+                track.known[node.output] = total.finish(self.along).splat(self.lanes)
             for x, rounds in self.rounds.items():
                 if rounds <= done and self._per_row(x):
                     self.body.compute(x, *self._whole(track), track.known)
@@ -143,20 +187,6 @@ class Rows:
 
     def _per_row(self, x: Value) -> bool:
         return all(same(x.shape[axis], 1) for axis in self.reduced)
-
-    def _start(self, node: Node) -> Variable:
-        function, dtype = _op(node).function, node.output.dtype
-        is_long = _at_least(self.steps, SHORT_SUM + 1)
-        wide = np.float64 if function == "add" and dtype.kind == "f" and is_long else dtype
-        return Variable(self.k.constant(identity(function, dtype), wide, self.lanes))
-
-    def _accumulate(self, op: Reduce, total: Variable, x: Vec, span: Span) -> None:
-        x = span.blend(x, identity(op.function, x.dtype)) if self.along else x
-        total.value = EMITTERS[op.function](total.value, x.to(total.value.dtype))
-
-    def _finish(self, node: Node, total: Vec) -> Vec:
-        total = total.fold(EMITTERS[_op(node).function]) if self.along else total
-        return total.to(node.output.dtype).splat(self.lanes)
 
     def _read_later(self, computed: set[Value], reduced: Sequence[Node]) -> list[Value]:
         readers, done = self.body.graph.readers, computed | {node.output for node in reduced}

@@ -10,7 +10,10 @@ from ferrule.ops.reductions import Reduce, Softmax
 
 @dataclass(frozen=True)
 class Fused(Op):
-    """Nodes that run as one kernel: pointwise ones around reductions, or after one other node."""
+    """Nodes that run as one kernel: pointwise ones around reductions, or after one other node.
+
+    Attention has two such nodes.
+    """
 
     body: Graph = field(repr=False)
     folds = False  # its nodes have had their chance
@@ -20,10 +23,14 @@ class Fused(Op):
         return "+".join(node.op.name for node in self.body.nodes)
 
     @property
-    def anchor(self) -> Node | None:
-        """The node, if any, whose kernel runs the others as its epilogue."""
+    def anchors(self) -> list[Node]:
         loops = (Pointwise, Reduce, Softmax)
-        return next((node for node in self.body.nodes if not isinstance(node.op, loops)), None)
+        return [node for node in self.body.nodes if not isinstance(node.op, loops)]
+
+    @property
+    def anchor(self) -> Node | None:
+        """The node, if any, whose kernel runs the later ones as its epilogue."""
+        return anchors[-1] if (anchors := self.anchors) else None
 
     def infer(self, *inputs: Value) -> list[Type]:
         return [x.type for x in self.body.outputs]

@@ -3,7 +3,7 @@
 A group grows backwards from its last node, taking in producers that nothing outside it reads, so
 it has one result. It first tries to become a row kernel: reductions over the same axes, with the
 pointwise nodes between them. Failing that it is a pointwise chain, which becomes the epilogue of
-the node that feeds it if it can.
+the node that feeds it if it can. Last, a row kernel between two products joins them, as attention.
 """
 
 import heapq
@@ -15,6 +15,7 @@ from ferrule.ops.custom import Custom
 from ferrule.ops.elementwise import Pointwise
 from ferrule.ops.movement import Concat, Pad
 from ferrule.ops.ordering import Scatter
+from ferrule.ops.products import MatMul
 from ferrule.ops.reductions import Reduce, Softmax
 from ferrule.ops.regions import Fused, extract
 from ferrule.ops.views import ViewOp
@@ -56,7 +57,32 @@ class _Grouper:
                 members = self._rows(root) or self._chain(root)
                 groups[root] = sorted(members, key=self.order.__getitem__)
                 taken |= members
+        for root in list(groups):
+            if root in groups and (earlier := self._attention(groups[root], groups)):
+                members = {node for last in (*earlier, root) for node in groups.pop(last)}
+                groups[root] = sorted(members, key=self.order.__getitem__)
         return groups
+
+    def _attention(self, group: list[Node], groups: dict[Node, list[Node]]) -> list[Node]:
+        """If this group ends attention, the last nodes of the two groups before it."""
+        if not (second := _run_time_product(group)) or not (last := second.inputs[0].node):
+            return []
+        scores, rows = last.output, groups.get(last, [])
+        axes = {_reduced_axes(node) for node in rows if isinstance(node.op, Reduce | Softmax)}
+        is_alone = self.graph.readers[scores] == [second] and second.inputs[1] is not scores
+        is_whole = same(scores.shape[:-1], second.output.shape[:-1])
+        if axes != {(scores.rank - 1,)} or not is_alone or not is_whole:
+            return []
+        for node in (x.node for member in rows for x in member.inputs if x.node in groups):
+            fits = node and node is not last and same(node.output.shape, scores.shape)
+            if (
+                node
+                and fits
+                and _run_time_product(groups[node])
+                and self._is_private(node, {*rows})
+            ):
+                return [node, last]
+        return []
 
     def _grow(self, root: Node, accepts: Callable[[Node, set[Node]], bool]) -> set[Node]:
         """Latest first, so that a producer's readers are settled before it is."""
@@ -83,8 +109,7 @@ class _Grouper:
             if not isinstance(node.op, Reduce | Softmax):
                 is_free = isinstance(node.op, Pointwise) and node not in self.tails
                 return is_free and (not shapes or fits(node, shapes))
-            axes = node.op.axes if isinstance(node.op, Reduce) else (node.op.axis,)
-            whole = node.inputs[0].shape
+            axes, whole = _reduced_axes(node), node.inputs[0].shape
             own = [whole, tuple(1 if i in axes else dim for i, dim in enumerate(whole))]
             if not shapes and all(fits(member, own) for member in members):
                 shapes.extend(own)
@@ -121,6 +146,20 @@ class _Grouper:
             made.add(node.output)
             waiting.update(self.graph.readers[node.output])
         return chain[1 : end + 1]
+
+
+def _run_time_product(group: list[Node]) -> Node | None:
+    """The group's one anchor, if that multiplies float matrices that are both computed."""
+    anchors = [node for node in group if _is_anchor(node)]
+    if len(anchors) != 1 or not isinstance((node := anchors[0]).op, MatMul):
+        return None
+    a, b = node.inputs
+    return node if a.dtype.kind == "f" and a.rank == b.rank and a.data is b.data is None else None
+
+
+def _reduced_axes(node: Node) -> tuple[int, ...]:
+    assert isinstance(node.op, Reduce | Softmax)
+    return node.op.axes if isinstance(node.op, Reduce) else (node.op.axis,)
 
 
 def _same_size(a: Node, b: Node) -> bool:

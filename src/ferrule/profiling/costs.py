@@ -16,11 +16,9 @@ from ferrule.ops.windows import Pool
 
 def operations(launch: Launch) -> int:
     """A product counts its multiplications and additions alone, as is usual."""
-    if (product := _product(launch)) is None:
+    if _product(launch) is None:
         return sum(map(_simple_operations, launch.op.body.nodes))
-    x, weights = product.inputs
-    depth = weights.shape[:-1] if isinstance(product.op, Conv) else x.shape[-1:]
-    return 2 * _count(product.output.shape) * _count(depth)
+    return sum(map(_product_operations, launch.op.anchors))
 
 
 def is_narrow(launch: Launch) -> bool:
@@ -45,6 +43,12 @@ def traffic(launch: Launch) -> int:
 def _product(launch: Launch) -> Node | None:
     anchor = launch.op.anchor
     return anchor if anchor and isinstance(anchor.op, Conv | MatMul) else None
+
+
+def _product_operations(product: Node) -> int:
+    x, weights = product.inputs
+    depth = weights.shape[:-1] if isinstance(product.op, Conv) else x.shape[-1:]
+    return 2 * _count(product.output.shape) * _count(depth)
 
 
 def _simple_operations(node: Node) -> int:

@@ -5,13 +5,14 @@ Lawson's reweighted least squares on 1,000 Chebyshev nodes in float64, then roun
 A ratio P/Q is fitted the same way, as P - f Q weighted by the previous round's Q.
 """
 
-from ferrule.codegen.math.exponential import exp, expm1, sigmoid
+from ferrule.codegen.math.exponential import RAISE, exp, expm1, raised_exp, sigmoid
 from ferrule.codegen.math.logarithm import log, log1p
 from ferrule.codegen.math.powers import power, rsqrt
 from ferrule.codegen.math.saturating import erf, tanh
 from ferrule.codegen.math.trigonometry import atan2, cos, sin
 
 __all__ = [
+    "RAISE",
     "atan2",
     "cos",
     "erf",
@@ -20,6 +21,7 @@ __all__ = [
     "log",
     "log1p",
     "power",
+    "raised_exp",
     "rsqrt",
     "sigmoid",
     "sin",

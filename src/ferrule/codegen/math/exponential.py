@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ferrule.codegen.math.parts import clamp, float64_in_libm, nearest, polynomial
-from ferrule.codegen.vec import Vec, minimum, select
+from ferrule.codegen.vec import Vec, maximum, minimum, select
 
 LN2 = math.log(2)
 LN2_HIGH = 0.693145751953125  # 15 bits, so that its product with an exponent is exact
@@ -14,6 +14,7 @@ LN2_LOW = LN2 - LN2_HIGH
 # Past these, exp is 0 or infinite. The lower one is so far out that masked logits underflow
 # straight to zero, with no subnormal on the way.
 LOWEST, HIGHEST = -170.0, 89.0
+RAISE = 64
 
 _EXP = (1.0, 0.9999997, 0.49999148, 0.16667637, 0.041898098, 0.008290283)  # exp(r); error 9e-8
 # expm1(r) = r + r^2 P(r); error 1e-8
@@ -41,6 +42,16 @@ def sigmoid(x: Vec) -> Vec:
     else:
         grown = exp(minimum(x, 40))
     return grown / (grown + 1)
+
+
+def raised_exp(x: Vec) -> Vec:
+    """2^RAISE exp(x), for x <= 0. Raised, whatever float32 can hold of exp(x) is normal."""
+    large = 1.5 * 2.0**23 + 127 + RAISE  # as in `nearest`, but leaving the exponent's own bits
+    x = maximum(x, -130)
+    total = x.fma(1 / LN2, large)
+    n = total - large
+    y = polynomial(n.fma(-LN2_LOW, n.fma(-LN2_HIGH, x)), _EXP)
+    return y * (total.view(np.int32) << 23).view(np.float32)
 
 
 def scaled_exp(r: Vec, n: Vec, exponent: Vec) -> Vec:

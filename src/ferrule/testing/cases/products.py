@@ -33,6 +33,18 @@ def matmul_larger_than_the_cache(t: Trial) -> list[Value]:
     return t.finish(ops.matmul(t.tensor("f4", [rows, depth]), weights(t, "f4", [depth, columns])))
 
 
+@case(25)
+def attention(t: Trial) -> list[Value]:
+    """A maximum stands in for the softmax, so that sums stay exact."""
+    batch, dtype = [t.size(FEW) for _ in range(t.pick([0, 1, 2]))], t.pick(["f4", "f4", "f8"])
+    rows, keys, depth, width = t.size(), t.size(), t.size(FEW), t.size()
+    shared = [dim if t.chance(0.8) else 1 for dim in batch]
+    queries = t.tensor(dtype, [*batch, rows, depth])
+    scores = t.epilogue(ops.matmul(queries, t.tensor(dtype, [*shared, depth, keys])))
+    weights = t.epilogue(scores - ops.reduce("max", abs(scores), -1, True))
+    return t.finish(ops.matmul(weights, t.tensor(dtype, [*shared, keys, width])))
+
+
 def convolved(t: Trial, depthwise: bool) -> list[Value]:
     dtype = t.pick(FLOATS * 2 + ["i1", "u1", "i2", "i4"])
     image, filters, sliding, groups = conv_shapes(t, depthwise)

@@ -72,6 +72,13 @@ def log_softmax(t: Trial) -> list[Value]:
     return normalized(t, log=True)
 
 
+@case(10)
+def softmax_of_long_rows(t: Trial) -> list[Value]:
+    x = t.tensor("f4", [t.size([1, 3, 9]), t.size([1024, 1030, 20_011], empty=0)], between(-2, 2))
+    t.allow("f4", 12)
+    return [t.placed(t.pick([ops.softmax, ops.log_softmax])(x))]
+
+
 @case(15)
 def layer_normalization(t: Trial) -> list[Value]:
     x = t.tensor(t.pick(["f4", "f8"]), t.shape(RANKS, empty=0), between(-1, 3))
