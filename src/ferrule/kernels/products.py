@@ -89,8 +89,9 @@ class Product:
         self, sums: list[list[Vec]], spans: list[Span], matrix: Index, top: Index, column: Index
     ) -> None:
         k, lanes = self.k, self.tile.lanes
-        is_paired = len(spans) % 2 == 0 and spans[-1].reach == lanes
-        if is_paired and self.out.result.dtype.itemsize < 4:  # two vectors narrow as fast as one
+        # Two vectors narrow as fast as one, and fill the waits in each other's long chains.
+        gains = self.out.result.dtype.itemsize < 4 or self.out.cost >= LONG_EPILOGUE
+        if gains and len(spans) % 2 == 0 and spans[-1].reach == lanes:
             sums = [[concatenate(row[j : j + 2]) for j in range(0, len(row), 2)] for row in sums]
             lanes *= 2
             spans = [Span(lanes)] * len(sums[0])

@@ -12,10 +12,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ferrule.codegen import Index, Pointer, Span, Variable, Vec, minimum
+from ferrule.codegen.vec import from_lanes
 from ferrule.graph import Dim, Node, Value, ceil_div, same, size_of
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import last_run
 from ferrule.kernels.pointwise import EMITTERS, Body, cost_of
+from ferrule.ops.elementwise import scalar_of
 from ferrule.ops.reductions import Reduce, identity
 
 # A lane adds up at most SHORT_SUM float32 in float32. A longer sum would drift, so it moves on to
@@ -159,10 +161,22 @@ class Rows:
         for track, results in zip(tracks, totals, strict=True):
             for node, total in zip(nodes, results, strict=True):
                 track.known[node.output] = total.finish(self.along).splat(self.lanes)
-            for x, rounds in self.rounds.items():
-                if rounds <= done and self._per_row(x):
-                    self.body.compute(x, *self._whole(track), track.known)
+        for x, rounds in self.rounds.items():
+            if rounds <= done and self._per_row(x) and x not in tracks[0].known:
+                self._for_each_row(x, tracks)
         return saving
+
+    def _for_each_row(self, x: Value, tracks: list[Track]) -> None:
+        """Where a track is one row, a single vector can serve them all."""
+        inputs = [y for y in x.operands if scalar_of(y) is None]
+        if not self.along or not all(y in tracks[0].known for y in inputs):
+            for track in tracks:
+                self.body.compute(x, *self._whole(track), track.known)
+            return
+        known = {y: from_lanes([t.known[y][0] for t in tracks], len(tracks)) for y in inputs}
+        together = self.body.compute(x, (), Span(len(tracks)), known)
+        for i, track in enumerate(tracks):
+            track.known[x] = together[i].splat(self.lanes)
 
     def _sweep(
         self, tracks: list[Track], ready: list[Value]
