@@ -5,7 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.codegen import Function, Index, Pointer, Target, Variable, Vec, maximum, select
+from ferrule.codegen import (
+    Function,
+    Index,
+    Pointer,
+    Target,
+    Variable,
+    Vec,
+    maximum,
+    minimum,
+    select,
+)
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.codegen.python import Strided, call_python, handle_signals
 from ferrule.compiler import arena
@@ -16,7 +26,8 @@ from ferrule.graph.dims import evaluate, formula_of
 from ferrule.kernels.kernel import PARAMETERS
 from ferrule.runtime import Slot
 
-WORTH_SHARING = 20_000  # vector instructions: less than this is over before helpers can join in
+WORTH_SHARING = 2500  # vector instructions a thread: less is over before helpers can join in
+CROWD = 8  # more threads than this are no slower to gather
 MOST_SHARED_TASKS = 2**31 - 1
 SIGNAL_TICKS = 1 << 26  # how often a loop looks for Ctrl-C: tens of milliseconds or more
 
@@ -127,13 +138,14 @@ class Entry(Function):
         code, arguments = self.address_of(kernel.name, PARAMETERS), self.arguments.address
         tasks, status = self._size(kernel.tasks), Variable(self.index(0))
 
-        worth = (
-            (self._size(kernel.work) >= WORTH_SHARING) & (tasks > 1) & (tasks < MOST_SHARED_TASKS)
-        )
-        worth = not self.target.is_standalone and worth
+        work, can_share = self._size(kernel.work), (tasks > 1) & (tasks < MOST_SHARED_TASKS)
+        worth = not self.target.is_standalone and can_share & (work >= 2 * WORTH_SHARING)
         self.is_parallel |= worth is not False
         pool, start = self.frame[Slot.POOL], self.clock() if kernel.timer else None
-        for shared in self.branches(worth is not False and pool.to(bool) & worth):
+        if worth is not False:
+            least = minimum(self.frame[Slot.THREADS], CROWD) * WORTH_SHARING
+            worth = pool.to(bool) & worth & (least <= work)
+        for shared in self.branches(worth):
             if shared:
                 job = code, arguments, self.scratch, self.scratch_stride, tasks
                 status.value = self.call(self.frame[Slot.DISPATCH], pool, *job)
