@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrule.codegen import Index, Span, Variable, Vec, minimum
 from ferrule.codegen.dot import choose_dot
+from ferrule.codegen.memory import CACHE_LINE
 from ferrule.graph import Value, ceil_div, size_of
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.pixels import PixelTable
@@ -20,7 +21,7 @@ from ferrule.ops.reductions import identity
 from ferrule.ops.windows import Pool, Window
 
 WIDEST_UNROLLED = 9  # a wider window's taps are looped over, as if each were a row
-TILES_PER_TASK = 32
+FEWEST_TILES, MOST_TILES = 4, 32  # in a task
 
 # Adds a tap to a pixel's total: (total, input, tap along the row) -> total.
 Update = Callable[[Vec, Vec, int], Vec]
@@ -39,6 +40,14 @@ class Slider:
         self.members = ceil_div(self.rows, self.bands)
         self.pixels = even_part(out.shape[-2], min(k.target.registers // 2, 8))
 
+        size, cache = x.size * x.dtype.itemsize, k.target.cache_bytes
+        is_small = isinstance(size, int) and size <= 2 * cache
+        self.is_large = not is_small and not k.target.is_microcontroller
+        tile_bytes = (
+            self.rows * self.pixels * window.strides[-1] * int(x.shape[-1]) * x.dtype.itemsize
+        )
+        self.length = self.pixels * min(max(cache // 2 // tile_bytes, FEWEST_TILES), MOST_TILES)
+
         self.seen_by: dict[int, list[tuple[int, int]]] = {}  # column: the (pixel, tap) there
         for pixel, tap in np.ndindex(self.pixels, self.across):
             column = pixel * window.strides[-1] + tap * window.dilations[-1]
@@ -56,6 +65,8 @@ class Slider:
         for place, first in self._tiles(k.lanes(start.dtype)):
             for channel, part in k.vectors(int(self.out.shape[-1]), k.lanes(start.dtype)):
                 span = part.tight
+                if self.is_large:
+                    self._fetch_ahead(place, first, channel, span)
                 totals = [Variable(start.splat(span.lanes)) for _ in range(self.pixels)]
                 for band in k.loop(self.bands):
                     update = updater(channel, band, span.lanes)
@@ -67,17 +78,37 @@ class Slider:
                 self._store([total.value for total in totals], place, first, channel, span)
 
     def _tiles(self, lanes: int) -> Iterator[tuple[Sequence[Index], Index]]:
-        k, (*outer, width, channels) = self.k, self.out.shape
+        """Tasks go down a column of the image, which is narrow enough to keep its rows cached."""
+        k, length, (batch, *outer, width, channels) = self.k, self.length, self.out.shape
         cost = self.bands * self.across + self.out.cost
-        work = size_of(outer) * width * ceil_div(channels, lanes) * cost
-        length = TILES_PER_TASK * self.pixels
-        for *place, piece in k.tasks(*outer, ceil_div(width, length), work=work):
+        work = batch * size_of(outer) * width * ceil_div(channels, lanes) * cost
+        for image, piece, *row in k.tasks(batch, ceil_div(width, length), *outer, work=work):
+            place = image, *row
             end = minimum((piece + 1) * length, k.dim(width))
             for first in k.range(piece * length, end, self.pixels):
                 if isinstance(width, int) and width % self.pixels:
                     first = minimum(first, width - self.pixels)  # overlap, rather than overhang
                 self._point(place, first)
                 yield place, first
+
+    def _fetch_ahead(
+        self, place: Sequence[Index], first: Index, channel: Index, span: Span
+    ) -> None:
+        """A tile hops from pixel to pixel, which the CPU's own prefetcher does not follow.
+
+        So each vector of channels asks for its share of a later tile: of its output, and of the
+        window's last row, which no earlier tile has read.
+        """
+        k, window, ahead = self.k, self.window, first + self.pixels
+        axes = zip((*place[1:], ahead), window.strides, window.extents, window.pads, strict=True)
+        corner = [at * stride + extent - 1 - k.dim(pads[0]) for at, stride, extent, pads in axes]
+        streams = [
+            (self.table.image.at(place[0], *corner), self.pixels * window.strides[-1]),
+            (self.out.result.at(*place, ahead), self.pixels),
+        ]
+        for start, pixels in streams:
+            for offset in range(0, pixels * span.reach, CACHE_LINE // start.dtype.itemsize):
+                (start + (channel * pixels + offset)).prefetch()
 
     def _point(self, place: Sequence[Index], first: Index) -> None:
         k, window, count = self.k, self.window, self.bands * self.members
