@@ -8,7 +8,9 @@ import pytest
 from ferrule import ops
 from ferrule.codegen import Target
 from ferrule.compiler import compile_graph
-from ferrule.graph import Graph, placeholder
+from ferrule.graph import Graph, constant, placeholder
+from ferrule.kernels import winograd
+from ferrule.ops.products import Conv
 from ferrule.testing.guards import fenced
 from tests.codegen.harness import assert_identical, every_target
 
@@ -72,3 +74,34 @@ def test_known_answers_along_rows_and_across_them(function, x, expected, target)
 def test_a_long_sum_does_not_drift(shape):
     y = run(lambda x: ops.reduce("add", x, 0), np.full(shape, 0.1, np.float32))
     np.testing.assert_allclose(y, shape[0] * 0.1, rtol=1e-6)
+
+
+@pytest.mark.skipif(not Target.named("x86-64-v3").runs_here, reason="this needs AVX2")
+@pytest.mark.parametrize("scheme", winograd.SCHEMES, ids=lambda s: f"{s.size}-{s.stride}")
+@pytest.mark.parametrize("largest", [3, 255])
+def test_integer_winograd_is_exact_at_the_extremes(scheme, largest, monkeypatch):
+    monkeypatch.setattr(winograd, "choose_scheme", lambda *_: scheme)
+    random, window = np.random.default_rng(0), ops.Window.of([3, 3], [scheme.stride] * 2)
+    weights = random.choice([-largest, largest], (3, 3, 17, 9)).astype("i4")
+    x = random.choice([0, 255], (4, 20, 20, 17)).astype("u1")
+    y = run(lambda x: ops.conv(ops.cast(x, "i4"), constant(weights), window), x, target="x86-64-v3")
+    assert_identical(y, Conv(window).evaluate(x.astype("i4"), weights))
+
+
+def test_integer_winograd_declines_sums_that_leave_no_room_for_its_shift():
+    fits, too_large = (np.full((3, 3, channels, 1), 127) for channels in (115, 116))
+    scheme = next(s for s in winograd.SCHEMES if (s.size, s.stride) == (4, 1))
+    assert scheme.is_exact_for(fits) and not scheme.is_exact_for(too_large)
+
+
+@every_target
+@pytest.mark.parametrize("outlier", [64, 65, 127, 255, -255])
+def test_a_few_large_weights_among_small_ones_never_saturate(outlier, target):
+    weights = np.ones((64, 16), "i4")
+    weights[8:16, 3] = outlier
+    y = run(
+        lambda x: ops.matmul(ops.cast(x, "i4"), constant(weights)),
+        np.full((2, 64), 255, "u1"),
+        target=target,
+    )
+    assert (y == 255 * weights.sum(0)).all()

@@ -55,10 +55,10 @@ def best_byte_dot(target: Target, runs: Array) -> Dot:
     return min(byte_dots(target), key=lambda dot: _cost(target, dot, runs))
 
 
-def prefers_bytes(target: Target, runs: Array) -> bool:
-    """Whether some 8-bit form beats the 16-bit one."""
-    wide = _cost(target, pair_dot(target), runs)
-    return any(_cost(target, dot, runs) < wide for dot in byte_dots(target))
+def byte_speed(target: Target, runs: Array) -> float:
+    """How many times as fast that form is as the 16-bit one."""
+    least = min(_cost(target, dot, runs) for dot in byte_dots(target))
+    return _cost(target, pair_dot(target), runs) / least if least else 1
 
 
 def _cost(target: Target, dot: Dot, runs: Array) -> float:

@@ -19,6 +19,7 @@ import numpy as np
 
 from ferrule.codegen import Index, Pointer, Span, Vec, minimum
 from ferrule.codegen.dot import byte_dot, choose_dot
+from ferrule.codegen.fitting import byte_speed
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.graph import Array, Value, ceil_div, hint, size_of
 from ferrule.kernels.kernel import Kernel
@@ -41,6 +42,7 @@ class Scheme:
     divisors: list[int]  # of the filter's rows
     forward: Transform
     backward: Transform
+    stride: int = 1
 
     @property
     def shift(self) -> int:
@@ -69,6 +71,19 @@ def _backward4(m: Sequence[Vec]) -> list[Vec]:
     return [m[0] + near + far, far_odd.fma(2, near_odd), far.fma(4, near), last]
 
 
+def _forward_strided4(x: Sequence[Vec]) -> list[Vec]:
+    d = x[::2]
+    odd, step = d[3] - d[1], d[1] - d[2]
+    first, last = (d[0] - d[2]).fma(2, odd), odd.fma(-2, d[4] - d[2])
+    return [first, odd - d[1] - d[2], step.fma(3, odd), odd, last, *x[1::2]]
+
+
+def _backward_strided4(m: Sequence[Vec]) -> list[Vec]:
+    even, odd = m[1] + m[2], m[1] - m[2]
+    sums = m[0] + even + m[3], m[3].fma(2, odd), m[3].fma(4, even), m[3].fma(8, odd) + m[4]
+    return [a + b for a, b in zip(sums, m[5:], strict=True)]
+
+
 SCHEMES = [
     Scheme(  # interpolates at 0, 1, -1 and infinity
         2,
@@ -84,30 +99,48 @@ SCHEMES = [
         _forward4,
         _backward4,
     ),
+    # At stride 2, the even inputs meet a filter of the outer taps, and the odd ones the middle tap.
+    Scheme(
+        2,
+        [[1, 0, 0], [1, 0, 1], [0, 0, 1], [0, 1, 0], [0, 1, 0]],
+        [1] * 5,
+        lambda x: [x[0] - x[2], x[2], x[4] - x[2], x[1], x[3]],
+        lambda m: [m[0] + m[1] + m[3], m[1] + m[2] + m[4]],
+        stride=2,
+    ),
+    Scheme(
+        4,
+        [[1, 0, 0], [1, 0, 1], [1, 0, -1], [1, 0, 2], [0, 0, 1], *[[0, 1, 0]] * 4],
+        [2, -2, -6, 6, *[1] * 5],
+        _forward_strided4,
+        _backward_strided4,
+        stride=2,
+    ),
 ]
 
 
 def choose_scheme(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> Scheme | None:
     """The scheme that should be fastest, or None where the plain product should."""
-    if not op.is_plain_3x3 or weights.data is None or k.target.is_microcontroller:
+    if not op.suits_winograd or weights.data is None or k.target.is_microcontroller:
         return None
-    if x.dtype == np.float32:
-        schemes, weight_bytes = SCHEMES, 4
-    elif x.dtype == np.uint8 and not byte_dot(k.target):  # that would make the plain one quicker
-        schemes, weight_bytes = [s for s in SCHEMES if s.is_exact_for(weights.data)], 2
-    else:
+    schemes = [s for s in SCHEMES if op.window.strides == (s.stride, s.stride)]
+    plain_speed, weight_bytes = 1.0, 4
+    if x.dtype == np.uint8 and not byte_dot(k.target):  # that would make the plain one quicker
+        schemes, weight_bytes = [s for s in schemes if s.is_exact_for(weights.data)], 2
+        plain_speed = byte_speed(k.target, weights.data.reshape(3, -1, weights.data.shape[-1]))
+    elif x.dtype != np.float32:
         return None
     batch, height, width, outputs = map(hint, out.shape)
     lanes, channels = k.target.lanes, int(weights.shape[-2])
     in_vectors, out_vectors = ceil_div(channels, lanes), ceil_div(outputs, lanes)
 
     def cost(scheme: Scheme | None) -> float:
-        size, points = (scheme.size, (scheme.size + 2) ** 2) if scheme else (1, 9)
+        size, points = (scheme.size, len(scheme.filter) ** 2) if scheme else (1, 9)
         moves = TRANSFORM_STEPS * (in_vectors + out_vectors) if scheme else in_vectors
         patches = batch * ceil_div(height, size) * ceil_div(width, size)
         steps = patches * points * (channels * out_vectors + moves) * lanes / 16
         fetch = points * channels * outputs * weight_bytes / WEIGHT_BYTES_PER_STEP
-        return float(max(steps, fetch) + min(steps, fetch) / 4)
+        return float(max(steps, fetch) + min(steps, fetch) / 4) / (1 if scheme else plain_speed)
 
     return min([None, *schemes], key=cost)
 
@@ -116,7 +149,7 @@ class Winograd:
     def __init__(self, k: Kernel, out: Epilogue, x: Value, weights: Value, scheme: Scheme) -> None:
         assert weights.data is not None
         self.k, self.out, self.scheme = k, out, scheme
-        self.side = side = scheme.size + 2
+        self.side = side = len(scheme.filter)
         self.channels, self.outputs = weights.data.shape[-2:]
         self.grid = (out.shape[0], *(ceil_div(n, scheme.size) for n in out.shape[1:3]))
         self.patches = size_of(self.grid)
@@ -174,8 +207,9 @@ class Winograd:
 
     def _transform_input(self, patch: Index, to: Pointer) -> None:
         k, side, (batch, top, left) = self.k, self.side, self._corner(patch)
+        stride = self.scheme.stride
         for row in range(side):
-            self.table.set_row(row, batch, (top + row, left), True)
+            self.table.set_row(row, batch, (top * stride + row, left * stride), True)
         for channel, span in k.vectors(self.channels, self.lanes):
 
             def load(row: int, column: int, channel: Index = channel, span: Span = span) -> Vec:

@@ -96,11 +96,12 @@ class Conv(Op):
         return full(shape, 0, dtype) if x.size == 0 and not self.fill else None
 
     @property
-    def is_plain_3x3(self) -> bool:
+    def suits_winograd(self) -> bool:
         window = self.window
         return (
             window.size == (3, 3)
-            and window.strides == window.dilations == (1, 1)
+            and window.strides in ((1, 1), (2, 2))
+            and window.dilations == (1, 1)
             and self.groups == 1
         )
 

@@ -19,7 +19,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.codegen import Target
 from ferrule.codegen.dot import INT16, byte_dot, byte_dots
-from ferrule.codegen.fitting import prefers_bytes
+from ferrule.codegen.fitting import byte_speed
 from ferrule.graph import Array, DType, Node, Value, apply, constant, same
 from ferrule.ops.elementwise import Cast, Elementwise, scalar_of
 from ferrule.ops.products import NARROW, Conv, MatMul
@@ -78,10 +78,10 @@ def _left_dtype(op: Conv | MatMul, x: Value, weights: Value, target: Target) -> 
         forms := byte_dots(target)
     ):
         return INT16
-    if isinstance(op, Conv) and op.is_plain_3x3 and x.shape[-1] >= FEWEST_WINOGRAD_CHANNELS:
+    if isinstance(op, Conv) and op.suits_winograd and x.shape[-1] >= FEWEST_WINOGRAD_CHANNELS:
         return forms[0].left  # only of bytes does that kernel know that its transforms fit
     runs = weights.data.reshape(-1, math.prod(weights.data.shape[-3:-1]), int(weights.shape[-1]))
-    return forms[0].left if prefers_bytes(target, runs) else INT16
+    return forms[0].left if byte_speed(target, runs) > 1 else INT16
 
 
 def _converted(x: Shifted, dtype: DType) -> Shifted:

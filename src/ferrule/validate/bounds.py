@@ -159,13 +159,15 @@ def _is_certain(op: Op, a: Array, b: Array) -> Array:
 
 
 def _winograd(op: Conv, x: Array, weights: Array) -> Array | float:
-    """Its transforms mix all of a filter's taps, and pixels up to two outside the window."""
-    window = op.window
-    if (window.size, window.strides, window.dilations, op.groups) != ((3, 3), (1, 1), (1, 1), 1):
+    """Its transforms mix a filter's taps, and pixels up to two strides outside the window."""
+    if not op.suits_winograd:
         return 0
-    rows, columns = ((before + 2, after + 2) for before, after in window.pads)
-    for size, pads in (([7, 1], [rows, (0, 0)]), ([1, 7], [(0, 0), columns])):
-        x = np.maximum(Pool("max", Window.of(size, pads=pads)).evaluate(x), 0)
+    step = op.window.strides[0]
+    rows, columns = ((before + 2 * step, after + 2 * step) for before, after in op.window.pads)
+    down = Window.of([3 + 4 * step, 1], [step, 1], pads=[rows, (0, 0)])
+    across = Window.of([1, 3 + 4 * step], [1, step], pads=[(0, 0), columns])
+    for window in (down, across):
+        x = np.maximum(Pool("max", window).evaluate(x), 0)
     return WINOGRAD * (x @ weights.max((0, 1)))  # type: ignore[no-any-return]
 
 

@@ -76,19 +76,20 @@ def transposed_convolution(t: Trial) -> list[Value]:
     return t.finish(ops.conv_transpose(x, w, sliding, groups))
 
 
-def three_by_three(t: Trial) -> list[Value]:
+def three_by_three(stride: int, t: Trial) -> list[Value]:
     pads = [(t.pick([0, 1, 1, 2]), t.pick([0, 1, 1, 3])) for _ in range(2)]
     spatial = [t.size([3, 4, 5, 6, 7, 9, 14, 23], empty=0) for _ in pads]
     channels, outputs = t.pick(AWKWARD[1:]), t.pick(AWKWARD)
     x = t.tensor("f4", [t.size([1, 1, 2]), *spatial, channels], between(-1, 1))
     w = t.constant("f4", [3, 3, channels, outputs], between(-1, 1))
     t.allow("f4", 4, absolute=64 * channels**0.5)  # a typical result is sqrt(channels)
-    return t.finish(ops.conv(x, w, ops.Window.of([3, 3], pads=pads)))
+    return t.finish(ops.conv(x, w, ops.Window.of([3, 3], [stride] * 2, pads=pads)))
 
 
 for scheme in winograd.SCHEMES:  # the cost model would seldom choose one for so small a layer
     forced = partial(patch.object, winograd, "choose_scheme", return_value=scheme)
-    CASES.append(Case(f"winograd_convolution_{scheme.size}", three_by_three, 8, forced))
+    name = f"{'strided_' * (scheme.stride > 1)}winograd_convolution_{scheme.size}"
+    CASES.append(Case(name, partial(three_by_three, scheme.stride), 8, forced))
 
 
 @case(40)

@@ -107,9 +107,9 @@ def quantized_convolution_of_trained_weights(t: Trial) -> list[Value]:
     return t.finish(ops.conv(bright(t, image), trained(t, filters), sliding, groups))
 
 
-@case(12)
+@case(16)
 def quantized_winograd(t: Trial) -> list[Value]:
-    sliding = ops.Window.of([3, 3], pads=[(t.pick([0, 1]), 1)] * 2)
+    sliding = ops.Window.of([3, 3], [t.pick([1, 2])] * 2, pads=[(t.pick([0, 1]), 1)] * 2)
     channels, outputs = t.pick([16, 17, 40, 64, 130]), t.pick([8, 19, 32])
     x = bright(t, [t.size([1, 2]), *(t.size([4, 7, 14, 21]) + 2 for _ in range(2)), channels])
     shape = [3, 3, channels, outputs]
