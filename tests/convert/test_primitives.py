@@ -139,3 +139,12 @@ def test_a_failed_check_fails_the_run():
     assert peer.run(None, {"x0": np.int32([1, 4])})[0].tolist() == [1, 4]
     with pytest.raises(Exception, match="too large"):
         peer.run(None, {"x0": np.int32([1, 5])})
+
+
+def test_signed_inputs_with_unsigned_weights_do_not_saturate():
+    def case(t):
+        x = t.input("i1", [1, 2, 5, 8], whole(120, 127))
+        weights = t.constant("i4", [1, 3, 8, 2], whole(-200, 50))
+        return [ops.conv(x, weights, ops.Window.of([1, 3], pads=[(1, 3), (0, 1)]))]
+
+    judge(case, 0)

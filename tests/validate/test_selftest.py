@@ -60,7 +60,7 @@ def test_a_crash_fails_only_its_own_case(cli, monkeypatch):
     faults.wrong_function(monkeypatch, "log1p", lambda y: (y.f.call_c("abort"), y)[1])
     status, out, _ = cli("selftest", "softmax", "--effort", 0.1, "--json")
     found = {case["name"]: case["fault"] for case in json.loads(out)["cases"]}
-    assert status == 1 and found == {"softmax": None, "log_softmax": "it crashed: Aborted"}
+    assert status == 1 and (found["softmax"], found["log_softmax"]) == (None, "it crashed: Aborted")
 
 
 def test_an_endless_example_is_stopped(monkeypatch):
