@@ -22,6 +22,7 @@ class Case:
     group: str  # "float" and "int8" have a geometric mean each; the others do not
     path: Callable[[], Path]
     inputs: dict[str, Draw]
+    exact: bool = True  # whether the judge is the format's own engine at its most exact
 
     def feeds(self, seed: int) -> Feeds:
         random = np.random.default_rng(seed)

@@ -39,9 +39,9 @@ def ferrule(job: Job) -> Run:
     return ferrule.load(job.path, threads=job.threads).run
 
 
-def judge(job: Job) -> Run:
-    """The answers that count as right: those of the format's own engine, at its most exact."""
-    return onnxruntime(job, exact=True) if job.is_onnx else litert(job, exact=True)
+def judge(job: Job, exact: bool = True) -> Run:
+    """The answers that count as right: those of the format's own engine."""
+    return onnxruntime(job, exact) if job.is_onnx else litert(job, exact)
 
 
 def onnxruntime(job: Job, exact: bool = False) -> Run:

@@ -66,7 +66,8 @@ def positive(shape: Shape) -> Draw:
 def case(operator: str, shape: Shape, axis: int, suffix: str) -> Case:
     name = f"{operator}_{'x'.join(map(str, shape))}{f'_axis{axis}' * (axis >= 0)}.{suffix}"
     path = partial(written, name, operator, shape, axis)
-    return Case(name, "operators", path, {"x": positive(shape)})
+    exact = (operator, suffix) != ("lrn", "tflite")  # that reference kernel's window is one short
+    return Case(name, "operators", path, {"x": positive(shape)}, exact)
 
 
 BOTH = ("onnx", "tflite")

@@ -4,6 +4,7 @@ import statistics
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class Result:
 
 def race(case: Case, engines: list[Engine], threads: int, rounds: int) -> Result:
     path, samples = case.path(), [case.feeds(seed) for seed in range(SAMPLES)]
-    with Worker(judge, Job(path, samples[0])) as worker:
+    with Worker(partial(judge, exact=case.exact), Job(path, samples[0])) as worker:
         expected = worker.ask(answers, samples)
     job = Job(path, samples[0], threads, tuple(expected[0]))
     limit = QUANTIZED_LIMIT if case.group == "int8" else FLOAT_LIMIT
