@@ -44,6 +44,17 @@ def test_products_never_saturate(target):
     assert run(product, a, b, target=target) == 129540
 
 
+@every_target
+@pytest.mark.parametrize("dtype", ["i1", "u1"])
+@pytest.mark.parametrize("weight", [77, -200])
+@pytest.mark.parametrize("side", [1, 3])
+def test_an_integer_convolution_of_one_channel(side, weight, dtype, target):
+    weights, window = constant(np.full((side, side, 1, 1), weight, "i4")), ops.Window.of([side] * 2)
+    x = np.full((1, 5, 5, 1), 103, dtype)
+    y = run(lambda x: ops.conv(ops.cast(x, "i4") - 3, weights, window), x, target=target)
+    assert_identical(y, np.full((1, 6 - side, 6 - side, 1), 100 * weight * side**2, "i4"))
+
+
 def radius_one(beta):
     return lambda x: ops.lrn(x, 0, before=1, after=1, alpha=1, beta=beta, bias=1)
 

@@ -70,8 +70,9 @@ def _left_dtype(op: Conv | MatMul, x: Value, weights: Value, target: Target) -> 
     exact = byte_dot(target)
     if exact and x.dtype.itemsize == 1 and weights.dtype == np.int8:
         return exact.left
-    if isinstance(op, Conv) and op.is_depthwise(weights):
-        return x.dtype  # that kernel widens as it loads
+    # That kernel widens as it loads. But a lone channel may yet become a matrix product.
+    if isinstance(op, Conv) and op.is_depthwise(weights) and op.groups > 1:
+        return x.dtype
     if x.dtype == INT16 or weights.data is None or (isinstance(op, MatMul) and weights.rank > 2):
         return INT16
     if abs(weights.data.astype(np.int32)).max(initial=0) > MOST_WEIGHT or not (
