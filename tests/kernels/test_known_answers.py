@@ -55,6 +55,17 @@ def test_an_integer_convolution_of_one_channel(side, weight, dtype, target):
     assert_identical(y, np.full((1, 6 - side, 6 - side, 1), 100 * weight * side**2, "i4"))
 
 
+@every_target
+@pytest.mark.parametrize("size", [None, [1, 1], [2, 2], [3, 3]])
+def test_an_integer_product_with_no_outputs_is_empty(size, target):
+    def product(x):
+        x, weights = ops.cast(x, "i4"), constant(np.zeros((*(size or []), 4, 0), "i4"))
+        return ops.conv(x, weights, ops.Window.of(size)) if size else ops.matmul(x, weights)
+
+    side = 6 - size[0] if size else 5
+    assert run(product, np.ones((1, 5, 5, 4), "u1"), target=target).shape == (1, side, side, 0)
+
+
 def radius_one(beta):
     return lambda x: ops.lrn(x, 0, before=1, after=1, alpha=1, beta=beta, bias=1)
 

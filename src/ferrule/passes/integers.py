@@ -42,7 +42,7 @@ def narrow_product(node: Node, inputs: tuple[Value, ...], target: Target) -> Val
     op, dtype = node.op, node.outputs[0].dtype
     if not isinstance(op, Conv | MatMul) or inputs[0].dtype not in (np.int32, np.int64):
         return None
-    if (left := _peel(inputs[0])) is None:
+    if same(inputs[1].size, 0) or (left := _peel(inputs[0])) is None:
         return None
     weights = inputs[1].data
     right = _peel(inputs[1]) if weights is None else _narrow_constant(weights)
@@ -75,9 +75,8 @@ def _left_dtype(op: Conv | MatMul, x: Value, weights: Value, target: Target) -> 
         return x.dtype
     if x.dtype == INT16 or weights.data is None or (isinstance(op, MatMul) and weights.rank > 2):
         return INT16
-    if abs(weights.data.astype(np.int32)).max(initial=0) > MOST_WEIGHT or not (
-        forms := byte_dots(target)
-    ):
+    forms = byte_dots(target)
+    if not forms or abs(weights.data.astype(np.int32)).max() > MOST_WEIGHT:
         return INT16
     if isinstance(op, Conv) and op.suits_winograd and x.shape[-1] >= FEWEST_WINOGRAD_CHANNELS:
         return forms[0].left  # only of bytes does that kernel know that its transforms fit
