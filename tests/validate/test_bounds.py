@@ -124,3 +124,12 @@ def test_special_values_must_match(x, y):
 def test_a_sound_step_replays_with_any_strides(function, strides):
     x = NOISE[:4, :3]
     assert replay_step(step(function, x).body, [x], strides, None) is None
+
+
+def test_doubt_in_a_product_s_operands_does_not_cancel():
+    """As in attention: one term may be a rounding high, and its opposite a rounding low."""
+    x, signs = np.float32([[0.1, 0.1]]), np.float32([[1], [-1]])
+    op = step(lambda x, signs: ops.matmul(x + 1000 - 1000, signs), x, signs)
+    rounding = np.spacing(np.float32([[1000]]))
+    assert judge(op, rounding, [x, signs]).fault is None
+    assert judge(op, 8 * rounding, [x, signs]).fault

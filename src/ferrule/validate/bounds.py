@@ -89,6 +89,11 @@ def _spread(op: Op, xs: list[Ball], y: Array) -> Array:
         case Elementwise("equal"):
             doubt = radii[0] + radii[1]
             return np.asarray((doubt > 0) & (distance(xs[0].center, xs[1].center) <= doubt), float)
+        case MatMul():  # its terms have mixed signs, so no one corner is the worst
+            a, b = (abs(x.center.astype(np.float64)) for x in xs)
+            da, db = np.broadcast_to(radii[0], a.shape), np.broadcast_to(radii[1], b.shape)
+            doubt = da @ (b + db) + a @ db
+            return np.where(np.isfinite(y), np.where(np.isnan(doubt), np.inf, doubt), 0)
         case Reduce("mul"):
             xs, y = [Ball(abs(xs[0].center), radii[0])], abs(y)
     spread = np.zeros(y.shape)
