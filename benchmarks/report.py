@@ -70,4 +70,6 @@ def hardware() -> str:
     notable = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "amx_int8", "asimd", "asimddp", "i8mm")
     features = " ".join(flag for flag in notable if flag in text.split())
     processor = name[1] if name else platform.processor() or platform.machine()
-    return ", ".join(filter(None, [f"{processor} ({Target.host().cpu})", f"{os.cpu_count()} CPUs", features]))
+    return ", ".join(
+        filter(None, [f"{processor} ({Target.host().cpu})", f"{os.cpu_count()} CPUs", features])
+    )

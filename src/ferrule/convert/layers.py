@@ -122,7 +122,7 @@ def _byte_product(op: Conv | MatMul, y: Type, a: Value, b: Value) -> Value | Non
     if not (left := _as_bytes(a)) or not (right := _as_bytes(b)):
         return None
     (x, x_zero), (weights, zero) = left, right
-    if (x.dtype, weights.dtype) == (np.int8, np.uint8):  # ONNX Runtime always saturates on these
+    if x.dtype == np.int8 and weights.dtype == np.uint8:  # ONNX Runtime always saturates on these
         x, x_zero = (ops.cast(ops.cast(v, np.int32) + 128, np.uint8) for v in left)
     if isinstance(op, MatMul):
         return call("MatMulInteger", y, x, weights, x_zero, zero)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from ferrule.codegen import Target
-from ferrule.graph import Op, Value, same
+from ferrule.graph import Node, Op, Value, same
 from ferrule.kernels import axis, custom, loops, margins, ordering, products, sliding, winograd
 from ferrule.kernels.attention import emit_attention
 from ferrule.kernels.kernel import Kernel
@@ -52,9 +52,15 @@ def dense_operands(op: Fused) -> tuple[Value, ...]:
     if (anchor := op.anchor) is None:
         return ()
     if isinstance(anchor.op, MatMul):
-        is_narrow = anchor.inputs[0].dtype in NARROW
-        return anchor.inputs if is_narrow else tuple(node.inputs[1] for node in op.anchors)
+        lefts = [node.inputs[0] for node in op.anchors[:1] if _reads_rows_often(node)]
+        return *lefts, *(node.inputs[1] for node in op.anchors)
     return anchor.inputs if isinstance(anchor.op, Conv | Pool) else ()
+
+
+def _reads_rows_often(product: Node) -> bool:
+    """Strided rows are slow, and every panel of columns reads them again. Words need dense ones."""
+    columns = product.output.shape[-1]
+    return product.inputs[0].dtype in NARROW or (isinstance(columns, int) and columns >= 128)
 
 
 def overread_operands(op: Fused) -> tuple[Value, ...]:

@@ -7,8 +7,18 @@ in the thread's scratch memory, and the ordinary kernels take turns on it.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ferrule.codegen import Index, minimum
-from ferrule.graph import Graph, Node, Value, apply, ceil_div, origin, placeholder, same
+from ferrule.codegen import Index, Variable, Vec, minimum
+from ferrule.graph import (
+    Graph,
+    Node,
+    Value,
+    apply,
+    ceil_div,
+    origin,
+    placeholder,
+    same,
+    size_of,
+)
 from ferrule.kernels.kernel import Kernel, Tensor
 from ferrule.kernels.layout import Layout
 from ferrule.kernels.loops import emit_loops
@@ -28,8 +38,11 @@ def emit_attention(k: Kernel, op: Fused, result: Value) -> None:
     after = [node for node in op.body.nodes if node not in before]
 
     block = Block(k, result)
-    for *place, number in k.tasks(*block.batch, block.count, work=0):
-        block.place = place
+    for matrix, number in k.tasks(size_of(block.batch), block.count, work=0):
+        is_new = Variable(k.constant(False, bool))
+        with k.once(matrix):
+            is_new.value = True
+        block.place, block.is_new = k.unravel(matrix, block.batch), is_new.value
         block.top = minimum(number * k.dim(block.height), k.dim(block.rows - block.height))
         block.run([first], block.scratch(first.output))
         block.run(between, block.scratch(second.inputs[0]))
@@ -41,6 +54,7 @@ class Block:
 
     place: Sequence[Index]
     top: Index
+    is_new: Vec  # whether the thread's previous block was of another matrix
 
     def __init__(self, k: Kernel, result: Value) -> None:
         self.k, (*self.batch, self.rows, _) = k, result.shape
@@ -59,7 +73,8 @@ class Block:
                 new[node.output] = apply(node.op, *operands)
         graph = Graph((), [new[nodes[-1].output]])
         if anchor := Fused(graph).anchor:
-            emit_matmul(self.k, Epilogue(self.k, graph, result, anchor), MatMul(), *anchor.inputs)
+            out, (a, b) = Epilogue(self.k, graph, result, anchor), anchor.inputs
+            emit_matmul(self.k, out, MatMul(), a, b, self.is_new)
         else:
             emit_loops(self.k, graph, result)
 

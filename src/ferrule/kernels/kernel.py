@@ -34,7 +34,7 @@ class Kernel(Function):
         self.work: Dim = 0  # roughly the vector instructions of all tasks
         self.scratch_bytes: Dim = CACHE_LINE  # the first line belongs to `once`
         self.parts: dict[Value, Tensor] = {}  # what a kernel within this one's task works on
-        self._in_task = False
+        self.in_task = False
         self._loaded: dict[Hashable, Vec] = {}
         self._blocks: dict[Index, tuple[Index, int, Index]] = {}
 
@@ -67,14 +67,14 @@ class Kernel(Function):
 
     def tasks(self, *counts: Dim, work: Dim) -> Iterator[list[Index]]:
         """The loop over a grid of tasks, which threads share out. Within a task, a plain loop."""
-        if self._in_task:
+        if self.in_task:
             self.work += self.task_count * work
             yield from (self.unravel(i, counts) for i in self.loop(self.dim(size_of(counts))))
             return
-        self.task_count, self.work, self._in_task = size_of(counts), work, True
+        self.task_count, self.work, self.in_task = size_of(counts), work, True
         for task in self.range(self.parameters[2], self.parameters[3]):
             yield self.unravel(task, counts)
-        self._in_task = False
+        self.in_task = False
 
     def vector_tasks(
         self, outer: Sequence[Dim], count: Dim, lanes: int, *, cost: Dim, chunk: int = 256

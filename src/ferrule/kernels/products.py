@@ -41,6 +41,8 @@ class Product:
     def _strip_rows(self) -> int:
         """Short strips stay near the core; but every strip reads all the weights again."""
         cache, tile = self.k.target.cache_bytes, self.tile.rows
+        if self.k.in_task:  # its rows are a strip already
+            return tile * int(ceil_div(self.rows, tile) if isinstance(self.rows, int) else 32)
         steps, columns = (
             n if isinstance(n, int) else 256 for n in (self.depth.steps, self.columns)
         )
@@ -65,11 +67,11 @@ class Product:
         for matrix, strip, number in k.tasks(*grid, work=work):
             first = strip * self.strip
             for column, spans in tile.panels(k, number, self.columns):
+                panel = right.uses(matrix, column, spans, self.strip // tile.rows)
                 for turn in k.loop(ceil_div(minimum(end - first, self.strip), tile.rows)):
                     top = self._top(first + turn * tile.rows)
                     rows = [left(matrix, self._row(top, i)) for i in range(tile.rows)]
-                    panel = right.panel(matrix, column, spans, turn, self.strip // tile.rows)
-                    sums = multiply(k, self.depth, rows, panel, spans)
+                    sums = multiply(k, self.depth, rows, panel(turn), spans)
                     self._store(sums, spans, matrix, top, column)
 
     def _top(self, top: Index) -> Index:
@@ -119,7 +121,9 @@ def _dot(k: Kernel, x: Value, weights: Value, runs: int) -> Dot:
     return choose_dot(k.target, x.dtype, weights.dtype)
 
 
-def emit_matmul(k: Kernel, out: Epilogue, op: MatMul, a: Value, b: Value) -> None:
+def emit_matmul(
+    k: Kernel, out: Epilogue, op: MatMul, a: Value, b: Value, is_new: Vec | None = None
+) -> None:
     last, (length, columns) = a.rank - 1, b.shape[-2:]
     batch = range(b.rank - 2)  # under a single right matrix, the left batch is just more rows
     groups = batch, range(len(batch), last), [last]
@@ -133,7 +137,8 @@ def emit_matmul(k: Kernel, out: Epilogue, op: MatMul, a: Value, b: Value) -> Non
         product.emit(left.at, Packed(k, depth, product.tile, b.data[None]))
     else:
         matrices = k.tensor(b).broadcast((*out.shape[: len(batch)], length, columns))
-        product.emit(left.at, InPlace(depth, lambda *at: at, matrices.grouped(batch, [-2], [-1])))
+        matrices = matrices.grouped(batch, [-2], [-1])
+        product.emit(left.at, InPlace(depth, lambda *at: at, matrices, is_new))
 
 
 def emit_patches(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from ferrule.graph import Array, Dim, ceil_div, same
 from ferrule.kernels.kernel import Kernel, Tensor
 
 MOST_ROWS = 10  # each row may need an address register
+FEWEST_COPIED_USES = 4
 
 
 def even_part(count: Dim, most: int) -> int:
@@ -145,6 +147,11 @@ class Packed:
                 np.stack(divmod(repeats % self.steps, self.words), 1, dtype="i4")
             )
 
+    def uses(
+        self, matrix: Index, column: Index, spans: Sequence[Span], turns: int
+    ) -> Callable[[Index], Panel]:
+        return lambda turn: self.panel(matrix, column, spans, turn, turns)
+
     def panel(
         self, matrix: Index, column: Index, spans: Sequence[Span], turn: Index, turns: int
     ) -> Panel:
@@ -187,10 +194,9 @@ class InPlace:
     depth: Depth
     locate: Callable[[Index, Index, Index], Sequence[Index]]  # matrix, row, column in `x`
     x: Tensor
+    is_new: Vec | None = None  # whether the thread's previous task had other matrices, if known
 
-    def panel(
-        self, matrix: Index, column: Index, spans: Sequence[Span], turn: Index, turns: int
-    ) -> Panel:
+    def panel(self, matrix: Index, column: Index, spans: Sequence[Span]) -> Panel:
         k, dot = self.x.k, self.depth.dot
         length, is_whole = k.dim(self.depth.length), same(self.depth.length % dot.group, 0)
 
@@ -205,6 +211,36 @@ class InPlace:
             return [dot.join([element(run, i, *place) for i in rows]) for place in places]
 
         return Panel(vectors)
+
+    def uses(
+        self, matrix: Index, column: Index, spans: Sequence[Span], turns: int
+    ) -> Callable[[Index], Panel]:
+        """A panel's rows lie far apart and crowd a few cache sets. Several uses repay a copy."""
+        k, depth, panel = self.x.k, self.depth, self.panel(matrix, column, spans)
+        if turns < FEWEST_COPIED_USES or k.target.is_microcontroller:
+            return lambda turn: panel
+        lanes, words = spans[0].lanes, k.dim(depth.words)
+        if self.is_new is None:
+            copy = k.scratch(depth.dot.word, depth.steps * len(spans) * lanes)
+        else:
+            copy = self._all_panels + column * k.dim(depth.steps)
+
+        def places(run: Index, word: Index) -> Iterator[tuple[Pointer, Span]]:
+            row = copy + (run * words + word) * (len(spans) * lanes)
+            return ((row + i * lanes, Span(span.lanes)) for i, span in enumerate(spans))
+
+        with k.when(self.is_new is None or self.is_new):
+            for step in k.loop(k.dim(depth.steps)):
+                at = k.unravel(step, (depth.runs, depth.words))
+                for (to, span), x in zip(places(*at), panel.vectors(*at), strict=True):
+                    to.store(x, span)
+        copied = Panel(lambda run, word: [at.load(span) for at, span in places(run, word)])
+        return lambda turn: copied
+
+    @cached_property
+    def _all_panels(self) -> Pointer:
+        k, word = self.x.k, self.depth.dot.word
+        return k.scratch(word, self.depth.steps * (self.x.shape[-1] + k.lanes(word)))
 
 
 def multiply(

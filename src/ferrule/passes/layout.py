@@ -7,7 +7,7 @@ through whatever lies between two convolutions, they meet and cancel.
 from dataclasses import replace
 
 from ferrule import ops
-from ferrule.graph import Graph, Node, Op, Value, apply, hint, same
+from ferrule.graph import Graph, Node, Op, Shape, Value, apply, hint, same, size_of
 from ferrule.ops.elementwise import Pointwise
 from ferrule.ops.movement import Concat, Gather, Pad, Resample
 from ferrule.ops.reductions import LRN, Reduce, Softmax
@@ -16,6 +16,8 @@ from ferrule.ops.views import Reshape, Slice, Transpose
 
 def sink_transpose(node: Node, inputs: tuple[Value, ...]) -> Value | None:
     """op(transpose(x)) -> transpose(op(x)), unless that leaves more data to transpose."""
+    if isinstance(node.op, Reshape):
+        return _reshape_first(inputs[0], node.op.shape)
     count = len(inputs) if isinstance(node.op, Pointwise | Concat) else 1
     moving = [x for x in inputs[:count] if x.data is None]
     transposed = [x for x in moving if isinstance(x.op, Transpose)]
@@ -28,6 +30,37 @@ def sink_transpose(node: Node, inputs: tuple[Value, ...]) -> Value | None:
         return None
     plain = [ops.transpose(x, view.inverse) for x in inputs[:count]]
     return apply(view, apply(op, *plain, *inputs[count:]))
+
+
+def _reshape_first(x: Value, shape: Shape) -> Value | None:
+    """A reshape can go before a transpose if it merges only what was adjacent there too.
+
+    That lets the transposes cancel between an image and the list of its pixels.
+    """
+    if not isinstance(x.op, Transpose):
+        return None
+    source = x.operands[0]
+    runs: list[list[int]] = []  # the source's axes that stay together
+    for axis in (axis for axis in x.op.perm if not same(source.shape[axis], 1)):
+        between = source.shape[runs[-1][-1] + 1 : axis] if runs and runs[-1][-1] < axis else [0]
+        if same(size_of(between), 1):
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+
+    # Leading ones stay in front. Any other axis goes where the run that it is part of lies.
+    places, covered = list[int](), size_of(())
+    for dim in shape:
+        if runs and same(covered, size_of(source.shape[axis] for axis in runs[0])):
+            runs, covered = (runs, covered) if same(dim, 1) else (runs[1:], 1)
+        is_leading = same(dim, 1) and all(place < 0 for place in places)
+        places.append(-1 if is_leading or not runs else runs[0][0])
+        covered *= dim
+    if len(runs) > 1:
+        return None
+    order = sorted(range(len(shape)), key=places.__getitem__)
+    reshaped = ops.reshape(source, [shape[axis] for axis in order])
+    return ops.transpose(reshaped, Transpose(tuple(order)).inverse)
 
 
 def _is(op: Op | None, view: Transpose) -> bool:
