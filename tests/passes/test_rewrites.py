@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from ferrule import ops
 from ferrule.codegen import Target
-from ferrule.graph import Graph, constant, placeholder
+from ferrule.compiler.schedule import schedule
+from ferrule.graph import Graph, Scope, constant, placeholder
 from ferrule.ops.reductions import Softmax
 from ferrule.ops.regions import Fused
 from ferrule.passes import optimize
@@ -155,3 +156,30 @@ def test_attention_whose_scores_are_wanted_stays_apart():
         return ops.matmul(scores, x) + scores
 
     assert names(both, [4, 4]) == ["matmul", "softmax", "matmul+add"]
+
+
+def test_transposes_cancel_between_an_image_and_its_list_of_pixels():
+    def tokens(x):
+        image = ops.transpose(x, [0, 3, 1, 2])
+        return ops.exp(ops.transpose(ops.reshape(image, [2, 5, 12]), [0, 2, 1]))
+
+    assert "transpose" not in names(tokens, [2, 3, 4, 5])
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.data())
+def test_any_reshape_of_any_transpose_keeps_its_meaning(data):
+    shape = data.draw(st.lists(st.sampled_from([1, 2, 3, 4, 6]), min_size=2, max_size=5))
+    perm = data.draw(st.permutations(range(len(shape))))
+    factors = [f for axis in perm for f in {4: [2, 2], 6: [3, 2]}.get(shape[axis], [shape[axis]])]
+    cuts = data.draw(st.lists(st.integers(0, len(factors)), max_size=5))
+    new = [int(part.prod()) for part in np.split(np.array(factors), sorted(cuts))]
+    x = np.arange(np.prod(shape)).reshape(shape)
+    assert_keeps_meaning(lambda x: -ops.reshape(ops.transpose(x, perm), new), x)
+
+
+@pytest.mark.parametrize(("columns", "is_copied"), [(16, False), (256, True)])
+def test_strided_rows_are_copied_for_a_wide_product(columns, is_copied):
+    x, weights = placeholder("f4", [9, 7]), constant(np.ones((9, columns), "f4"))
+    graph = optimize(Graph([x], [ops.matmul(ops.transpose(x, [1, 0]), weights)]), Target.host())
+    assert len(schedule(graph, Scope())) == 1 + is_copied
