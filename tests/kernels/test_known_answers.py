@@ -10,6 +10,7 @@ from ferrule.codegen import Target
 from ferrule.compiler import compile_graph
 from ferrule.graph import Graph, constant, placeholder
 from ferrule.kernels import winograd
+from ferrule.kernels.schemes import SCHEMES
 from ferrule.ops.products import Conv
 from ferrule.testing.guards import fenced
 from tests.codegen.harness import assert_identical, every_target
@@ -99,7 +100,7 @@ def test_a_long_sum_does_not_drift(shape):
 
 
 @pytest.mark.skipif(not Target.named("x86-64-v3").runs_here, reason="this needs AVX2")
-@pytest.mark.parametrize("scheme", winograd.SCHEMES, ids=lambda s: f"{s.size}-{s.stride}")
+@pytest.mark.parametrize("scheme", SCHEMES, ids=lambda s: f"{s.size}-{s.stride}")
 @pytest.mark.parametrize("largest", [3, 255])
 def test_integer_winograd_is_exact_at_the_extremes(scheme, largest, monkeypatch):
     monkeypatch.setattr(winograd, "choose_scheme", lambda *_: scheme)
@@ -112,7 +113,7 @@ def test_integer_winograd_is_exact_at_the_extremes(scheme, largest, monkeypatch)
 
 def test_integer_winograd_declines_sums_that_leave_no_room_for_its_shift():
     fits, too_large = (np.full((3, 3, channels, 1), 127) for channels in (115, 116))
-    scheme = next(s for s in winograd.SCHEMES if (s.size, s.stride) == (4, 1))
+    scheme = next(s for s in SCHEMES if (s.size, s.stride) == (4, 1))
     assert scheme.is_exact_for(fits) and not scheme.is_exact_for(too_large)
 
 

@@ -8,17 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ferrule.codegen import Index, Variable, Vec, minimum
-from ferrule.graph import (
-    Graph,
-    Node,
-    Value,
-    apply,
-    ceil_div,
-    origin,
-    placeholder,
-    same,
-    size_of,
-)
+from ferrule.graph import Graph, Node, Value, apply, ceil_div, origin, placeholder, same, size_of
 from ferrule.kernels.kernel import Kernel, Tensor
 from ferrule.kernels.layout import Layout
 from ferrule.kernels.loops import emit_loops

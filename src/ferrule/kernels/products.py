@@ -14,8 +14,9 @@ from ferrule.codegen.vec import concatenate
 from ferrule.graph import Dim, Value, ceil_div, same, size_of
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import Layout
+from ferrule.kernels.panels import InPlace, Packed
 from ferrule.kernels.pointwise import Epilogue
-from ferrule.kernels.tiles import Depth, InPlace, Packed, Tile, multiply
+from ferrule.kernels.tiles import Depth, Tile, multiply
 from ferrule.ops.products import Conv, MatMul
 
 FEWEST_TASKS = 8  # so that threads can share them evenly

@@ -13,9 +13,10 @@ from ferrule.codegen.dot import choose_dot
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.graph import Value, ceil_div, size_of
 from ferrule.kernels.kernel import Kernel
+from ferrule.kernels.panels import Words
 from ferrule.kernels.pixels import PixelTable
 from ferrule.kernels.pointwise import EMITTERS, Epilogue
-from ferrule.kernels.tiles import Words, even_part
+from ferrule.kernels.tiles import even_part
 from ferrule.ops.products import Conv
 from ferrule.ops.reductions import identity
 from ferrule.ops.windows import Pool, Window
