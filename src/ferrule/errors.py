@@ -1,6 +1,6 @@
 """The one exception that Ferrule raises on purpose."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 NO_MEMORY = "there is not enough memory for these inputs"
@@ -18,3 +18,17 @@ def blame(place: str) -> Iterator[None]:
     except FerruleError as error:
         error.args = (f"{place}: {error}",)
         raise
+
+
+@contextmanager
+def compiling(place: Callable[[], str]) -> Iterator[None]:
+    """Report a bug that is met while compiling as an error that names the model's nodes."""
+    try:
+        yield
+    except FerruleError:
+        raise
+    except MemoryError as error:
+        raise FerruleError(f"{place()}: there is not enough memory to compile it") from error
+    except Exception as error:
+        cause = "compiling failed. This is Ferrule's fault, not the model's: please report it"
+        raise FerruleError(f"{place()}: {cause} ({error!r})") from error

@@ -10,7 +10,7 @@ from ferrule.codegen import Target
 from ferrule.compiler import compile_graph
 from ferrule.graph import Graph, constant, placeholder
 from ferrule.kernels import winograd
-from ferrule.kernels.schemes import SCHEMES
+from ferrule.kernels.winograd import SCHEMES
 from ferrule.ops.products import Conv
 from ferrule.testing.guards import fenced
 from tests.codegen.harness import assert_identical, every_target
@@ -97,6 +97,35 @@ def test_known_answers_along_rows_and_across_them(function, x, expected, target)
 def test_a_long_sum_does_not_drift(shape):
     y = run(lambda x: ops.reduce("add", x, 0), np.full(shape, 0.1, np.float32))
     np.testing.assert_allclose(y, shape[0] * 0.1, rtol=1e-6)
+
+
+def tenths(*shape):
+    return np.full(shape, 0.1, np.float32)
+
+
+LONG_PRODUCTS = {
+    "computed": (lambda x: ops.matmul(x, ops.transpose(x * 10, [1, 0])), (3, 300_001), 300_001),
+    "constant": (lambda x: ops.matmul(x, constant(tenths(70_000, 19) * 10)), (2, 70_000), 70_000),
+    "dilated": (
+        lambda x: ops.conv(
+            x, constant(tenths(30_000, 3, 2) * 10), ops.Window.of([30_000], [1], [2])
+        ),
+        (1, 60_005, 3),
+        90_000,
+    ),
+    "depthwise": (
+        lambda x: ops.conv(x, constant(tenths(60_000, 1, 2) * 10), ops.Window.of([60_000]), 2),
+        (1, 60_002, 2),
+        60_000,
+    ),
+    "pool": (lambda x: ops.pool("add", x, ops.Window.of([60_000])), (1, 60_002, 2), 60_000),
+}
+
+
+@pytest.mark.parametrize("kind", LONG_PRODUCTS)
+def test_a_long_product_does_not_drift(kind):
+    function, shape, terms = LONG_PRODUCTS[kind]
+    np.testing.assert_allclose(run(function, tenths(*shape)), terms * 0.1, rtol=3e-5)
 
 
 @pytest.mark.skipif(not Target.named("x86-64-v3").runs_here, reason="this needs AVX2")

@@ -27,17 +27,17 @@ class Variable:
     """A value that changes as a loop runs. It lives in a register."""
 
     def __init__(self, first: Vec) -> None:
-        self._first = first
+        self._first, self.dtype, self.lanes = first, first.dtype, first.lanes
         self._slot = first.f.stack(first.dtype, first.lanes)
         self.value = first
 
     @property
     def value(self) -> Vec:
-        return self._slot.load(Span(self._first.lanes))
+        return self._slot.load(Span(self.lanes))
 
     @value.setter
     def value(self, x: Vec | float) -> None:
-        self._slot.store(self._first.like(x), Span(self._first.lanes))
+        self._slot.store(self._first.like(x), Span(self.lanes))
 
 
 class Function:
@@ -144,6 +144,21 @@ class Function:
             self.effect("call void @llvm.x86.sse2.pause()")
         elif self.target.architecture == "aarch64":
             self.effect("call void @llvm.aarch64.isb(i32 15)")
+
+    def float_mode(self) -> Vec:
+        """This thread's rounding mode and handling of denormals."""
+        if self.target.architecture == "aarch64":
+            return Vec(self, self.fresh("call i64 @llvm.aarch64.get.fpcr()"), INDEX)
+        self.effect(f"call void @llvm.x86.sse.stmxcsr({(word := self.stack(np.uint32, 1))})")
+        return word[0].to(INDEX) & ~0x3F  # the low bits only record past exceptions
+
+    def set_float_mode(self, mode: Vec) -> None:
+        with self.when(~self.float_mode().equals(mode)):  # writing it stalls the CPU
+            if self.target.architecture == "aarch64":
+                self.effect(f"call void @llvm.aarch64.set.fpcr({mode})")
+            else:
+                (word := self.stack(np.uint32, 1))[0] = mode.to(np.uint32)
+                self.effect(f"call void @llvm.x86.sse.ldmxcsr({word})")
 
     @contextmanager
     def when(self, condition: Vec | bool) -> Iterator[None]:

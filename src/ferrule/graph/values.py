@@ -46,11 +46,14 @@ class Type(NamedTuple):
 class Op:
     """A primitive. Subclasses are frozen dataclasses whose fields are its attributes."""
 
-    folds: ClassVar[bool] = True  # whether constant inputs make it a constant
-
     @property
     def name(self) -> str:
         return type(self).__name__.lower()
+
+    @property
+    def folds(self) -> bool:
+        """Whether constant inputs make it a constant."""
+        return True
 
     @property
     def folds_sizes(self) -> bool:
@@ -83,6 +86,7 @@ class Value:
 
     # The operators below build elementwise primitives, which live a layer up, in `ferrule.ops`.
     elementwise: ClassVar[Callable[..., Value]]
+    in_float32: ClassVar[Callable[..., Value | None]]  # see `ferrule.ops.halves`
     __array_ufunc__ = None  # makes `array + value` call `__radd__`
 
     @property
@@ -232,6 +236,9 @@ def apply_many(op: Op, *inputs: Value) -> tuple[Value, ...]:
         if len(result.shape) > MOST_AXES or size_of(result.shape) > MOST_ELEMENTS:
             limits = f"{MOST_AXES} axes and {MOST_ELEMENTS} elements"
             raise FerruleError(f"a tensor of {result} is past the limits of {limits}")
+    has_halves = any(x.dtype.char == "e" for x in inputs)
+    if has_halves and (wide := Value.in_float32(op, inputs, types[0].dtype)) is not None:
+        return (wide,)
     if (simpler := op.simplify(*inputs)) is not None:
         return (simpler,)
     if op.folds and (folded := _fold(op, inputs, types)):

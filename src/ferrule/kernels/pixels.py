@@ -36,6 +36,6 @@ class PixelTable:
             addresses = select(inside, offsets * step + first, self.fill.address)
             self.table[row * self.width + start] = addresses
 
-    def load(self, row: Index, column: int, channel: Index, span: Span) -> Vec:
+    def load(self, row: Index, column: Index, channel: Index, span: Span) -> Vec:
         pixel = Pointer.at(self.table[row * self.width + column], self.image.pointer.dtype)
         return (pixel + channel).load(span)

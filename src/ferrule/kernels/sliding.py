@@ -12,6 +12,7 @@ from ferrule.codegen import Index, Span, Variable, Vec, minimum
 from ferrule.codegen.dot import choose_dot
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.graph import Value, ceil_div, size_of
+from ferrule.kernels.blocked import MOST_TERMS, blocks, drifts
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.panels import Words
 from ferrule.kernels.pixels import PixelTable
@@ -60,6 +61,7 @@ class Slider:
         start: Vec,
         join: Callable[[Sequence[Vec]], Vec],
         updater: Callable[[Index, Index, int], Update],
+        is_sum: bool = True,
     ) -> None:
         """`updater(channel, band, lanes)` loads what a band needs. `join` merges its rows."""
         k = self.k
@@ -69,7 +71,7 @@ class Slider:
                 if self.is_large:
                     self._fetch_ahead(place, first, channel, span)
                 totals = [Variable(start.splat(span.lanes)) for _ in range(self.pixels)]
-                for band in k.loop(self.bands):
+                for band in self._bands(totals, is_sum):
                     update = updater(channel, band, span.lanes)
                     for i, column in enumerate(self.table.offsets):
                         rows = (band * self.members + m for m in range(self.members))
@@ -77,6 +79,14 @@ class Slider:
                         for pixel, tap in self.seen_by[column]:
                             totals[pixel].value = update(totals[pixel].value, x, tap)
                 self._store([total.value for total in totals], place, first, channel, span)
+
+    def _bands(self, totals: list[Variable], is_sum: bool) -> Iterator[Index]:
+        k, each = self.k, MOST_TERMS // self.across
+        if not (is_sum and drifts(totals[0], self.bands * self.across)):
+            yield from k.loop(self.bands)
+            return
+        for block in blocks(k, totals, ceil_div(self.bands, each)):
+            yield from k.range(block * each, minimum((block + 1) * each, self.bands))
 
     def _tiles(self, lanes: int) -> Iterator[tuple[Sequence[Index], Index]]:
         """Tasks go down a column of the image, which is narrow enough to keep its rows cached."""
@@ -138,6 +148,7 @@ def emit_pool(k: Kernel, out: Epilogue, op: Pool, x: Value) -> None:
         k.constant(empty, x.dtype),
         lambda rows: rows[0],
         lambda channel, band, lanes: lambda total, seen, tap: combine(total, seen),
+        is_sum=op.function == "add",
     )
 
 

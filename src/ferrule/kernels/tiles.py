@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ferrule.codegen import Index, Pointer, Span, Variable, Vec, minimum
 from ferrule.codegen.dot import Dot
 from ferrule.graph import Dim, ceil_div, same
+from ferrule.kernels.blocked import MOST_TERMS, blocks, drifts
 from ferrule.kernels.kernel import Kernel
 
 MOST_ROWS = 10  # each row may need an address register
@@ -113,11 +114,29 @@ def multiply(
     unroll = (
         1 if not isinstance(turns, int) else turns if turns <= 3 else 3 if turns % 3 == 0 else 2
     )
-    for run in k.loop(depth.runs):
+    for run, first, count in _stretches(k, [total for row in sums for total in row], depth, turns):
         offset = depth.offset(run)
-        for turn in k.loop(turns, unroll):
-            words = [turn * dot.burst + i for i in range(dot.burst)]
+        for turn in k.loop(count, unroll):
+            words = [(first + turn) * dot.burst + i for i in range(dot.burst)]
             step(offset, words, [panel.vectors(run, word) for word in words])
     for run, word, weights in panel.extra:
         step(depth.offset(run), [word], [weights])
     return [[total.value for total in totals] for totals in sums]
+
+
+def _stretches(
+    k: Kernel, sums: Sequence[Variable], depth: Depth, turns: Index
+) -> Iterator[tuple[Index, Index, Index]]:
+    """A loop that covers the depth: (run, first turn, count). A long sum is added in blocks."""
+    if not drifts(sums[0], k.dim(depth.steps)):
+        yield from ((run, 0, turns) for run in k.loop(depth.runs))
+    elif isinstance(turns, int) and turns <= MOST_TERMS:
+        each = MOST_TERMS // turns
+        for block in blocks(k, sums, ceil_div(depth.runs, each)):
+            runs = k.range(block * each, minimum((block + 1) * each, depth.runs))
+            yield from ((run, 0, turns) for run in runs)
+    else:
+        pieces = ceil_div(depth.words, MOST_TERMS)
+        for block in blocks(k, sums, k.dim(depth.runs * pieces)):
+            run, piece = k.unravel(block, (depth.runs, pieces))
+            yield run, piece * MOST_TERMS, minimum(turns - piece * MOST_TERMS, MOST_TERMS)

@@ -3,6 +3,7 @@
 from ferrule.ops.checks import broadcast_shapes, expect, expect_kind, wrap_axes, wrap_axis
 from ferrule.ops.control import cond, scan, while_loop
 from ferrule.ops.elementwise import (
+    as_type,
     as_value,
     atan2,
     cast,
@@ -36,6 +37,7 @@ from ferrule.ops.elementwise import (
     tanh,
     where,
 )
+from ferrule.ops.halves import rounded
 from ferrule.ops.known import contents, dims, ints, measure
 from ferrule.ops.movement import (
     concat,
@@ -83,6 +85,7 @@ __all__ = [
     "accumulate",
     "arg_reduce",
     "argsort",
+    "as_type",
     "as_value",
     "atan2",
     "average_pool",
@@ -141,6 +144,7 @@ __all__ = [
     "round_away",
     "round_even",
     "round_shift",
+    "rounded",
     "rsqrt",
     "scalar_of",
     "scan",

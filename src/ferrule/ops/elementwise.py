@@ -171,6 +171,11 @@ class Cast(Pointwise):
     """Floats become integers by truncating and saturating, with NaN as zero. Integers wrap."""
 
     dtype: DType
+    is_deferred: bool = field(default=False, repr=False)  # see `halves.py`
+
+    @property
+    def folds(self) -> bool:
+        return not self.is_deferred
 
     @property
     def folds_sizes(self) -> bool:
@@ -190,6 +195,10 @@ class Cast(Pointwise):
         return np.where(wide >= limits.max, np.array(limits.max, self.dtype), inside)
 
     def simplify(self, x: Value) -> Value | None:
+        if self.is_deferred and x.data is not None and x.data.size == 1:
+            with np.errstate(over="ignore"):
+                half = x.data.astype(self.dtype)
+            return constant(half) if half.item() == x.data.item() else None
         return x if x.dtype == self.dtype else None
 
 
@@ -233,7 +242,9 @@ def as_value(operand: Operand, dtype: DTypeLike) -> Value:
     if isinstance(operand, Value):
         return operand
     if isinstance(operand, Sym):
-        return cast(constant(operand), dtype)
+        return as_type(constant(operand), dtype)
+    if np.dtype(dtype) == np.float16:
+        return as_type(as_value(operand, np.float32), dtype)
     try:
         with np.errstate(over="ignore"):
             return constant(operand, dtype)
@@ -262,6 +273,15 @@ def where(condition: Value, a: Operand, b: Operand) -> Value:
 
 def cast(x: Value, dtype: DTypeLike) -> Value:
     return apply(Cast(np.dtype(dtype)), x)
+
+
+def as_type(x: Value, dtype: DTypeLike) -> Value:
+    """As `cast`, for a step that the model's file does not ask for: float16 is not rounded yet."""
+    if x.dtype == dtype:
+        return x
+    if np.dtype(dtype) != np.float16:
+        return cast(x, dtype)
+    return apply(Cast(np.dtype(dtype), is_deferred=True), cast(x, np.float32))
 
 
 def check(x: Value, valid: Value, message: str) -> Value:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ferrule.graph import Array, DType, Op, Type, Value, apply, same, size_of
 from ferrule.ops.checks import expect, expect_kind, wrap_axes, wrap_axis
-from ferrule.ops.elementwise import FUNCTIONS, cast, equal, where
+from ferrule.ops.elementwise import FUNCTIONS, equal, where
 from ferrule.ops.movement import full, positions
 from ferrule.ops.views import squeeze
 
@@ -123,9 +123,8 @@ def reduce(function: str, x: Value, axes: Axes = None, keepdims: bool = False) -
 
 def mean(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
     wrapped = wrap_axes(axes, x.rank)
-    wide = cast(x, np.float32) if x.dtype == np.float16 else x  # the sum alone could overflow
-    result = reduce("add", wide, wrapped, True) / size_of(x.shape[axis] for axis in wrapped)
-    return cast(result, x.dtype) if keepdims else squeeze(cast(result, x.dtype), wrapped)
+    result = reduce("add", x, wrapped, True) / size_of(x.shape[axis] for axis in wrapped)
+    return result if keepdims else squeeze(result, wrapped)
 
 
 def arg_reduce(function: str, x: Value, axis: int, keepdims: bool, last: bool = False) -> Value:

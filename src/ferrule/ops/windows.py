@@ -11,7 +11,7 @@ import numpy as np
 
 from ferrule.graph import Array, Dim, Op, Shape, Type, Value, apply, ceil_div, hint, same, size_of
 from ferrule.ops.checks import expect, expect_kind
-from ferrule.ops.elementwise import FUNCTIONS, cast
+from ferrule.ops.elementwise import FUNCTIONS
 from ferrule.ops.movement import full, pad
 from ferrule.ops.reductions import identity, reduce
 
@@ -145,5 +145,4 @@ def window_counts(x: Value, window: Window, counted: Pads | None = None) -> Valu
 
 def average_pool(x: Value, window: Window, counted: Pads | None = None) -> Value:
     """The mean of each window. The `counted` part of its padding takes part, as zeros."""
-    wide = cast(x, np.float32) if x.dtype == np.float16 else x  # the sum alone could overflow
-    return cast(pool("add", wide, window) / window_counts(wide, window, counted), x.dtype)
+    return pool("add", x, window) / window_counts(x, window, counted)

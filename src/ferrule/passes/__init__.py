@@ -39,7 +39,6 @@ def pipeline(target: Target) -> dict[str, Pass]:
         "pointwise_convolution": _rewrite(lower.pointwise_convolution),
         "multiply_repeats_once": _rewrite(multiply_repeats_once),
         "expose_padding": _rewrite(lower.expose_padding),
-        "widen_half": _rewrite(lower.widen_half),
         "sink_reshapes": sink_reshapes,
         "optimize_bodies": _rewrite(optimize_body),
         "fuse": fuse,

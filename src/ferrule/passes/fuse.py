@@ -67,7 +67,7 @@ class _Grouper:
         """If this group ends attention, the last nodes of the two groups before it."""
         if not (second := _run_time_product(group)) or not (last := second.inputs[0].node):
             return []
-        scores, rows = last.output, groups.get(last, [])
+        scores, rows = second.inputs[0], groups.get(last, [])
         axes = {_reduced_axes(node) for node in rows if isinstance(node.op, Reduce | Softmax)}
         is_alone = self.graph.readers[scores] == [second] and second.inputs[1] is not scores
         is_whole = same(scores.shape[:-1], second.output.shape[:-1])

@@ -2,30 +2,9 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from ferrule import ops
 from ferrule.graph import Node, Operand, Value, apply
-from ferrule.ops.elementwise import Elementwise
-from ferrule.ops.movement import Resample
-from ferrule.ops.ordering import Accumulate, Order, Scatter
 from ferrule.ops.products import Conv, MatMul
-from ferrule.ops.reductions import LRN, Reduce, Softmax
-from ferrule.ops.windows import Pool
-
-ARITHMETIC = (
-    Accumulate,
-    Conv,
-    Elementwise,
-    LRN,
-    MatMul,
-    Order,
-    Pool,
-    Reduce,
-    Resample,
-    Scatter,
-    Softmax,
-)
 
 
 def reshape_convolution(node: Node, inputs: tuple[Value, ...]) -> Value | None:
@@ -65,11 +44,3 @@ def padded_apart(op: Conv, x: Value, weights: Value, fill: Operand) -> Value:
     window = replace(op.window, pads=((0, 0),) * len(op.window.pads))
     padded = ops.pad(x, [(0, 0), *op.window.pads, (0, 0)], fill)
     return apply(replace(op, window=window), padded, weights)
-
-
-def widen_half(node: Node, inputs: tuple[Value, ...]) -> Value | None:
-    """float16 is stored and moved as it is, but computed in float32 and rounded after each node."""
-    if not isinstance(node.op, ARITHMETIC) or inputs[0].dtype != np.float16:
-        return None
-    wide = (ops.cast(x, np.float32) if x.dtype == np.float16 else x for x in inputs)
-    return ops.cast(apply(node.op, *wide), node.output.dtype)

@@ -32,6 +32,7 @@ class Field(IntEnum):
     ARGUMENTS = 17
     SCRATCH = 18
     SCRATCH_STRIDE = 19
+    FLOAT_MODE = 20  # the caller's, so that results do not depend on who computes them
     OWNED = 24  # whether a caller has a job here
     THREADS = 32
     STARTED = 33
@@ -53,6 +54,8 @@ def _take_share(f: Function, pool: Pointer, thread: Index) -> Variable:
         rest = select(from_back, word - (count << 32), word + count)
         with f.when((pool + Field.UNCLAIMED).compare_and_swap(word, rest)):
             # The job cannot end before these tasks do, so its fields are safe to read now.
+            if not isinstance(thread, int):  # a worker
+                f.set_float_mode(pool[Field.FLOAT_MODE])
             start = select(from_back, end - count, first)
             scratch = pool[Field.SCRATCH] + pool[Field.SCRATCH_STRIDE] * thread
             status = f.call(
@@ -83,6 +86,7 @@ def _dispatch(target: Target) -> Function:
 
     pool[Field.KERNEL], pool[Field.ARGUMENTS] = kernel, arguments
     pool[Field.SCRATCH], pool[Field.SCRATCH_STRIDE] = scratch, stride
+    pool[Field.FLOAT_MODE] = f.float_mode()
     pool[Field.FINISHED] = pool[Field.STATUS] = 0
     (pool + Field.UNCLAIMED).atomic_store(tasks << 32)
     _rouse(f, pool)

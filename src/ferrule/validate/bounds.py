@@ -29,7 +29,8 @@ from ferrule.validate.distances import distance, peak
 EXACT = ("neg", "abs", "max", "min", "rem", "floor", "ceil", "round", "round_away")
 ARITHMETIC = ("add", "sub", "mul", "div", "sqrt")  # one each, so that kernels may fuse them
 APPROXIMATION = 8  # any other function: see docs/accuracy.md
-WINOGRAD = 64
+WINOGRAD = 64  # of the sizes near a window
+WINOGRAD_IN_WINDOW = 1024  # of `window_norms`
 CUSTOM = 64
 LONGEST_SUM = 1024  # a longer reduction must widen its total, so it earns no more
 
@@ -164,16 +165,25 @@ def _is_certain(op: Op, a: Array, b: Array) -> Array:
 
 
 def _winograd(op: Conv, x: Array, weights: Array) -> Array | float:
-    """Its transforms mix a filter's taps, and pixels up to two strides outside the window."""
+    """Its transforms mix in pixels up to two strides away, unless those are far larger."""
     if not op.suits_winograd:
         return 0
+    own = WINOGRAD_IN_WINDOW * window_norms(op, x, weights)
     step = op.window.strides[0]
     rows, columns = ((before + 2 * step, after + 2 * step) for before, after in op.window.pads)
     down = Window.of([3 + 4 * step, 1], [step, 1], pads=[rows, (0, 0)])
     across = Window.of([1, 3 + 4 * step], [1, step], pads=[(0, 0), columns])
     for window in (down, across):
         x = np.maximum(Pool("max", window).evaluate(x), 0)
-    return WINOGRAD * (x @ weights.max((0, 1)))  # type: ignore[no-any-return]
+    return np.asarray(np.fmin(own, WINOGRAD * (x @ weights.max((0, 1)))))
+
+
+def window_norms(op: Conv, x: Array, weights: Array) -> Array:
+    """For each output, its window's L2 norm times its filter's, with channels scaled alike."""
+    squares = np.square(weights, dtype=np.float64)
+    scales = np.maximum(squares.sum((0, 1, 3)), np.finfo(np.float32).tiny)
+    energies = Pool("add", op.window).evaluate(np.square(x, dtype=np.float64) @ scales[:, None])
+    return np.asarray(np.sqrt(energies * (squares / scales[:, None]).sum((0, 1, 2))))
 
 
 def _softmax(op: Softmax, x: Ball) -> Array:

@@ -9,7 +9,6 @@ from numpy.typing import DTypeLike
 from ferrule import ops
 from ferrule.graph import Dim, Value
 from ferrule.kernels import winograd
-from ferrule.kernels.schemes import SCHEMES
 from ferrule.testing.cases.shapes import conv_shapes, image_shape, matmul_shapes, window
 from ferrule.testing.runner import CASES, Case, case
 from ferrule.testing.trial import Trial
@@ -87,7 +86,7 @@ def three_by_three(stride: int, t: Trial) -> list[Value]:
     return t.finish(ops.conv(x, w, ops.Window.of([3, 3], [stride] * 2, pads=pads)))
 
 
-for scheme in SCHEMES:  # the cost model would seldom choose one for so small a layer
+for scheme in winograd.SCHEMES:  # the cost model would seldom choose one for so small a layer
     forced = partial(patch.object, winograd, "choose_scheme", return_value=scheme)
     name = f"{'strided_' * (scheme.stride > 1)}winograd_convolution_{scheme.size}"
     CASES.append(Case(name, partial(three_by_three, scheme.stride), 8, forced))

@@ -1,57 +1,20 @@
-"""3x3 convolution by Winograd's minimal filtering.
-
-F(m, 3) makes an m x m patch of outputs from (m + 2)^2 multiplications per channel pair, not 9 m^2:
-transform a patch of inputs, multiply it pointwise by the transformed filter, and transform back.
-Over many channels, each of those points is a matrix product. The price is larger weights and a
-few more roundings, so a cost model decides layer by layer.
-"""
+"""Winograd's kernel. A task is a block of patches by a panel of output channels."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ferrule.codegen import Index, Pointer, Span, Vec, minimum
-from ferrule.codegen.dot import byte_dot, choose_dot
-from ferrule.codegen.fitting import byte_speed
+from ferrule.codegen.dot import choose_dot
 from ferrule.codegen.memory import CACHE_LINE
-from ferrule.graph import Value, ceil_div, hint, size_of
+from ferrule.graph import Value, ceil_div, size_of
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.panels import Packed
 from ferrule.kernels.pixels import PixelTable
 from ferrule.kernels.pointwise import Epilogue
-from ferrule.kernels.schemes import SCHEMES, Scheme, Transform
 from ferrule.kernels.tiles import Depth, Tile, multiply
-from ferrule.ops.products import Conv
-
-# In the time of one 64-byte multiply-add, about this many bytes of weights arrive from memory.
-WEIGHT_BYTES_PER_STEP = 6
-TRANSFORM_STEPS = 5  # per vector of transformed input or output
-
-
-def choose_scheme(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> Scheme | None:
-    """The scheme that should be fastest, or None where the plain product should."""
-    if not op.suits_winograd or weights.data is None or k.target.is_microcontroller:
-        return None
-    schemes = [s for s in SCHEMES if op.window.strides == (s.stride, s.stride)]
-    plain_speed, weight_bytes = 1.0, 4
-    if x.dtype == np.uint8 and not byte_dot(k.target):  # that would make the plain one quicker
-        schemes, weight_bytes = [s for s in schemes if s.is_exact_for(weights.data)], 2
-        plain_speed = byte_speed(k.target, weights.data.reshape(3, -1, weights.data.shape[-1]))
-    elif x.dtype != np.float32:
-        return None
-    batch, height, width, outputs = map(hint, out.shape)
-    lanes, channels = k.target.lanes, int(weights.shape[-2])
-    in_vectors, out_vectors = ceil_div(channels, lanes), ceil_div(outputs, lanes)
-
-    def cost(scheme: Scheme | None) -> float:
-        size, points = (scheme.size, len(scheme.filter) ** 2) if scheme else (1, 9)
-        moves = TRANSFORM_STEPS * (in_vectors + out_vectors) if scheme else in_vectors
-        patches = batch * ceil_div(height, size) * ceil_div(width, size)
-        steps = patches * points * (channels * out_vectors + moves) * lanes / 16
-        fetch = points * channels * outputs * weight_bytes / WEIGHT_BYTES_PER_STEP
-        return float(max(steps, fetch) + min(steps, fetch) / 4) / (1 if scheme else plain_speed)
-
-    return min([None, *schemes], key=cost)
+from ferrule.kernels.winograd.guard import Corner, Guard
+from ferrule.kernels.winograd.schemes import Scheme, Transform
 
 
 class Winograd:
@@ -79,6 +42,9 @@ class Winograd:
         self.output_plane = self.block * tile.width + CACHE_LINE // dot.word.itemsize
         self.inputs = k.scratch(dot.left, side**2 * self.input_plane)
         self.sums = k.scratch(dot.word, side**2 * self.output_plane)
+        # Integer transforms are exact, and need no guard.
+        self.guard = None if self.factors else Guard(k, out, x, weights.data, scheme, tile)
+        self.passed = k.scratch(bool, self.block)
 
     def _block_patches(self) -> int:
         """Enough patches to repay reading the weights, and few enough to stay in the cache."""
@@ -100,32 +66,42 @@ class Winograd:
             first = block * self.block
             count = minimum(k.dim(self.patches) - first, self.block)
             with k.once(block):
-                # Whole tiles, by repeating the last patch: stale memory could hold slow numbers.
+                # Fill whole tiles with the last patch: leftover denormals would slow the multiplies.
                 for i in k.loop(ceil_div(count, tile.rows) * tile.rows):
-                    self._transform_input(
-                        first + minimum(i, count - 1), self.inputs + i * self.depth
-                    )
+                    self._transform_input(self._corner(first + minimum(i, count - 1)), i)
             for column, spans in tile.panels(k, number, self.outputs):
                 self._multiply(count, column, spans)
                 for i in k.loop(count):
-                    self._transform_output(first + i, self.sums + i * tile.width, column, spans)
+                    corner = self._corner(first + i)
+                    for passed in k.branches(self.passed[i] if self.guard else True):
+                        if passed:
+                            self._transform_output(
+                                corner, self.sums + i * tile.width, column, spans
+                            )
+                        elif self.guard:
+                            self.guard.convolve(corner, column, spans)
 
-    def _corner(self, patch: Index) -> tuple[Index, Index, Index]:
+    def _corner(self, patch: Index) -> Corner:
         batch, row, column = self.k.unravel(patch, self.grid)
         return batch, row * self.scheme.size, column * self.scheme.size
 
-    def _transform_input(self, patch: Index, to: Pointer) -> None:
-        k, side, (batch, top, left) = self.k, self.side, self._corner(patch)
-        stride = self.scheme.stride
+    def _transform_input(self, corner: Corner, slot: Index) -> None:
+        k, side, stride, (batch, top, left) = self.k, self.side, self.scheme.stride, corner
+        to, energies = self.inputs + slot * self.depth, self.guard and self.guard.energies()
         for row in range(side):
             self.table.set_row(row, batch, (top * stride + row, left * stride), True)
         for channel, span in k.vectors(self.channels, self.lanes):
 
             def load(row: int, column: int, channel: Index = channel, span: Span = span) -> Vec:
-                return self.table.load(row, column, channel, span).to(to.dtype)
+                x = self.table.load(row, column, channel, span).to(to.dtype)
+                if energies:
+                    energies.add(row, column, x, channel, span)
+                return x
 
             for row, column, x in _both_ways(self.scheme.forward, side, load):
                 (to + channel)[(row * side + column) * self.input_plane] = x
+        if self.guard and energies:
+            self.passed[slot] = self.guard.passes(energies, corner, self.table)
 
     def _multiply(self, count: Index, column: Index, spans: list[Span]) -> None:
         k, tile = self.k, self.tile
@@ -141,9 +117,9 @@ class Winograd:
                     to[i * tile.width + j * tile.lanes] = x
 
     def _transform_output(
-        self, patch: Index, sums: Pointer, column: Index, spans: list[Span]
+        self, corner: Corner, sums: Pointer, column: Index, spans: list[Span]
     ) -> None:
-        k, lanes, (batch, top, left) = self.k, self.tile.lanes, self._corner(patch)
+        k, lanes, (batch, top, left) = self.k, self.tile.lanes, corner
         for start, part in k.vectors(sum(span.reach for span in spans), lanes):
             span = part.tight
 

@@ -1,0 +1,63 @@
+"""3x3 convolution by Winograd's minimal filtering.
+
+F(m, 3) makes an m x m patch of outputs from (m + 2)^2 multiplications per channel pair, not 9 m^2:
+transform a patch of inputs, multiply it pointwise by the transformed filter, and transform back.
+Over many channels, each of those points is a matrix product. The price is larger weights and a
+few more roundings, so a cost model decides layer by layer, and `guard.py` patch by patch.
+"""
+
+import numpy as np
+
+from ferrule.codegen.dot import byte_dot
+from ferrule.codegen.fitting import byte_speed
+from ferrule.graph import Array, Value, ceil_div, hint
+from ferrule.kernels.kernel import Kernel
+from ferrule.kernels.pointwise import Epilogue
+from ferrule.kernels.winograd.kernel import Winograd
+from ferrule.kernels.winograd.schemes import SCHEMES, Scheme
+from ferrule.ops.products import Conv
+
+__all__ = ["SCHEMES", "Winograd", "choose_scheme"]
+
+# In the time of one 64-byte multiply-add, about this many bytes of weights arrive from memory.
+WEIGHT_BYTES_PER_STEP = 6
+TRANSFORM_STEPS = 5  # per vector of transformed input or output
+FEWEST_MAGNITUDES = 9  # among trained weights
+LARGEST_WEIGHT = 1e12  # times an input that the guard passes, this cannot overflow a transform
+
+
+def choose_scheme(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> Scheme | None:
+    """The scheme that should be fastest, or None where the plain product should."""
+    if not op.suits_winograd or weights.data is None or k.target.is_microcontroller:
+        return None
+    schemes = [s for s in SCHEMES if op.window.strides == (s.stride, s.stride)]
+    plain_speed, weight_bytes = 1.0, 4
+    if x.dtype == np.uint8 and not byte_dot(k.target):  # that would make the plain one quicker
+        schemes, weight_bytes = [s for s in schemes if s.is_exact_for(weights.data)], 2
+        plain_speed = byte_speed(k.target, weights.data.reshape(3, -1, weights.data.shape[-1]))
+    elif x.dtype != np.float32 or not _look_trained(weights.data):
+        return None
+    batch, height, width, outputs = map(hint, out.shape)
+    lanes, channels = k.target.lanes, int(weights.shape[-2])
+    in_vectors, out_vectors = ceil_div(channels, lanes), ceil_div(outputs, lanes)
+
+    def cost(scheme: Scheme | None) -> float:
+        size, points = (scheme.size, len(scheme.filter) ** 2) if scheme else (1, 9)
+        moves = TRANSFORM_STEPS * (in_vectors + out_vectors) if scheme else in_vectors
+        patches = batch * ceil_div(height, size) * ceil_div(width, size)
+        steps = patches * points * (channels * out_vectors + moves) * lanes / 16
+        fetch = points * channels * outputs * weight_bytes / WEIGHT_BYTES_PER_STEP
+        return float(max(steps, fetch) + min(steps, fetch) / 4) / (1 if scheme else plain_speed)
+
+    return min([None, *schemes], key=cost)
+
+
+def _look_trained(weights: Array) -> bool:
+    """Hand-made filters, such as counts, boxes and edges, are expected to give exact results."""
+    sample = abs(weights.reshape(-1)[:: max(weights.size // 4093, 1) | 1])  # settles most layers
+
+    def are_varied(sizes: Array) -> bool:
+        return bool((sizes != np.rint(sizes)).any()) and len(np.unique(sizes)) >= FEWEST_MAGNITUDES
+
+    is_modest = max(-weights.min(initial=0), weights.max(initial=0)) < LARGEST_WEIGHT
+    return bool(is_modest) and (are_varied(sample) or are_varied(abs(weights)))

@@ -1,0 +1,123 @@
+"""Keeping each float output of Winograd's convolution to its own window.
+
+The transforms mix a patch's pixels, which cancel again only up to rounding. So every output takes
+on an error relative to the whole patch. That is harmless unless the patch is far larger than the
+output's own window: beside a no-data pixel, a NaN, or a hole of zeros. The guard finds such patches
+while they are transformed, and computes them again directly.
+
+Size is measured as energy: the sum of squares, with each channel weighted as the filters weigh it.
+The windows of a 2x2 block of outputs share a *core* of pixels, so testing the cores covers them all.
+"""
+
+import numpy as np
+
+from ferrule.codegen import Index, Pointer, Span, Variable, Vec, minimum
+from ferrule.codegen.dot import choose_dot
+from ferrule.graph import Array, Value
+from ferrule.kernels.kernel import Kernel
+from ferrule.kernels.panels import Packed
+from ferrule.kernels.pixels import PixelTable
+from ferrule.kernels.pointwise import Epilogue
+from ferrule.kernels.tiles import Depth, Tile, multiply
+from ferrule.kernels.winograd.schemes import Scheme
+
+MOST_CONTRAST = 8  # the patch's root mean square over a core's
+LEAST_ENERGY = 2.0**-100  # below this, squares may have underflowed
+LEAST_IMPORTANCE = 2.0**-40  # keeps denormals, which are slow, out of the sums
+
+Corner = tuple[Index, Index, Index]  # a patch's first output: batch, row, column
+
+
+class Energies:
+    """Those of one patch and of its cores."""
+
+    def __init__(self, k: Kernel, scheme: Scheme, importance: Pointer) -> None:
+        self.k, self.scheme, self.importance = k, scheme, importance
+        zero, pairs = k.constant(0, np.float32, k.target.lanes), range(0, scheme.size, 2)
+        self.cores = {(down, right): Variable(zero) for down in pairs for right in pairs}
+        self.rest = Variable(zero)
+        self.squares: dict[Variable, Vec] = {}  # of the channels at hand, not yet weighted
+
+    def add(self, row: int, column: int, x: Vec, channel: Index, span: Span) -> None:
+        """Count a vector of one pixel's channels. The patch's last pixel must come last."""
+        holders = (
+            total
+            for (down, right), total in self.cores.items()
+            if row in self._core(down) and column in self._core(right)
+        )
+        total = next(holders, self.rest)
+        self.squares[total] = x.fma(x, self.squares[total]) if total in self.squares else x * x
+        if row == column == len(self.scheme.filter) - 1:
+            weight = (self.importance + channel).load(Span(span.lanes))
+            for total, squares in self.squares.items():
+                total.value = span.blend(squares, 0).fma(weight, total.value)
+            self.squares.clear()
+
+    def _core(self, output: int) -> range:
+        """Along one axis, the inputs that both this output and the next one read."""
+        return range((output + 1) * self.scheme.stride, output * self.scheme.stride + 3)
+
+    def is_even(self, counts: dict[tuple[int, int], Vec | bool]) -> Vec:
+        """Whether no core that `counts` is much weaker than the patch. NaN fails every test."""
+        whole = sum((core.value for core in self.cores.values()), self.rest.value).fold(Vec.__add__)
+        share = (len(self._core(0)) / len(self.scheme.filter) / MOST_CONTRAST) ** 2
+        passes = (whole >= LEAST_ENERGY) & (whole < np.inf)
+        for place, core in self.cores.items():
+            is_weak = core.value.fold(Vec.__add__) < whole * share
+            passes &= ~(is_weak & counts[place])
+        return passes
+
+
+class Guard:
+    def __init__(
+        self, k: Kernel, out: Epilogue, x: Value, weights: Array, scheme: Scheme, tile: Tile
+    ) -> None:
+        self.k, self.out, self.scheme, self.image = k, out, scheme, k.tensor(x)
+        self.channels, outputs = weights.shape[-2:]
+        squares = np.einsum("ijco,ijco->c", weights, weights)
+        importance = np.maximum(squares / (squares.max() or 1), LEAST_IMPORTANCE)
+        self.importance = k.weights(np.pad(importance, (0, k.target.lanes)).astype(np.float32))
+        taps, dot = self.image, choose_dot(k.target, x.dtype, x.dtype)
+        self.depth = Depth(
+            dot, self.channels, 1, 9, lambda i: i // 3 * taps.stride(1) + i % 3 * taps.stride(2)
+        )
+        self.weights = Packed(k, self.depth, tile, weights.reshape(1, -1, outputs))
+
+    def energies(self) -> Energies:
+        return Energies(self.k, self.scheme, self.importance)
+
+    def passes(self, energies: Energies, corner: Corner, table: PixelTable) -> Vec:
+        """Whether the transforms may serve this patch."""
+        k, (_, top, left) = self.k, corner
+        height, width = map(k.dim, self.out.shape[1:3])
+        counts = {(i, j): (top + i < height) & (left + j < width) for i, j in energies.cores}
+        passes = Variable(energies.is_even(counts))
+        with k.when(~passes.value):
+            passes.value = self._is_blank(table)
+        return passes.value
+
+    def _is_blank(self, table: PixelTable) -> Vec:
+        k, side = self.k, len(self.scheme.filter)
+        found = Variable(k.constant(False, bool))
+        for pixel in k.loop(side * side):
+            for channel, span in k.vectors(self.channels, k.target.lanes):
+                x = table.load(pixel // side, pixel % side, channel, span)
+                found.value |= span.blend(x, 0).to(bool).any()
+        return ~found.value
+
+    def convolve(self, corner: Corner, column: Index, spans: list[Span]) -> None:
+        """Compute one panel of a patch's outputs directly, a row of pixels at a time."""
+        k, size, stride, (batch, top, left) = self.k, self.scheme.size, self.scheme.stride, corner
+        height, width = map(k.dim, self.out.shape[1:3])
+        lanes, panel = k.target.lanes, self.weights.panel(0, column, spans, 0, 1)
+        results = k.stack(np.float32, size * len(spans) * lanes)
+        for row in k.range(top, minimum(top + size, height)):
+            places = (minimum(left + i, width - 1) for i in range(size))
+            pixels = [self.image.at(batch, row * stride, place * stride) for place in places]
+            sums = multiply(k, self.depth, pixels, panel, spans)
+            for i, total in enumerate(total for totals in sums for total in totals):
+                results[i * lanes] = total
+            for i in k.loop(minimum(width - left, size)):
+                for start, span in k.vectors(sum(span.reach for span in spans), lanes):
+                    x = (results + i * (len(spans) * lanes) + start).load(span)
+                    self.out.store((batch, row, left + i, column + start), span, x)
