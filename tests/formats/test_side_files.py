@@ -1,7 +1,6 @@
 """ONNX's external data and TensorFlow's checkpoints: links, and downloads that went wrong."""
 
 import os
-import shutil
 
 import onnx
 import pytest
@@ -9,7 +8,7 @@ import pytest
 import ferrule
 from ferrule import FerruleError
 from tests.formats.test_other_files import PAGE, POINTER
-from tests.onnx_format.helpers import f32, parse
+from tests.onnx_format.helpers import f32
 from tests.onnx_format.test_files import with_side_file
 from tests.tensorflow_format.test_files import counter
 
@@ -95,32 +94,3 @@ def test_bad_references(tmp_path, key, value, message):
     path.write_bytes(model.SerializeToString())
     with pytest.raises(FerruleError, match=message):
         answer(path)
-
-
-@pytest.mark.parametrize(
-    "nodes",
-    [
-        "y = Add(x, w)",
-        "c = Constant<value = float[2] c {0, 0}>() y = Add(x, c)",
-        """yes = Constant<value = bool {1}>() y = If(yes) <
-            then_branch = a () => (float[2] p) <float[2] c = {0, 0}> {p = Add(x, c)},
-            else_branch = b () => (float[2] q) {q = Neg(x)}>""",
-    ],
-    ids=["initializer", "attribute", "branch"],
-)
-def test_a_model_on_the_hub_brings_its_side_files(tmp_path, monkeypatch, nodes):
-    import huggingface_hub
-
-    def download(repo, name):
-        return shutil.copy(tmp_path / repo / name, tmp_path)
-
-    model = parse(f"g (float[2] x) => (float[2] y) {{{nodes}}}", w=f32(2, 3))
-    attributes = [a for node in model.graph.node for a in node.attribute]
-    for tensor in (x for a in attributes for x in (a.t, *a.g.initializer) if x.name == "c"):
-        tensor.CopyFrom(onnx.numpy_helper.from_array(f32(2, 3), "c"))
-    (remote := tmp_path / "owner/repo/v1").mkdir(parents=True)
-    apart = {"all_tensors_to_one_file": False, "size_threshold": 0, "convert_attribute": True}
-    onnx.save(model, remote / "m.onnx", save_as_external_data=True, **apart)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    loaded = ferrule.load("hf://owner/repo/v1/m.onnx", engine="reference")
-    assert loaded.run({"x": f32(1, 1)})["y"].tolist() == [3, 4]

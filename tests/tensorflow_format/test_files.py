@@ -215,19 +215,6 @@ def test_a_bad_saved_model_is_refused(tmp_path):
         scaled(tmp_path)
 
 
-def test_a_saved_model_on_the_hub_brings_its_variables(tmp_path, monkeypatch):
-    import huggingface_hub
-
-    def download(repo, allow_patterns):
-        assert (repo, allow_patterns) == ("owner/repo", "v1/variables/*")
-        (tmp_path / "remote").rename(tmp_path / "variables")
-
-    (counter(tmp_path) / "variables").rename(tmp_path / "remote")
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: tmp_path / "saved_model.pb")
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    assert scaled("hf://owner/repo/v1/saved_model.pb") == [20, 30]
-
-
 def mutated(data, seed):
     rng, data = random.Random(seed), bytearray(data)
     if seed % 8 == 0:

@@ -5,15 +5,12 @@ import io
 import mmap
 import os
 import weakref
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ferrule.errors import FerruleError, blame
-from ferrule.formats.detect import tensorflow_start
+from ferrule.formats.hub import HUB, download
 
-HUB = "hf://"
 LARGE = 8 << 20  # bytes
 
 
@@ -48,7 +45,7 @@ def fetch(source: str | os.PathLike[str] | bytes) -> ModelFile:
         )
     name = os.fsdecode(source)
     with blame(name):
-        path = _download(name) if name.startswith(HUB) else Path(name)
+        path = download(name) if name.startswith(HUB) else Path(name)
         try:
             if path.is_dir():
                 path = _saved_model(path)
@@ -64,51 +61,3 @@ def _saved_model(folder: Path) -> Path:
         if (folder / name).exists():
             return folder / name
     raise FerruleError("it is a folder, and has no saved_model.pb")
-
-
-def _download(address: str) -> Path:
-    parts = address.removeprefix(HUB).split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise FerruleError(f"expected an address like {HUB}owner/repo/path")
-    try:
-        import huggingface_hub
-    except ImportError as error:
-        raise FerruleError(
-            "this needs the huggingface_hub package (Ferrule's `hub` extra)"
-        ) from error
-
-    repo, file = f"{parts[0]}/{parts[1]}", parts[2]
-    try:
-        path = Path(huggingface_hub.hf_hub_download(repo, file))
-        for side in _side_files(path):
-            huggingface_hub.hf_hub_download(repo, (Path(file).parent / side).as_posix())
-        if path.stem == "saved_model":
-            variables = (Path(file).parent / "variables" / "*").as_posix()
-            huggingface_hub.snapshot_download(repo, allow_patterns=variables)
-    except Exception as error:  # the client's errors share no narrower base
-        raise FerruleError(f"cannot download the model: {error}") from error
-    return path
-
-
-def _side_files(path: Path) -> set[str]:
-    """The files in its own folder that an ONNX model keeps weights in."""
-    data = path.read_bytes()
-    if data[4:8] == b"TFL3" or tensorflow_start(data):
-        return set()
-    if b"\n\x08location" not in data:  # spares most models a parse
-        return set()
-    import onnx
-
-    names = set(_locations(onnx.load_model_from_string(data)))
-    return {name for name in names if not Path(name).anchor and ".." not in Path(name).parts}
-
-
-def _locations(message: Any) -> Iterator[str]:
-    """Tensors lie in attributes, branches and functions too, so look in every message."""
-    if hasattr(message, "external_data"):
-        yield from (entry.value for entry in message.external_data if entry.key == "location")
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for inner in value if isinstance(value, Sequence) else [value]:
-                yield from _locations(inner)

@@ -1,0 +1,100 @@
+"""Addresses on the Hub, with its client replaced by one that copies from a folder."""
+
+import shutil
+from fnmatch import fnmatch
+
+import huggingface_hub
+import onnx
+import pytest
+
+import ferrule
+from tests.onnx_format.helpers import f32, parse
+from tests.tensorflow_format.test_files import counter, scaled
+
+OLD, NEW = "1" * 40, "2" * 40
+
+
+class Hub:
+    """Each name of a revision moves on to a newer, empty commit as soon as it is read."""
+
+    def __init__(self, root):
+        self.remote, self.snapshots = root / "remote", root / "models--owner--repo/snapshots"
+        self.folder, self.names = self.remote / OLD / "v[1]", {None: OLD}
+        self.folder.mkdir(parents=True)
+
+    def file(self, repo, name, revision=None):
+        assert repo == "owner/repo"
+        commit = revision if revision in (OLD, NEW) else self.names[revision]
+        self.names = dict.fromkeys(self.names, NEW)
+        (path := self.snapshots / commit / name).parent.mkdir(parents=True, exist_ok=True)
+        return shutil.copy(self.remote / commit / name, path)
+
+    def snapshot(self, repo, allow_patterns, revision=None):
+        for path in (self.remote / OLD).rglob("*"):
+            if fnmatch(name := str(path.relative_to(self.remote / OLD)), allow_patterns):
+                self.file(repo, name, revision)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    hub = Hub(tmp_path)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", hub.file)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", hub.snapshot)
+    return hub
+
+
+def publish(path, nodes="y = Add(x, w)"):
+    model = parse(f"g (float[2] x) => (float[2] y) {{{nodes}}}", w=f32(2, 3))
+    attributes = [a for node in model.graph.node for a in node.attribute]
+    for tensor in (x for a in attributes for x in (a.t, *a.g.initializer) if x.name == "c"):
+        tensor.CopyFrom(onnx.numpy_helper.from_array(f32(2, 3), "c"))
+    apart = {"all_tensors_to_one_file": False, "size_threshold": 0, "convert_attribute": True}
+    onnx.save(model, path, save_as_external_data=True, **apart)
+
+
+def answer(address):
+    return ferrule.load(address, engine="reference").run({"x": f32(1, 1)})["y"].tolist()
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Add(x, w)",
+        "c = Constant<value = float[2] c {0, 0}>() y = Add(x, c)",
+        """yes = Constant<value = bool {1}>() y = If(yes) <
+            then_branch = a () => (float[2] p) <float[2] c = {0, 0}> {p = Add(x, c)},
+            else_branch = b () => (float[2] q) {q = Neg(x)}>""",
+    ],
+    ids=["initializer", "attribute", "branch"],
+)
+def test_a_model_brings_the_side_files_of_its_commit(hub, nodes):
+    publish(hub.folder / "m.onnx", nodes)
+    assert answer("hf://owner/repo/v[1]/m.onnx") == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("spelled", "name"),
+    [
+        (OLD, OLD),
+        ("v1.0", "v1.0"),
+        ("refs/pr/12", "refs/pr/12"),
+        ("refs%2Fpr%2F12", "refs/pr/12"),
+        ("refs/convert/onnx", "refs/convert/onnx"),
+        ("feature%2Fsmall", "feature/small"),
+    ],
+)
+def test_revisions(hub, spelled, name):
+    hub.names = {name: OLD}
+    publish(hub.folder / "m@2.onnx")
+    assert answer(f"hf://owner/repo@{spelled}/v[1]/m@2.onnx") == [3, 4]
+
+
+def test_a_saved_model_brings_the_variables_of_its_commit(hub):
+    counter(hub.folder)
+    assert scaled("hf://owner/repo/v[1]/saved_model.pb") == [20, 30]
+
+
+@pytest.mark.parametrize("rest", ["repo@/m.onnx", "repo@main", "repo@refs/pr/1", "repo/"])
+def test_an_address_with_a_part_missing(hub, rest):
+    with pytest.raises(ferrule.FerruleError, match="owner/repo@revision/path"):
+        answer(f"hf://owner/{rest}")
