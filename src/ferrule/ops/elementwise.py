@@ -43,8 +43,8 @@ def _divide(a: Array, b: Array) -> Any:
 
 
 def _power(a: Array, b: Array) -> Any:
-    if a.dtype.kind == "f":
-        return np.power(a.astype(np.float64), b.astype(np.float64)).astype(a.dtype)
+    if a.dtype.kind == "f":  # `np.power` takes a root for 0.5, which is wrong at -inf and -0
+        return np.float_power(a, b).astype(a.dtype)
     # A negative power truncates to zero unless the base is 1 or -1.
     return np.where((b < 0) & (abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
 

@@ -207,6 +207,8 @@ def gather_nd(x: Value, indices: Value, batch_dims: int = 0, *, negative: bool =
     expect(0 <= batch_dims < indices.rank, f"{batch_dims} batch axes in rank {indices.rank}")
     broadcast_shapes(x.shape[:batch_dims], indices.shape[:batch_dims])
     expect(indices.shape[-1] <= x.rank, f"{indices.shape[-1]} coordinates for rank {x.rank}")
+    if indices.shape[-1] == 0:  # each index picks everything, as the only entry of a new axis
+        x, indices = unsqueeze(x, batch_dims), full((*indices.shape[:-1], 1), 0, indices.dtype)
     parts = [squeeze(narrow(indices, -1, i, 1), -1) for i in range(indices.shape[-1])]
     return gather_at(x, positions(indices.shape[:-1])[:batch_dims] + parts, negative=negative)
 

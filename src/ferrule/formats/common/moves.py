@@ -14,6 +14,15 @@ def broadcast_args(a: Value, b: Value) -> Value:
     return constant(np.array(dims, object), a.dtype)
 
 
+def reshape(x: Value, sizes: Sequence[Dim]) -> Value:
+    """Where the sizes hold a zero, a -1 is worked out with the zeros left out of both sides."""
+    dims = list(sizes)
+    if any(same(dim, -1) for dim in dims) and 0 in dims and x.size == 0:
+        have, given = (size_of(dim for dim in side if dim != 0) for side in (x.shape, dims))
+        dims[dims.index(-1)] = have // -given
+    return ops.reshape(x, dims)
+
+
 def arange(start: Value, limit: Value, delta: Value) -> Value:
     sizes = [x.size for x in (start, limit, delta)]
     ops.expect(sizes == [1, 1, 1], f"start, limit and step must be one number each, not {sizes}")

@@ -1,5 +1,7 @@
 """Picking elements by position, as TensorFlow and TFLite define it."""
 
+import math
+
 import numpy as np
 
 from ferrule import ops
@@ -44,6 +46,16 @@ def slice_(x: Value, begin: Value, size: Value) -> Value:
     return x
 
 
+def _stop_after(start: Dim | None, length: Dim, size: Dim, step: int) -> Dim:
+    """The stop of a slice that reaches `length` from where its start lands."""
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+    if start is None:
+        start = low if step > 0 else high
+    else:
+        start = max(start + size, low) if start < 0 else min(start, high)
+    return start + length if start + length >= 0 else -size - 1
+
+
 def strided_slice(
     x: Value,
     begin: Value,
@@ -74,7 +86,9 @@ def strided_slice(
             x = _entry(x, axis, constant(0) if begin_mask >> i & 1 else start)
         else:
             first = None if begin_mask >> i & 1 else ops.dims(start)[0]
-            last = None if end_mask >> i & 1 else ops.dims(stop + start if offset else stop)[0]
+            last = None if end_mask >> i & 1 else ops.dims(stop)[0]
+            if offset and last is not None:
+                last = _stop_after(first, last, x.shape[ops.wrap_axis(axis, x.rank)], step)
             x, axis = ops.slice_axis(x, axis, first, last, step), axis + 1
     return x
 
@@ -124,3 +138,16 @@ def select(condition: Value, a: Value, b: Value) -> Value:
     if condition.rank == 1:
         condition = ops.unsqueeze(condition, range(1, a.rank))
     return ops.where(condition, a, b)
+
+
+def arg_extreme(function: str, x: Value, axis: int, keepdims: bool, last: bool = False) -> Value:
+    """As `ops.arg_reduce`, but NaN is passed over. A row that holds nothing else gives 0."""
+    if x.dtype.kind != "f":
+        return ops.arg_reduce(function, x, axis, keepdims, last)
+    axis = ops.wrap_axis(axis, x.rank)
+    numbers = ops.where(ops.equal(x, x), x, -math.inf if function == "max" else math.inf)
+    found, size = ops.equal(x, ops.reduce(function, numbers, axis, True)), x.shape[axis]
+    ops.expect(size > 0, "an empty axis has no largest or smallest element")
+    places = ops.where(found, ops.positions(x.shape)[axis], 0 if last else size)
+    place = ops.reduce("max" if last else "min", places, axis, keepdims)
+    return ops.where(place < size, place, 0)

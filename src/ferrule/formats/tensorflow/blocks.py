@@ -17,6 +17,7 @@ from ferrule.graph import Value, constant, origin
 from ferrule.ops import expect
 
 NAMES_SHOWN = 5  # of the nodes that use one unsupported operator
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 BRANCHING = ("If", "StatelessIf", "Case", "StatelessCase")
 ALIASES = ("Identity", "RefIdentity", "Snapshot", "StopGradient", "LoopCond", "NextIteration")
 OUT_OF_SCOPE = re.compile(r".*Random.*|.*TruncatedNormal|Multinomial|.*Apply.*|.*Grad|.* on string")

@@ -25,11 +25,16 @@ def _hsv(x: Value) -> list[Value]:
     return [hue, ops.where(value > 0, spread / value, 0), value]
 
 
-def _rgb(*hsv: Value) -> Value:
-    hue, saturation, value = (ops.unsqueeze(x, -1) for x in hsv)
-    distances = abs(hue * 6 - constant([3, 2, 4], hue.dtype))
-    pure = distances * constant([1, -1, -1], hue.dtype) + constant([-1, 2, 2], hue.dtype)
-    return (1 - saturation + saturation * ops.clip(pure, 0, 1)) * value
+def _pure(hue: Value) -> Value:
+    """The three channels of a hue, from 0 to 1."""
+    distances = abs(ops.unsqueeze(hue, -1) * 6 - constant([3, 2, 4], hue.dtype))
+    ramps = distances * constant([1, -1, -1], hue.dtype) + constant([-1, 2, 2], hue.dtype)
+    return ops.clip(ramps, 0, 1)
+
+
+def _rgb(hue: Value, saturation: Value, value: Value) -> Value:
+    saturation, value = ops.unsqueeze(saturation, -1), ops.unsqueeze(value, -1)
+    return (1 - saturation + saturation * _pure(hue)) * value
 
 
 @importer("RGBToHSV")
@@ -44,8 +49,10 @@ def hsv_to_rgb(x: Value) -> Value:
 
 @importer("AdjustHue")
 def adjust_hue(x: Value, delta: Value) -> Value:
-    hue, saturation, value = _hsv(x)
-    return _rgb(_turns(hue + ops.cast(delta, x.dtype)), saturation, value)
+    """A pixel keeps its least and largest values, even below zero, where it has no saturation."""
+    share = _pure(_turns(_hsv(x)[0] + ops.cast(delta, x.dtype)))
+    low, high = (ops.reduce(function, x, -1, keepdims=True) for function in ("min", "max"))
+    return low + (high - low) * share
 
 
 @importer("AdjustSaturation")

@@ -45,8 +45,9 @@ def resize_bicubic(
 
 @importer("ResizeArea", gives="float")
 def resize_area(x: Value, size: Value, *, align_corners: bool = False) -> Value:
-    y, grid = ops.cast(x, np.float32), grids.Grid(align_corners, False)
+    y = ops.cast(x, np.float32)
     for axis, new in grids.new_sizes(x, size):
+        grid = grids.Grid(align_corners and x.shape[axis] > 1, False)  # one pixel has no span
         top, bottom = grid.spans(x.shape[axis], new)
         scale = ops.as_value(top, np.float32) / bottom
         starts = ops.unsqueeze(grid.places(x.shape[axis], new), 1)

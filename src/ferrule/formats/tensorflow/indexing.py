@@ -11,10 +11,32 @@ from ferrule.graph import DType, Value, constant
 INT32 = np.dtype(np.int32)
 
 importer("Slice", moves=True)(picks.slice_)
-importer("StridedSlice", moves=True)(picks.strided_slice)
 importer("ReverseV2", moves=True)(picks.reverse)
 importer("ReverseSequence", moves=True)(picks.reverse_sequence)
 importer("Where", gives="int64")(ops.nonzero)
+
+
+@importer("StridedSlice", moves=True)
+def strided_slice(
+    x: Value,
+    begin: Value,
+    end: Value,
+    strides: Value,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Value:
+    return picks.strided_slice(
+        *(x, begin, end, strides),
+        begin_mask=begin_mask & ~shrink_axis_mask,  # unlike in TFLite, shrinking overrides it
+        end_mask=end_mask,
+        ellipsis_mask=ellipsis_mask,
+        new_axis_mask=new_axis_mask,
+        shrink_axis_mask=shrink_axis_mask,
+    )
 
 
 @importer("Gather", hints=["validate_indices"], gives="Tparams", moves=True)

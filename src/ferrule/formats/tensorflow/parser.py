@@ -10,7 +10,7 @@ from typing import Any, get_args
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.custom import find_custom
 from ferrule.formats.limits import expect_nodes
-from ferrule.formats.tensorflow.blocks import BRANCHING, Block, Ref, Step
+from ferrule.formats.tensorflow.blocks import BRANCHING, CALLS, Block, Ref, Step
 from ferrule.formats.tensorflow.branches import cut
 from ferrule.formats.tensorflow.custom import custom_importer
 from ferrule.formats.tensorflow.frames import MAX_NESTING, fold_loops
@@ -21,7 +21,6 @@ from ferrule.graph import DType, Value
 from ferrule.ops import expect
 
 MAX_DEPTH = 64  # each level takes about ten of Python's thousand frames
-CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 CARRIED = {*TYPES, "resource", "variant"}
 TENSOR = re.compile(r"([^:]*)(?::(\w+))??(?::(\d{1,9}))?", re.ASCII)
 

@@ -5,6 +5,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.formats.common.checks import single
 from ferrule.formats.common.formulas import widened
+from ferrule.formats.common.picks import arg_extreme
 from ferrule.formats.tensorflow.registry import importer
 from ferrule.graph import DType, Value
 
@@ -21,7 +22,7 @@ def _reduction(name: str, function: str) -> None:
 def _arg_reduction(name: str, function: str) -> None:
     @importer(name, gives="output_type=int64")
     def arg_reduce(x: Value, axis: Value, *, output_type: DType = INT64) -> Value:
-        return ops.cast(ops.arg_reduce(function, x, single(axis), keepdims=False), output_type)
+        return ops.cast(arg_extreme(function, x, single(axis), keepdims=False), output_type)
 
 
 def _running(name: str, function: str, start: int) -> None:

@@ -88,11 +88,7 @@ importer("BroadcastArgs")(moves.broadcast_args)
 
 @importer("Reshape", moves=True)
 def reshape(x: Value, shape: Value) -> Value:
-    dims = ops.dims(shape)
-    if -1 in dims and 0 in dims and x.size == 0:  # TensorFlow leaves the zeros out of both sides
-        rest = [np.prod([int(dim) or 1 for dim in side], dtype=int) for side in (x.shape, dims)]
-        dims[dims.index(-1)] = int(rest[0] // -rest[1])
-    return ops.reshape(x, dims)
+    return moves.reshape(x, ops.dims(shape))
 
 
 @importer("Squeeze", moves=True)

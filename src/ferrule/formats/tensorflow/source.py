@@ -34,9 +34,10 @@ class TensorFlowSource(Source):
         self.state = {}
         self._declared = [x.name for x in self._block.steps if x.operator in variables.DECLARATIONS]
         self._weights: dict[str, Value] = {}
+        self._written: tuple[str, ...] = ()
 
     def build(self, feeds: Mapping[str, Value]) -> list[Value]:
-        trace = Trace(self._weights | {name: feeds[name] for name in self.state}, (*self.state,))
+        trace = Trace(self._weights | {name: feeds[name] for name in self.state}, self._written)
         items = self._block.call(trace, [feeds[x.name] for x in self.inputs])
         results = []
         for info, x in zip(self.outputs, items, strict=True):
@@ -106,7 +107,10 @@ class SavedModelSource(TensorFlowSource):
         self.outputs = [describe(gives, key, ref) for key, ref in outputs.items()]
         if self._declared:
             arrays = self._restore(meta, nodes, folder)
-            self.state = {name: arrays.pop(name).copy() for name in variables.written(self._block)}
+            self._written = tuple(variables.written(self._block))
+            # Keras advances a dropout's seed in every call, though inference never draws from it.
+            kept = sorted(variables.observed(self._block).intersection(self._written))
+            self.state = {name: arrays.pop(name).copy() for name in kept}
             self._weights = {name: constant(array) for name, array in arrays.items()}
             clashes = sorted(self.state.keys() & inputs.keys())
             ops.expect(not clashes, f"the inputs {clashes} have the names of variables")

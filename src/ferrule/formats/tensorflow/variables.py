@@ -1,17 +1,19 @@
 """Variables: their operators, which of them a graph writes, and where the checkpoint has them."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ferrule import ops
 from ferrule.formats.common import picks
-from ferrule.formats.tensorflow.blocks import ALIASES, Block, Ref, Step, Trace
+from ferrule.formats.tensorflow.blocks import ALIASES, CALLS, Block, Ref, Step, Trace
 from ferrule.formats.tensorflow.items import Handle
 from ferrule.formats.tensorflow.registry import importer
 from ferrule.graph import Value
 
 DECLARATIONS = ("VarHandleOp", "VariableV2", "Variable")
 WRITES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
+RETURN = "_Retval"
 DESCRIPTION = ("dtype", "shape", "container", "shared_name", "allowed_devices", "debug_name")
 
 
@@ -66,7 +68,10 @@ class Origin(NamedTuple):
 def _flow(
     block: Block, arguments: Sequence[Origin | None] = ()
 ) -> Iterator[tuple[Step, list[Origin | None]]]:
-    """Every step with the origins of its inputs, seen through aliases and into inner blocks."""
+    """Every step with the origins of its inputs, seen through aliases and into inner blocks.
+
+    Each block ends with a step `RETURN`, which reads its outputs.
+    """
     known = dict(zip(reversed(block.inputs), reversed(arguments), strict=False))
     made: dict[str, list[Origin | None]] = {}
 
@@ -82,12 +87,38 @@ def _flow(
             yield from _flow(inner, origins)
         if step.operator in (*ALIASES, "IdentityN", "While"):  # a loop passes its handles on
             known |= {Ref(step.name, port): x for port, x in enumerate(origins)}
+    yield Step("", RETURN), [find(ref) for ref in block.outputs if ref]
 
 
 def written(block: Block) -> list[str]:
     """The variables that running the block may change."""
     targets = (origins[0] for step, origins in _flow(block) if step.operator in WRITES)
     return sorted({x.step.name for x in targets if x and x.step.operator in DECLARATIONS})
+
+
+def observed(block: Block) -> set[str]:
+    """The variables that may reach a result or an assertion, in this call or a later one."""
+    needs: dict[Step | None, list[Origin | None]] = defaultdict(list)  # None is the caller
+    for step, origins in _flow(block):
+        target = origins[0] if step.operator in WRITES else None
+        if target and _is_handle(target):
+            needs[target.step] += origins[1:]
+        elif step.operator in CALLS:  # its body's own steps say what it does with a handle
+            needs[None] += [x for x in origins if not _is_handle(x)]
+        else:
+            is_root = step.blocks or step.operator in (RETURN, "Assert", *WRITES)
+            needs[None if is_root else step] += origins
+    seen: set[Step] = set()
+    waiting = needs[None]
+    while waiting:
+        if (x := waiting.pop()) and x.step not in seen:
+            seen.add(x.step)
+            waiting += needs[x.step]
+    return {step.name for step in seen if step.operator in DECLARATIONS}
+
+
+def _is_handle(x: Origin | None) -> bool:
+    return x is not None and x.step.operator == "VarHandleOp"
 
 
 def checkpoint_keys(restore: Block) -> dict[str, bytes]:
