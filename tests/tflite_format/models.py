@@ -129,6 +129,7 @@ def _operator(op, model):
 def _tensor(x, index, model):
     tensor = schema.TensorT()
     tensor.name, tensor.shape = f"t{index}" if x.name is None else x.name, list(x.shape)
+    tensor.hasRank = True
     tensor.type = getattr(schema.TensorType, np.dtype(x.dtype).name.upper())
     if x.data is not None:
         tensor.buffer = len(model.buffers)

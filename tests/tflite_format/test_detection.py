@@ -121,3 +121,19 @@ def test_suppression_of_no_boxes(engine):
     empty = [fed(np.zeros(shape, np.float32)) for shape in ((0, 4), 0)]
     operator = Op("NON_MAX_SUPPRESSION_V4", [*empty, 2, 0.5, 0.0], [T(np.int32), T(np.int32)])
     assert run(engine, operator).tolist() == [0, 0]
+
+
+def test_options_may_follow_the_flatbuffer():
+    operator = post_process(np.random.default_rng(0))
+    net, start = Net(operator), 1 << 16
+
+    def moved(model):
+        step = model.subgraphs[0].operators[0]
+        step.largeCustomOptionsOffset, step.largeCustomOptionsSize = start, len(operator.options)
+        step.customOptions = None
+
+    data = serialize(net, edit=moved).ljust(start, b"\0") + operator.options
+    boxes = call(ferrule.load(data, engine="reference"), net.arrays)[0]
+    np.testing.assert_array_equal(boxes, run("reference", operator))
+    with pytest.raises(FerruleError, match="truncated"):
+        ferrule.load(data[:-1])

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.tflite_format.models import Op, T, const, fed, options, run
+import ferrule
+from tests.tflite_format.models import Net, Op, T, call, const, fed, options, run, serialize
 from tests.tflite_format.test_operators import INF, NAN, op, strided_slice
 
 
@@ -26,6 +27,13 @@ def dilated():
     return op("CONV_2D", fed(x), w, [0.0], table="Conv2D", strideH=1, strideW=1, dilationWFactor=2)
 
 
+def pruned():
+    x, w = np.int8([[[[10, 5]]]]), np.int8([2, 4, 0, 0]).reshape(2, 1, 1, 2)
+    inputs = [fed(x, 0.5), const(w, [0.25, 0]), const([4, 0], [0.125, 0])]
+    return Op("CONV_2D", inputs, T(np.int8, 0.25, 3), options("Conv2D", strideH=1, strideW=1))
+
+
+LINE = [0, 1, 2, 3, 4]
 CUBE = np.arange(16, dtype=np.float32).reshape(2, 2, 4)
 KNOWN = {
     "beta_scales_the_logits": (softmax([0, 1, 2], 2), [0.0158762, 0.11731, 0.866813]),
@@ -51,6 +59,24 @@ KNOWN = {
         [[[2, 3]], [[10, 11]]],
     ),
     "slice_by_offset": (strided_slice([10, 20, 30, 40], [1], [2], offset=True), [20, 30]),
+    "offset_from_a_negative_start": (strided_slice(LINE, [-2], [2], offset=True), [3, 4]),
+    "offset_from_a_clamped_start": (strided_slice(LINE, [-9], [2], offset=True), [0, 1]),
+    "offset_from_a_masked_start": (strided_slice(LINE, [2], [2], offset=True, beginMask=1), [0, 1]),
+    "offset_backwards": (strided_slice(LINE, [1], [-2], [-1], offset=True), [1, 0]),
+    "floor_div_in_float64": (op("FLOOR_DIV", fed([1, 6, -1e-30]), [0.1, 0.2, 1e30]), [9, 29, -1]),
+    "sign_of_nan": (op("SIGN", fed([NAN, -2, 0])), [NAN, -1, 0]),
+    "arg_max_passes_over_nan": (op("ARG_MAX", fed([1, NAN, 3, -2]), 0, out=np.int32), 2),
+    "arg_min_passes_over_nan": (op("ARG_MIN", fed([1, NAN, 3, -2]), 0, out=np.int32), 3),
+    "reshape_of_no_rows": (op("RESHAPE", fed(CUBE[:0]), [0, -1]), np.zeros((0, 8))),
+    "gather_with_no_coordinates": (
+        op("GATHER_ND", fed(LINE), np.zeros((2, 0), np.int32)),
+        [LINE, LINE],
+    ),
+    "zero_scale_for_a_pruned_channel": (pruned(), [[[[25, 3]]]]),
+    **{
+        f"{kind}_of_a_scalar": (op(kind, fed(3.0), [0], table="Reducer"), 3)
+        for kind in ("SUM", "MEAN", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN")
+    },
 }
 
 
@@ -81,3 +107,21 @@ def test_integer_products_never_saturate(make, engine):
     a, b = fed(np.full((1, 4), 127, np.int8), 1.0, -128), make(np.full((4, 1), 127, np.int8), 1.0)
     y = run(engine, Op("BATCH_MATMUL", [a, b], T(np.int32), options("BatchMatMul")))
     assert y.tolist() == [[129540]]
+
+
+def test_an_input_with_no_rank_takes_any(engine):
+    x, out = fed(1.0, fields={"hasRank": False}), T(fields={"hasRank": False})
+    model = ferrule.load(serialize(Net(Op("ADD", [x, fed(1.0)], out))), engine=engine)
+    assert [info.shape for info in model.inputs + model.outputs] == [None, (), None]
+    for array in (CUBE, np.float32(2)):
+        np.testing.assert_array_equal(call(model, [array, np.float32(1)])[0], array + 1)
+
+
+def test_a_converter_older_than_has_rank_writes_scalars():
+    def aged(model):
+        model.description = "TOCO Converted."
+        for tensor in model.subgraphs[0].tensors:
+            tensor.hasRank = False
+
+    data = serialize(Net(op("ADD", fed(1.0), CUBE)), edit=aged)
+    assert ferrule.load(data).inputs[0].shape == ()

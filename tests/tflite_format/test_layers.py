@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
 
+from ferrule import FerruleError
 from tests.tflite_format import quantized
 from tests.tflite_format.models import (
     LiteRT,
@@ -179,6 +180,43 @@ LAYERS = [
 def test_matches_litert(make, hybrid, engine):
     for seed in range(16 if engine == "reference" else 2):
         check(engine, make(np.random.default_rng(seed), hybrid), calls=3)
+
+
+def integer_weights(operator):
+    return [x for x in operator.inputs if x and x.dtype == np.int8]
+
+
+@pytest.mark.parametrize("make", LAYERS)
+def test_uint8_weights_hold_int8_bytes(make, engine):
+    for seed in range(8 if engine == "reference" else 1):
+        operator = make(np.random.default_rng(seed), True)
+        net = Net(operator)
+        expected = LiteRT(serialize(net))(net.arrays)[0]
+        for x in integer_weights(operator):
+            x.dtype, x.data = np.uint8, x.data.view(np.uint8)
+        assert_same([run(engine, operator)], [expected])
+
+
+@pytest.mark.parametrize("make", [conv, svdf, rnn, lstm, fully_connected, embedding])
+def test_a_zero_point_of_uint8_weights_is_ignored_or_refused_as_in_litert(make):
+    operator = make(np.random.default_rng(0), True)
+    for x in integer_weights(operator):
+        x.dtype, x.data, x.scale, x.zero = np.uint8, x.data.view(np.uint8), 0.004, 128
+    if make in (fully_connected, embedding):
+        with pytest.raises(FerruleError, match="cannot have a zero point"):
+            run("reference", operator)
+    else:
+        check("reference", operator)
+
+
+@pytest.mark.parametrize("make", LAYERS)
+def test_pruned_weights_may_have_a_scale_of_zero(make):
+    for seed in range(4):
+        operator = make(np.random.default_rng(seed), True)
+        x = integer_weights(operator)[0]
+        pruned = 0 if np.size(x.scale) > 1 else ...
+        np.moveaxis(x.data, x.axis, 0)[pruned] = x.scale[pruned] = 0
+        check("reference", operator)
 
 
 @pytest.mark.parametrize("kind", ["AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"])

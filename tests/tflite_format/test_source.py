@@ -185,7 +185,7 @@ def test_damage_gives_no_foreign_exception(name):
         try:
             source = TFLiteSource(damaged.tobytes(), Selection())
             types = {x.name: x for x in source.inputs} | source.state
-            source.build({n: placeholder(x.dtype, x.shape, n) for n, x in types.items()})
+            source.build({n: placeholder(x.dtype, x.shape or (), n) for n, x in types.items()})
         except FerruleError:
             refused += 1
     assert refused

@@ -28,6 +28,13 @@ def _mul(a: Value, b: Value) -> Value:
     return a & b if a.dtype.kind == "b" else a * b
 
 
+def _floor_div(a: Value, b: Value) -> Value:
+    """LiteRT divides floats in float64, where a quotient just below a whole number stays there."""
+    if a.dtype == b.dtype == np.float32:
+        return ops.cast(ops.floor(ops.cast(a, np.float64) / ops.cast(b, np.float64)), a.dtype)
+    return formulas.floor_div(a, b)
+
+
 def _register(name: str, function: Binary) -> None:
     @on_reals(name, hints=["pot_scale_int16"])
     def binary(a: Value, b: Value, *, fused_activation_function: int = 0) -> Value:
@@ -49,7 +56,7 @@ FUNCTIONS: dict[str, Binary] = {
     "ATAN2": ops.atan2,
     "BITWISE_XOR": operator.xor,
     "DIV": lambda a, b: a / formulas.divisor(b),
-    "FLOOR_DIV": formulas.floor_div,
+    "FLOOR_DIV": _floor_div,
     "FLOOR_MOD": formulas.floor_mod,
     "LOGICAL_AND": operator.and_,
     "LOGICAL_OR": operator.or_,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ferrule.formats.limits import expect_nodes
 from ferrule.formats.tflite.reader import Operator, Subgraph
-from ferrule.formats.tflite.resources import nested, resolve_resources
+from ferrule.formats.tflite.resources import handle_names, nested, resolve_resources
 from ferrule.formats.tflite.spectral import split_complex
 from ferrule.formats.tflite.table import on_stored
 from ferrule.formats.tflite.tensors import Spec
@@ -35,6 +35,14 @@ def flatten(
     setup = inliner.listed([op for i in sorted(once) for op in inliner.subgraph(i).operators])
     resolve_resources(main + setup)
     return main, setup
+
+
+def resources_of(subgraph: Subgraph, subgraphs: Sequence[Subgraph]) -> tuple[set[str], set[str]]:
+    """The resource variables that a call uses, and those that it assigns to, bodies included."""
+    operators = list(nested(_Inliner(subgraphs).listed(subgraph.operators)))
+    names = {x: name.decode(errors="replace") for x, (_, name) in handle_names(operators).items()}
+    assigned = [x for op in operators if op.kind == "ASSIGN_VARIABLE" for x in op.inputs]
+    return set(names.values()), {names[x] for x in assigned if x in names}
 
 
 def _index(call: Operator, role: str) -> int:

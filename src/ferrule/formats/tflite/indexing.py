@@ -29,6 +29,8 @@ def embedding_lookup(indices: Tensor, table: Tensor, *, out: Spec) -> Value:
 
     if out.dtype == table.dtype:
         return rows(table.value)
+    table.expect_no_unsigned_zero()
+    table = table.signed()
     scales, zeros, axis = table.spec.parameters
     scale, zero = (constant(along_axis(table.spec, x), np.float32) for x in (scales, zeros))
     scale, zero = (rows(x) if axis == 0 and x.rank else x for x in (scale, zero))

@@ -50,6 +50,7 @@ def conv_2d(
 
     expect_rank(x.value, 4)
     expect_rank(weights.value, 4, "filter")
+    weights = weights if x.spec.is_quantized else weights.signed()
     affine, grouped = weights.spec.affine, x.value.shape[-1] != weights.value.shape[-1]
     asymmetric = grouped or (affine is not None and collapsed(affine.scales).size > 1)
     product = Product(multiply, row_axes=IMAGE, asymmetric=asymmetric)

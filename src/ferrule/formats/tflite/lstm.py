@@ -112,7 +112,7 @@ class FloatLayer(Layer):
     def gate(self, index: int, x: Value, cell: Value) -> Value:
         _, _, bias, peephole, norm = self.gates[index]
         if peephole:
-            x = x + cell * peephole.real()
+            x = x + cell * peephole.signed().real()
         if norm:
             x = x - ops.mean(x, -1, keepdims=True)
             x = x * ops.rsqrt(ops.mean(x * x, -1, keepdims=True) + 1e-8) * norm.value + bias.value

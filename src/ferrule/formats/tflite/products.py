@@ -26,6 +26,7 @@ class Product:
     ) -> Value:
         if x.spec.is_quantized:
             return self._integer(x, weights, bias, out, activation)
+        weights.expect_no_unsigned_zero()
         y = self.real(x.value, weights)
         return activate(y + _flat(bias.real()) if bias else y, activation)
 
@@ -34,7 +35,7 @@ class Product:
         if not weights.spec.is_quantized:
             return self.multiply(x, ops.cast(weights.value, x.dtype))
         steps, scale = (_asymmetric if self.asymmetric else _symmetric)(x, self.row_axes)
-        sums = self.multiply(ops.cast(steps, np.int32), weights.centered())
+        sums = self.multiply(ops.cast(steps, np.int32), weights.signed().centered())
         return ops.cast(sums, x.dtype) * (scale * self._scales(weights))
 
     def _integer(

@@ -18,7 +18,7 @@ import tflite
 from ferrule.errors import FerruleError
 from ferrule.formats.limits import expect_expandable, expect_nodes, expect_shape
 from ferrule.formats.tflite.sparse import sparse_coordinates
-from ferrule.formats.tflite.tensors import Affine, Spec
+from ferrule.formats.tflite.tensors import Affine, Spec, along_axis
 from ferrule.graph import Array
 from ferrule.ops import expect
 
@@ -75,8 +75,12 @@ def read_file(data: bytes) -> File:
         expect(model.Version() == 3, f"TFLite schema version {model.Version()} is not supported")
         buffers = [_buffer(table, data) for table in _tables(model, "Buffers")]
         kinds = [_kind(code) for code in _tables(model, "OperatorCodes")]
-        subgraphs = [_subgraph(table, buffers, kinds) for table in _tables(model, "Subgraphs")]
+        subgraphs = [
+            _subgraph(table, buffers, kinds, data) for table in _tables(model, "Subgraphs")
+        ]
         expect(subgraphs, "the TFLite file has no graph")
+        if model.Description():
+            _mark_old_scalars([spec for subgraph in subgraphs for spec in subgraph.tensors])
         signatures = {
             _text(table.SignatureKey()): _signature(table, subgraphs[table.SubgraphIndex()])
             for table in _tables(model, "SignatureDefs")
@@ -84,6 +88,16 @@ def read_file(data: bytes) -> File:
     except DAMAGE as error:
         raise FerruleError(f"the TFLite file is truncated or damaged ({error})") from error
     return File(subgraphs, signatures)
+
+
+def _mark_old_scalars(specs: list[Spec]) -> None:
+    """For a converter's file, which has a description.
+
+    One that is older than `has_rank` leaves it out even beside a shape, and means a scalar by none.
+    """
+    if any(spec.shape for spec in specs) and not any(spec.has_rank for spec in specs):
+        for spec in specs:
+            spec.has_rank = True
 
 
 def _tables(table: Any, name: str) -> list[Any]:
@@ -128,12 +142,12 @@ def _kind(code: Any) -> str:
     return _text(code.CustomCode()) if name == "CUSTOM" else name
 
 
-def _subgraph(table: Any, buffers: list[Array], kinds: list[str]) -> Subgraph:
+def _subgraph(table: Any, buffers: list[Array], kinds: list[str], data: bytes) -> Subgraph:
     expect_nodes(table.OperatorsLength())
     tensors = [_tensor(tensor, buffers) for tensor in _tables(table, "Tensors")]
     _make_names_distinct(tensors)
     operators = [
-        _operator(operator, index, tensors, kinds)
+        _operator(operator, index, tensors, kinds, data)
         for index, operator in enumerate(_tables(table, "Operators"))
     ]
     inputs, outputs = (_picked(tensors, table, name) for name in ("Inputs", "Outputs"))
@@ -164,12 +178,17 @@ def _signature(table: Any, subgraph: Subgraph) -> Signature:
     return Signature(subgraph, inputs, outputs)
 
 
-def _operator(table: Any, index: int, tensors: list[Spec], kinds: list[str]) -> Operator:
+def _operator(
+    table: Any, index: int, tensors: list[Spec], kinds: list[str], data: bytes
+) -> Operator:
     inputs = [None if i == -1 else tensors[i % 2**32] for i in _vector(table, "Inputs").tolist()]
     outputs = _picked(tensors, table, "Outputs")
     options = _options(OPTIONS, table.BuiltinOptionsType(), table.BuiltinOptions())
     options |= _options(MORE_OPTIONS, table.BuiltinOptions2Type(), table.BuiltinOptions2())
-    if table.CustomOptionsLength():
+    if (offset := table.LargeCustomOptionsOffset()) > 1:  # after the flatbuffer, as weights may be
+        size = table.LargeCustomOptionsSize()
+        options["custom_options"] = np.frombuffer(data, np.uint8, size, offset).tobytes()
+    elif table.CustomOptionsLength():
         options["custom_options"] = _vector(table, "CustomOptions").tobytes()
     name = outputs[0].name if outputs else f"#{index}"
     intermediates = _picked(tensors, table, "Intermediates")
@@ -205,7 +224,7 @@ def _tensor(table: Any, buffers: list[Array]) -> Spec:
     shape = tuple(_vector(table, "Shape").tolist())
     varying = tuple(np.flatnonzero(_vector(table, "ShapeSignature") < 0).tolist())
     spec = Spec(_text(table.Name()), DTYPES.get(type_name, np.dtype(np.void)), shape, varying)
-    spec.is_variable = table.IsVariable()
+    spec.is_variable, spec.has_rank = table.IsVariable(), table.HasRank()
     try:
         expect(type_name in DTYPES, f"its type, {type_name}, is not supported")
         expect(not _has_newer_fields(table), "external buffers are not supported")
@@ -215,6 +234,7 @@ def _tensor(table: Any, buffers: list[Array]) -> Spec:
         raw = buffers[table.Buffer()] if table.Buffer() else np.zeros(0, np.uint8)
         if raw.size:
             spec.data = _contents(raw, spec, type_name, table.Sparsity())
+        _check_zero_scales(spec)
     except FerruleError as error:
         spec.defect = str(error)
     return spec
@@ -226,7 +246,7 @@ def _affine(table: Any, spec: Spec) -> Affine | None:
     scales, zeros = _vector(table, "Scale"), _vector(table, "ZeroPoint").astype(np.int64)
     if not scales.size or (spec.dtype.itemsize > 2 and not scales.all()):
         return None  # a bias's scale is never read, and some converters leave it zero
-    bad = scales[~(np.isfinite(scales) & (scales > 0))]
+    bad = scales[~(np.isfinite(scales) & (scales >= 0))]
     expect(not bad.size, f"a scale must be positive and finite, not {bad[:1].sum()}")
     expect(zeros.size in (1, scales.size), f"{scales.size} scales have {zeros.size} zero points")
     low, high = spec.limits
@@ -238,6 +258,18 @@ def _affine(table: Any, spec: Spec) -> Affine | None:
     fits = 0 <= axis < len(spec.shape) and spec.shape[axis] == scales.size
     expect(fits, f"{scales.size} scales do not match axis {axis} of shape {list(spec.shape)}")
     return Affine(scales, np.broadcast_to(zeros, scales.shape), axis)
+
+
+def _check_zero_scales(spec: Spec) -> None:
+    """Quantizers give a scale of zero to weights that are all zero, such as a pruned channel's."""
+    if spec.affine is None or spec.affine.scales.all():
+        return
+    scales, zeros = (along_axis(spec, numbers) for numbers in spec.affine[:2])
+    if spec.data is None or spec.is_variable:  # weights may be computed, as by DENSIFY
+        valid = scales.any()
+    else:
+        valid = ((scales > 0) | (spec.data == zeros)).all()
+    expect(valid, "a scale must be positive and finite, not 0.0, unless its weights are all zero")
 
 
 def _contents(raw: Array, spec: Spec, type_name: str, sparsity: Any) -> Array:

@@ -78,7 +78,7 @@ def svdf(
     older = ops.narrow(ops.reshape(state.value, [batch, filters, length]), 2, 1, length - 1)
     memory = ops.concat([older, ops.unsqueeze(newest, 2)], 2)
 
-    weights = times.centered() if x.spec.is_quantized else times.real()
+    weights = times.centered() if x.spec.is_quantized else times.signed().real()
     terms = ops.cast(memory, weights.dtype) * weights
     y = ops.reduce("add", ops.reshape(terms, [batch, filters // rank, rank * length]), 2)
     y = y + bias.value if bias else y

@@ -6,22 +6,28 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common.checks import single_size
+from ferrule.formats.common.picks import arg_extreme
 from ferrule.formats.tflite.rounding import fixed_point, requantize, rescale_by, store
 from ferrule.formats.tflite.table import on_reals, on_stored, on_tensors
 from ferrule.formats.tflite.tensors import Spec, Tensor, single
 from ferrule.graph import Value, size_of
 
 
+def _axes(x: Value, axes: Value) -> list[int]:
+    """LiteRT ignores the axes of a scalar."""
+    return ops.ints(axes) if x.rank else []
+
+
 def _register(name: str, function: str) -> None:
     @(on_reals if function in ("add", "mul") else on_stored)(name)
     def reduce(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
-        return ops.reduce(function, x, ops.ints(axes), keep_dims)
+        return ops.reduce(function, x, _axes(x, axes), keep_dims)
 
 
 def _register_arg(name: str, function: str) -> None:
     @on_stored(name, hints=["output_type"])
     def arg_reduce(x: Value, axis: Value, *, out: Spec) -> Value:
-        return ops.cast(ops.arg_reduce(function, x, single(axis), keepdims=False), out.dtype)
+        return ops.cast(arg_extreme(function, x, single(axis), keepdims=False), out.dtype)
 
 
 _register("SUM", "add")
@@ -37,19 +43,19 @@ _register_arg("ARG_MIN", "min")
 @on_reals("MEAN")
 def mean(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
     wide = x if x.dtype.kind == "f" else ops.cast(x, np.int64)
-    return ops.cast(ops.mean(wide, ops.ints(axes), keep_dims), x.dtype)
+    return ops.cast(ops.mean(wide, _axes(x, axes), keep_dims), x.dtype)
 
 
 @on_tensors("SUM")
 def quantized_sum(x: Tensor, axes: Tensor, *, out: Spec, keep_dims: bool = False) -> Value:
-    total = ops.reduce("add", x.centered(), ops.ints(axes.value), keep_dims)
+    total = ops.reduce("add", x.centered(), _axes(x.value, axes.value), keep_dims)
     return store(requantize(total, x.scale / out.scale), out)
 
 
 @on_tensors("MEAN")
 def quantized_mean(x: Tensor, axes: Tensor, *, out: Spec, keep_dims: bool = False) -> Value:
     """The division by the count goes into the multiplier, which keeps as many bits as it can."""
-    reduced = ops.wrap_axes(ops.ints(axes.value), x.value.rank)
+    reduced = ops.wrap_axes(_axes(x.value, axes.value), x.value.rank)
     count = ops.as_value(size_of(x.value.shape[axis] for axis in reduced), np.int64)
     q, exponent = map(int, fixed_point(x.scale / out.scale))
     shift = ops.clip(63 - ops.leading_zeros(count), 0, min(32, 31 + exponent))

@@ -25,7 +25,7 @@ def nested(operators: Sequence[Operator]) -> Iterator[Operator]:
 def resolve_resources(operators: list[Operator]) -> None:
     """Handles with one name are one variable, of the type that is first read or assigned."""
     everything = list(nested(operators))
-    names = _names(everything)
+    names = handle_names(everything)
     variables: dict[tuple[bytes, bytes], Spec] = {}
     for operator in everything:
         if operator.kind in ("READ_VARIABLE", "ASSIGN_VARIABLE"):
@@ -40,7 +40,7 @@ def resolve_resources(operators: list[Operator]) -> None:
             _pass_variables(operator, names)
 
 
-def _names(operators: list[Operator]) -> Names:
+def handle_names(operators: list[Operator]) -> Names:
     """Follows each handle into bodies, and out of loops."""
     names: Names = {}
     for op in operators:

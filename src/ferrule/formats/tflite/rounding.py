@@ -47,6 +47,8 @@ def float32_ratio(top: Sequence[float], bottom: Sequence[float]) -> float:
 
 def power_of_two(scale: float) -> int | None:
     """The exponent of a scale that is a power of two, to within what converters lose."""
+    if not scale:
+        return None
     exponent = round(math.log2(scale))
     return exponent if abs(math.log2(scale) - exponent) < 1e-3 else None
 

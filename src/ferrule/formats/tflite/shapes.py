@@ -17,8 +17,8 @@ from ferrule.graph import Value, constant
 @on_stored("RESHAPE")
 def reshape(x: Value, shape: Value | None = None, *, new_shape: Sequence[int] = ()) -> Value:
     if shape is not None and shape.rank == 1:
-        return ops.reshape(x, ops.dims(shape))
-    return ops.reshape(x, () if list(new_shape) == [0] else new_shape)  # old files' scalar
+        return moves.reshape(x, ops.dims(shape))
+    return moves.reshape(x, () if list(new_shape) == [0] else new_shape)  # old files' scalar
 
 
 @on_stored("SQUEEZE")

@@ -63,7 +63,8 @@ def _chosen(
 
 
 def _info(name: str, spec: Spec) -> TensorInfo:
-    shape = tuple("?" if axis in spec.varying else dim for axis, dim in enumerate(spec.shape))
+    dims = tuple("?" if axis in spec.varying else dim for axis, dim in enumerate(spec.shape))
+    shape = dims if dims or spec.has_rank else None
     if spec.affine is None:
         return TensorInfo(name, spec.dtype, shape)
     scales, zeros, axis = spec.affine

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ class Spec:
     affine: Affine | None = None
     data: Array | None = None  # a constant's contents, or a variable's first value
     is_variable: bool = False
+    has_rank: bool = True  # tells a scalar from a tensor of any rank, as both have no `shape`
     defect: str = ""  # why it cannot be used; that matters only if the outputs need it
 
     @property
@@ -94,6 +95,20 @@ class Tensor:
     def centered(self, dtype: type[np.integer] = np.int32) -> Value:
         """The stored integers, widened, less their zero point."""
         return ops.cast(self.value, dtype) - along_axis(self.spec, self.spec.parameters.zeros)
+
+    def signed(self) -> Tensor:
+        """As the weights of a float layer, where UINT8 holds int8 bytes and has no zero point."""
+        if self.dtype != np.uint8 or self.spec.affine is None:
+            return self
+        affine = self.spec.affine._replace(zeros=np.zeros_like(self.spec.affine.zeros))
+        value = ops.cast(self.value, np.int8)
+        return Tensor(value, replace(self.spec, dtype=value.dtype, affine=affine, data=value.data))
+
+    def expect_no_unsigned_zero(self) -> None:
+        """Most of LiteRT's float layers refuse this: it leaves the meaning of the bytes open."""
+        shifted = self.dtype == np.uint8 and self.spec.affine and self.spec.affine.zeros.any()
+        cause = "UINT8 weights of a float layer hold int8 bytes, so they cannot have a zero point"
+        ops.expect(not shifted, f"tensor {self.spec.name!r}: {cause}")
 
     def real(self) -> Value:
         """The numbers that the tensor stands for."""
