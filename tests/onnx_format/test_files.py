@@ -191,8 +191,8 @@ def test_a_function_that_calls_itself():
 
 
 def test_an_operator_that_the_standard_defines_by_a_body(engine):
-    q, k, v = (noise(1, 2, 5, 4, seed=seed) for seed in range(3))
-    assert_like_peer(*single("Attention", q, k, v, is_causal=1, opset=23, fed=3), engine)
+    x, cos, sin = noise(1, 2, 5, 4), noise(1, 5, 2), noise(1, 5, 2, seed=1)
+    assert_like_peer(*single("RotaryEmbedding", x, cos, sin, opset=23, fed=3), engine)
 
 
 NETWORK = parse(

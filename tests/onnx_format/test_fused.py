@@ -6,8 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnx import AttributeProto
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 import ferrule
+from ferrule.formats.onnx.parser import Parser
+from ferrule.formats.onnx.registry import IMPORTERS
 from tests.onnx_format.helpers import (
     assert_close,
     assert_like_peer,
@@ -64,6 +68,58 @@ LAYERS = [
 @pytest.mark.parametrize(("operator", "inputs", "options"), LAYERS)
 def test_layer(engine, operator, inputs, options):
     check(operator, *inputs, engine=engine, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        *((name, "") for name in ("Relu", "Sigmoid", "Softplus", "Softsign", "Tanh")),
+        *((name, "alpha") for name in ("Celu", "Elu", "LeakyRelu", "ThresholdedRelu")),
+        *((name, "alpha beta") for name in ("HardSigmoid", "ParametricSoftplus", "ScaledTanh")),
+        ("Selu", "alpha gamma"),
+    ],
+)
+def test_every_activation_of_a_product(name, parameters):
+    values = {f"activation_{key}": 0.3 + i for i, key in enumerate(parameters.split())}
+    check("FusedGemm", X[0], new(8, 4), activation=name, **values)
+
+
+def test_no_attribute_is_refused_at_its_default():
+    parser, checked = Parser({}, None, {}), 0
+    for schema in get_all_operator_schema():
+        for importer in IMPORTERS.get(f"{schema.domain}:{schema.name}", ()):
+            for name, declared in schema.attributes.items():
+                default = AttributeProto.FromString(declared._default_value)
+                assert name in importer.attributes or name in importer.defaults, schema.name
+                if default.type and name in importer.defaults:
+                    assert parser.is_default(default, importer, set()), (schema.name, name)
+                    checked += 1
+    assert checked
+
+
+def test_an_attribute_away_from_its_default_is_refused():
+    inputs = X, new(8, 24), new(24)
+    check("Attention", *inputs, num_heads=2, do_rotary=0, past_present_share_buffer=0)
+    with pytest.raises(ferrule.FerruleError, match="'do_rotary' is not supported"):
+        check("Attention", *inputs, num_heads=2, do_rotary=1)
+
+
+@pytest.mark.parametrize("causal", [0, 1])
+@pytest.mark.parametrize(
+    "mask", [i32(3, 2, 1, 1), i32(9, 3, -1, 2), i32([1], [0]), i32([0]), i32(2, 1, *[0, 3, 6] * 2)]
+)
+def test_other_layouts_of_masks(engine, mask, causal):
+    inputs = X, noise(8, 24) / 9, noise(24), mask
+    options = {"num_heads": 2, "unidirectional": causal, "mask_filter_value": -100.0}
+    check("Attention", *inputs, engine=engine, fed=4, **options)
+
+
+@pytest.mark.parametrize("past", [0, 2])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 3), (2, 5), (4, 2)])
+def test_the_last_query_sees_every_key(queries, keys, past):
+    cache = [new(2, 2, past, 4), new(2, 2, past, 4)] if past else []
+    inputs = new(2, queries, 8), new(2, keys, 8), new(2, keys, 8), None, None, None, *cache
+    check("MultiHeadAttention", *inputs, num_heads=2, unidirectional=1, outputs=3 if past else 1)
 
 
 def masks(keys):

@@ -6,7 +6,8 @@ from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx.helper import make_attribute
 
-from tests.onnx_format.helpers import apply, f32, parse, run, single
+from ferrule import FerruleError
+from tests.onnx_format.helpers import apply, assert_like_peer, f32, parse, run, single
 
 
 def line(*values):
@@ -133,3 +134,56 @@ def test_8_bit_softmax(engine, logits, zero, expected):
     model, feeds = single("com.microsoft:QLinearSoftmax", logits, *parameters)
     model.graph.node[0].attribute.append(make_attribute("opset", 13))
     assert run(model, feeds, engine)[0].tolist() == expected
+
+
+def test_8_bit_softmax_takes_the_last_axis_in_every_opset():
+    parameters = np.float32(0.1), np.uint8(0), np.float32(1 / 256), np.uint8(0)
+    model, feeds = single("com.microsoft:QLinearSoftmax", np.uint8([[[0, 9], [9, 5]]]), *parameters)
+    model.graph.node[0].attribute.append(make_attribute("opset", 11))
+    assert_like_peer(model, feeds)
+
+
+@pytest.mark.parametrize("last", [0, 1])
+@pytest.mark.parametrize("operator", ["ArgMax", "ArgMin"])
+def test_a_nan_wins_only_if_it_comes_first(engine, operator, last):
+    x = f32([1, nan, 3, -2], [nan, 1, 3, -2], [nan] * 4, [-inf, nan] * 2, [inf, nan, inf, nan])
+    assert_like_peer(*single(operator, x, axis=1, select_last_index=last), engine)
+
+
+@pytest.mark.parametrize("fed", [1, 2])
+def test_large_exponents_stay_odd(engine, fed):
+    x = f32(-1, -1, -1, -1, -0.0, -2, 1 + 2**-23, nan)
+    n = np.int64([2**24 + 1, 2**53 + 1, -(2**63) + 1, 2**40, -3, -3, 2**24 + 1, 0])
+    y = apply(engine, "Pow", x, n, fed=fed)
+    assert_allclose(y, [-1, -1, -1, 1, -inf, -0.125, np.e**2, 1], 1e-6)
+
+
+def test_a_wide_exponent_does_not_wrap(engine):
+    assert apply(engine, "Pow", np.int32([0, 1]), np.int64([2**32] * 2), fed=2).tolist() == [0, 1]
+
+
+def test_the_power_of_a_half_is_no_square_root(engine):
+    y = apply(engine, "Pow", f32(-inf, -0.0, 4), np.float32(0.5))
+    assert y.tolist() == [inf, 0, 2] and not np.signbit(y).any()
+
+
+@pytest.mark.parametrize("opset", [7, 13])
+def test_bounds_that_are_left_out_clip_infinity(engine, opset):
+    largest = np.finfo(np.float32).max
+    y = apply(engine, "Clip", f32(inf, -inf, nan), opset=opset)
+    assert_array_equal(y, [largest, -largest, nan])
+
+
+@pytest.mark.parametrize("batch_dims", [0, 1])
+def test_an_index_with_no_coordinates_picks_everything(engine, batch_dims):
+    inputs = f32([1, 2], [3, 4]), np.zeros((2, 3, 0), np.int64)
+    assert_like_peer(*single("GatherND", *inputs, fed=2, batch_dims=batch_dims), engine)
+
+
+def test_an_empty_optional(engine):
+    text = "g (float[1] x) => ({} y) {{ o = Optional<type=float[1]>() p = Identity(o) y = {}(p) }}"
+    feeds = {"x": f32(1)}
+    assert not run(parse(text.format("bool", "OptionalHasElement")), feeds, engine)[0]
+    for reader in ("OptionalGetElement", "Neg", "SequenceLength"):
+        with pytest.raises(FerruleError, match="empty"):
+            run(parse(text.format("float[1]", reader)), feeds, engine)

@@ -161,3 +161,41 @@ def test_a_scale_in_a_constant_node_is_checked():
     }"""
     with pytest.raises(FerruleError, match="the scale 'step': it must be positive"):
         read(parse(text))
+
+
+PRUNED, SCALES = np.int8([[2, 0], [-4, 0]]), f32(0.25, 0)
+A, ZEROS, CODING = np.uint8([[3, 200]]), np.int8([0, 0]), (np.float32(0.5), np.uint8(7))
+FILTERS = PRUNED.T.reshape(2, 2, 1)
+WITH_A_PRUNED_CHANNEL = [
+    ("QLinearConv", A[..., None], *CODING, FILTERS, SCALES, ZEROS, *CODING, np.int32([4, 9])),
+    ("QLinearMatMul", A, *CODING, PRUNED, SCALES, ZEROS, *CODING),
+    ("com.microsoft:QGemm", A, *CODING, PRUNED, SCALES, ZEROS, None, *CODING),
+    ("com.microsoft:MatMulIntegerToFloat", A, PRUNED, CODING[0], SCALES, CODING[1], ZEROS),
+    ("com.microsoft:DynamicQuantizeMatMul", f32([1, 2]), PRUNED, SCALES, ZEROS),
+    ("DequantizeLinear", PRUNED, SCALES, ZEROS),
+]
+
+
+@pytest.mark.parametrize("node", WITH_A_PRUNED_CHANNEL, ids=lambda node: node[0])
+def test_a_pruned_channel_may_have_a_scale_of_zero(engine, node):
+    assert_like_peer(*single(*node), engine)
+
+
+@pytest.mark.parametrize(
+    ("w", "scale", "blocks", "expected"),
+    [
+        (f32([1, 0], [2, 0]), SCALES, "", [[5, 0]]),
+        (f32([0, 0], [0, 0]), np.float32(0), "", [[0, 0]]),
+        (f32([1, 2], [0, 0]), f32([0.5], [0]), "<block_size=2>", [[1, 2]]),
+    ],
+    ids=["channel", "tensor", "block"],
+)
+def test_zeros_are_quantized_at_a_scale_of_zero(engine, w, scale, blocks, expected):
+    text = f"""g (float[1,2] x) => (float[1,2] y, int8[2,2] q) {{
+        q = QuantizeLinear{blocks}(w, scale, zero)
+        real = DequantizeLinear{blocks}(q, scale, zero)
+        y = MatMul(x, real)
+    }}"""
+    model = parse(text, w=w, scale=scale, zero=np.full(scale.shape, 3, np.int8))
+    y, q = run(model, {"x": f32([1, 2])}, engine)
+    assert y.tolist() == expected and (q[w == 0] == 3).all()

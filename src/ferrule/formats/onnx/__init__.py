@@ -20,6 +20,7 @@ from ferrule.formats.onnx import (  # noqa: F401
     sequences,
     shapes,
     signal,
+    standard_attention,
     windows,
 )
 from ferrule.formats.onnx.source import OnnxSource

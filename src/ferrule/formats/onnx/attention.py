@@ -9,7 +9,7 @@ from ferrule.formats.common.checks import expect_axes
 from ferrule.formats.onnx.arguments import along, dim_of, given, widened
 from ferrule.formats.onnx.fused import plus
 from ferrule.formats.onnx.registry import Ints, importer
-from ferrule.graph import Dim, Value
+from ferrule.graph import Dim, Value, same
 
 
 def in_heads(x: Value, heads: Dim) -> Value:
@@ -39,17 +39,29 @@ def attended(scores: Value, v: Value) -> Value:
 
 
 def padded(scores: Value, mask: Value | None, penalty: float) -> Value:
-    """The mask gives each row's count of keys, or marks the keys of each row or of each query."""
+    """The mask bounds each row's keys, or marks the keys of each row or of each query."""
     if mask is None:
         return scores
     batch, _, _, keys = scores.shape
-    if mask.shape == (batch,):
-        kept = ops.iota(keys) < along(ops.cast(mask, np.int64), 0, 4)
-    else:
-        fits = mask.rank in (2, 3) and (mask.shape[0], mask.shape[-1]) == (batch, keys)
-        ops.expect(fits, f"a mask of {list(mask.shape)} is not supported for {keys} keys")
+    if mask.rank == 1:
+        kept = _within_bounds(ops.cast(mask, np.int64), batch, keys)
+    elif mask.rank in (2, 3) and (mask.shape[0], mask.shape[-1]) == (batch, keys):
         kept = ops.unsqueeze(mask > 0, range(1, 5 - mask.rank))
+    else:  # one mark for all of a row's keys moves their scores alike, which changes nothing
+        fits = mask.shape in ((batch, 1), (1, 1))
+        ops.expect(fits, f"a mask of {list(mask.shape)} is not supported for {keys} keys")
+        return scores
     return ops.where(kept, scores, scores + penalty)
+
+
+def _within_bounds(mask: Value, batch: Dim, keys: Dim) -> Value:
+    """Each row's end. Each row's start may follow, or else offsets that only GPUs read."""
+    fits = mask.size in (batch, 2 * batch, 3 * batch + 2)
+    ops.expect(fits, f"a mask of {list(mask.shape)} is not supported for {batch} rows")
+    kept = ops.iota(keys) < along(ops.narrow(mask, 0, 0, batch), 0, 4)
+    if mask.size == 2 * batch:
+        return kept & (ops.iota(keys) >= along(ops.narrow(mask, 0, batch, batch), 0, 4))
+    return kept
 
 
 @importer("com.microsoft:MultiHeadAttention")
@@ -83,11 +95,14 @@ def multi_head_attention(
     scores = scores if score_bias is None else scores + widened(score_bias)
     if unidirectional:
         queries, keys = ops.positions(scores.shape[2:])
-        scores = ops.where(keys <= queries + past, scores, -math.inf)
+        seen = keys <= queries + past
+        if not same(k.shape[2], q.shape[2] + past):  # the last query sees every key, however many
+            seen = seen | ops.equal(queries, q.shape[2] - 1)
+        scores = ops.where(seen, scores, -math.inf)
     return [attended(scores, v), k, v]
 
 
-@importer("com.microsoft:Attention")
+@importer("com.microsoft:Attention", defaults={"do_rotary": 0, "past_present_share_buffer": 0})
 def attention(
     x: Value,
     weights: Value,
@@ -99,6 +114,7 @@ def attention(
     num_heads: int,
     mask_filter_value: float = -10000.0,
     qkv_hidden_sizes: Ints = (),
+    rotary_embedding_dim: int = 0,  # only concerns `do_rotary`
     scale: float = 0.0,
     unidirectional: int = 0,
     outputs: int,
@@ -156,7 +172,17 @@ def rotary_embedding(
     return y if x.rank == 4 else joined(y)
 
 
-@importer("com.microsoft:GroupQueryAttention")
+@importer(
+    "com.microsoft:GroupQueryAttention",
+    defaults={
+        "causal": 1,
+        "k_quant_type": "NONE",
+        "kv_cache_bit_width": 0,
+        "qk_output": 0,
+        "sliding_window_cache": 0,
+        "v_quant_type": "NONE",
+    },
+)
 def group_query_attention(
     q: Value,
     k: Value | None,
@@ -178,6 +204,9 @@ def group_query_attention(
     scale: float = 0.0,
     smooth_softmax: int = 0,
     softcap: float = 0.0,
+    k_norm_epsilon: float = 1e-6,  # these three only concern the norms' weights, which are refused
+    q_norm_epsilon: float = 1e-6,
+    qk_norm_epsilon: float = 1e-6,
 ) -> list[Value]:
     """`lasts` is the place of each row's last token, and `total` the longest row's length."""
     ops.expect(smooth_softmax != 1, "a smooth softmax is not supported")

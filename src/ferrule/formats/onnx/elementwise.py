@@ -16,6 +16,8 @@ from ferrule.formats.onnx.registry import Items, Tensor, expect_one_of, importer
 from ferrule.formats.onnx.tensors import Widened, dtype_of
 from ferrule.graph import Value, constant
 
+LARGEST = float(np.finfo(np.float32).max)
+
 
 def unary(name: str, function: Callable[[Value], Value]) -> None:
     def one(x: Value) -> Value:
@@ -116,10 +118,21 @@ def power(x: Value, y: Value) -> Value:
     if exponent in (2, 3):  # as norms and GELU are exported
         base = ops.with_rank(widened(x), y.rank)
         return ops.cast(base * base if exponent == 2 else base * base * base, x.dtype)
-    if x.dtype == y.dtype or "f" not in (x.dtype.kind, y.dtype.kind):
-        return ops.power(x, ops.cast(y, x.dtype))
-    wide = np.result_type(floating(x).dtype, y.dtype if y.dtype.kind == "f" else np.float32)
+    if x.dtype == y.dtype:
+        return ops.power(x, y)
+    if x.dtype.kind == "f" and y.dtype.kind != "f":
+        return ops.cast(_whole_power(widened(x), y), x.dtype)
+    wide = np.result_type(floating(x).dtype, y.dtype) if y.dtype.kind == "f" else np.int64
     return ops.cast(ops.power(ops.cast(x, wide), ops.cast(y, wide)), x.dtype)
+
+
+def _whole_power(x: Value, n: Value) -> Value:
+    """A float rounds a large odd exponent to an even one, so its last bit is taken apart."""
+    if n.data is not None and (abs(n.data.astype(float)) <= 2**24).all():
+        return ops.power(x, ops.cast(n, x.dtype))
+    base, odd = ops.cast(x, np.float64), ops.rem(n, 2)
+    last = ops.where(ops.equal(odd, 0), 1, ops.where(odd > 0, base, 1 / base))
+    return ops.power(base, ops.cast(n - odd, np.float64)) * last
 
 
 @importer("Mod")
@@ -151,14 +164,17 @@ def where(condition: Value, x: Value, y: Value) -> Value:
 
 
 @importer("Clip")
-def clip_by_attributes(x: Value, *, min: float | None = None, max: float | None = None) -> Value:
+def clip_by_attributes(x: Value, *, min: float = -LARGEST, max: float = LARGEST) -> Value:
     ops.expect_kind("Clip", x, "f")
     return ops.clip(x, min, max)
 
 
 @importer("Clip", since=11)
 def clip(x: Value, low: Value | None, high: Value | None) -> Value:
-    return ops.clip(x, *(None if bound is None else scalar(bound) for bound in (low, high)))
+    """A bound that is left out is the largest finite number, so it still clips an infinity."""
+    limit = float(np.finfo(widened(x).dtype).max) if x.dtype.kind == "f" else None
+    least = (limit and -limit) if low is None else scalar(low)
+    return ops.clip(x, least, limit if high is None else scalar(high))
 
 
 # `saturate` and `round_mode` only concern 8-bit floats, which `dtype_of` refuses.

@@ -15,11 +15,6 @@ Schema: TypeAlias = Any  # an `OpSchema`, whose stubs leave out its function bod
 Key: TypeAlias = tuple[str, str, str]  # a function's domain, name and overload
 MAX_NESTING = 32  # of graphs and functions
 RANDOM = {"Bernoulli"}  # has a body, but one that draws random numbers
-WIDENED = {"Attention"}  # these take float16 through float32, and round once
-
-
-def are_halves(inputs: Iterable[Value | None]) -> bool:
-    return all(x.dtype == "float16" for x in inputs if x is not None and x.dtype.kind == "f")
 
 
 def expanded_size(nodes: Iterable[NodeProto], local: Mapping[Key, FunctionProto]) -> int:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common.formulas import softplus
 from ferrule.formats.onnx.activations import gelu, swish
 from ferrule.formats.onnx.arguments import widened
 from ferrule.formats.onnx.normalization import layer_normalization
@@ -13,16 +14,32 @@ from ferrule.graph import Value
 
 # The operators that may follow a fused one, with their attributes in the order they are listed.
 ACTIVATIONS = {
+    "Celu": ("alpha",),
     "Clip": ("min", "max"),
     "Elu": ("alpha",),
     "HardSigmoid": ("alpha", "beta"),
+    "HardSwish": (),
     "LeakyRelu": ("alpha",),
+    "ParametricSoftplus": ("alpha", "beta"),
     "Relu": (),
+    "ScaledTanh": ("alpha", "beta"),
+    "Selu": ("alpha", "gamma"),
     "Sigmoid": (),
     "Softplus": (),
     "Softsign": (),
     "Tanh": (),
+    "ThresholdedRelu": ("alpha",),
 }
+
+
+@importer("ParametricSoftplus")
+def parametric_softplus(x: Value, *, alpha: float, beta: float) -> Value:
+    return ops.cast(softplus(widened(x) * beta) * alpha, x.dtype)
+
+
+@importer("ScaledTanh")
+def scaled_tanh(x: Value, *, alpha: float, beta: float) -> Value:
+    return ops.cast(ops.tanh(widened(x) * beta) * alpha, x.dtype)
 
 
 def activated(x: Value, name: str, parameters: Floats) -> Value:
@@ -69,15 +86,16 @@ def fused_gemm(
     activation: str = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
+    activation_gamma: float | None = None,
     alpha: float = 1.0,
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
     y = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
-    return activated(
-        y, activation, [p for p in (activation_alpha, activation_beta) if p is not None]
-    )
+    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    taken = (given.get(name) for name in ACTIVATIONS.get(activation, ()))
+    return activated(y, activation, [p for p in taken if p is not None])
 
 
 @importer("com.microsoft:FusedMatMul")

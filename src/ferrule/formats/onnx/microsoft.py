@@ -82,13 +82,10 @@ def qlinear_softmax(
     y_zero: Value,
     *,
     opset: int,
-    axis: int | None = None,
+    axis: int = -1,
 ) -> Value:
     logits = coded(x, x_scale, x_zero).real
-    if opset < 13:
-        y = over_flattened(ops.softmax, logits, 1 if axis is None else axis)
-    else:
-        y = ops.softmax(logits, -1 if axis is None else axis)
+    y = over_flattened(ops.softmax, logits, axis) if opset < 13 else ops.softmax(logits, axis)
     return quantize(y, y_scale, y_zero)
 
 
@@ -209,7 +206,7 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(stored, b, scale, b_scale, zero, b_zero, bias)
 
 
-@importer("com.microsoft:MatMulNBits")
+@importer("com.microsoft:MatMulNBits", defaults={"weight_prepacked": 0})
 def matmul_n_bits(
     a: Value,
     b: Value,

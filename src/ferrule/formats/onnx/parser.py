@@ -13,13 +13,12 @@ from ferrule.errors import FerruleError, blame
 from ferrule.formats.custom import HELP, UserOperator, find_custom
 from ferrule.formats.limits import expect_nodes
 from ferrule.formats.onnx import functions
-from ferrule.formats.onnx.arguments import widened
 from ferrule.formats.onnx.blocks import Block, Step
 from ferrule.formats.onnx.functions import MAX_NESTING
 from ferrule.formats.onnx.registry import Importer, Item, Subgraph, as_value, find_importer
 from ferrule.formats.onnx.tensors import TensorReader
 from ferrule.graph import Value
-from ferrule.ops import cast, expect
+from ferrule.ops import expect
 
 NAMES_SHOWN = 5  # of the nodes that use one unsupported operator
 
@@ -97,9 +96,14 @@ class Parser:
             expect(domain in self.opsets, "the model gives no opset for its domain")
             importer.check_inputs(step.inputs)
             kind_name = AttributeProto.AttributeType.Name
-            importer.check_attributes({a.name: kind_name(a.type) for a in node.attribute})
-            attributes = {a.name: self.attribute(a, visible) for a in node.attribute}
+            changed = [a for a in node.attribute if not self.is_default(a, importer, visible)]
+            importer.check_attributes({a.name: kind_name(a.type) for a in changed})
+            attributes = {a.name: self.attribute(a, visible) for a in changed}
             return replace(step, importer=importer, attributes=attributes)
+
+    def is_default(self, attribute: AttributeProto, importer: Importer, visible: Set[str]) -> bool:
+        listed = attribute.name in importer.defaults
+        return listed and self.attribute(attribute, visible) == importer.defaults[attribute.name]
 
     def call(self, step: Step, node: NodeProto, function: FunctionProto) -> Step:
         """The step that runs a function's body on the inputs and outputs that the node has."""
@@ -117,16 +121,12 @@ class Parser:
         node = copy.deepcopy(node)  # or it would keep the whole file in memory
 
         def expand(*inputs: Value | None) -> list[Value | None]:
-            halves = node.op_type in functions.WIDENED and functions.are_halves(inputs)
-            if halves:
-                inputs = tuple(x if x is None else widened(x) for x in inputs)
             function = functions.standard_body(schema, node, opset, inputs)
             call = replace(self, counter=count()).call(step, node, function)
             body: Block = call.attributes["body"]
             expect_supported(body)
             results = map(as_value, body.call({}, *(x for x in inputs if x is not None)))
-            rounded = (cast(x, "float16") if halves else x for x in results)
-            return [next(rounded) if name else None for name in step.outputs]
+            return [next(results) if name else None for name in step.outputs]
 
         return replace(step, importer=Importer(expand))
 

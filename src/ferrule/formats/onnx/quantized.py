@@ -86,6 +86,13 @@ def in_blocks(
     return ops.narrow(ops.reshape(y, padded.shape), axis, 0, length)
 
 
+def _nonzero(scale: Value) -> Value:
+    """So that zeros whose scale is zero go to the zero point, where 0 / 0 would not."""
+    if scale.data is not None and scale.data.all():
+        return scale
+    return ops.where(ops.equal(scale, 0), float(np.finfo(scale.dtype).tiny), scale)
+
+
 @importer("QuantizeLinear", "com.microsoft:QuantizeLinear")
 def quantize_linear(
     x: Tensor,
@@ -102,6 +109,7 @@ def quantize_linear(
         zero = from_array(np.zeros(()), output_dtype) if output_dtype else constant(0, np.uint8)
     if precision or y_scale.dtype.kind != "f":
         y_scale = ops.cast(y_scale, dtype_of(precision) if precision else np.float64)
+    y_scale = _nonzero(y_scale)
     if not block_size:
         return quantize(x, y_scale, zero, axis)
     stored = in_blocks(partial(quantize, axis=axis), real(x), y_scale, zero, axis, block_size)

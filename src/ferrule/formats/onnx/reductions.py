@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from ferrule import ops
+from ferrule.formats.common.picks import arg_extreme
 from ferrule.formats.onnx.arguments import dim_of, floating, given, widened
 from ferrule.formats.onnx.registry import Ints, importer
 from ferrule.graph import Value, size_of
@@ -60,14 +61,23 @@ reduction("ReduceLogSum", lambda x, axes: ops.log(total(floating(x), axes)))
 reduction("ReduceLogSumExp", log_sum_exp)
 
 
+def _arg_extreme(function: str, x: Value, axis: int, keepdims: int, last: int = 0) -> Value:
+    """As in ONNX Runtime, a NaN wins only if it comes first."""
+    place = arg_extreme(function, x, axis, True, bool(last))
+    if x.dtype.kind == "f":
+        first = ops.narrow(x, axis, 0, 1)
+        place = ops.where(ops.equal(first, first), place, 0)
+    return place if keepdims else ops.squeeze(place, axis)
+
+
 @importer("ArgMax")
 def arg_max(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
-    return ops.arg_reduce("max", x, axis, bool(keepdims), bool(select_last_index))
+    return _arg_extreme("max", x, axis, keepdims, select_last_index)
 
 
 @importer("ArgMin")
 def arg_min(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
-    return ops.arg_reduce("min", x, axis, bool(keepdims), bool(select_last_index))
+    return _arg_extreme("min", x, axis, keepdims, select_last_index)
 
 
 def running(name: str, function: str, start: int) -> None:
@@ -117,7 +127,7 @@ def spelled_log_softmax(shifted: Value, logarithm: Value) -> Value | None:
 
 
 def hardmax(x: Value, axis: int) -> Value:
-    first = ops.arg_reduce("max", x, axis, True)
+    first = _arg_extreme("max", x, axis, True)
     return ops.cast(ops.equal(ops.positions(x.shape)[axis], first), x.dtype)
 
 

@@ -7,10 +7,12 @@ left out if its annotation allows None. A parameter named `outputs` gets the num
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from types import NoneType, UnionType
 from typing import Any, Protocol, TypeVar, get_args
+
+from onnx import TypeProto
 
 from ferrule.errors import FerruleError
 from ferrule.formats.onnx.affine import Quantized, real
@@ -30,10 +32,18 @@ class Items:
     tensors: tuple[Value, ...]
 
 
+@dataclass(frozen=True)
+class Nothing(Items):
+    """An empty optional. Any other optional is just its tensor or sequence."""
+
+    tensors: tuple[Value, ...] = ()
+
+
 Item = Value | Items
 
 
 def as_value(x: Tensor | Items) -> Value:
+    expect(not isinstance(x, Nothing), "expected a tensor, not an empty optional")
     if isinstance(x, Items):
         raise FerruleError("expected a tensor, not a sequence")
     return real(x)
@@ -54,6 +64,7 @@ KINDS: dict[object, str] = {
     Ints: "INTS",
     Floats: "FLOATS",
     Strings: "STRINGS",
+    TypeProto: "TYPE_PROTO",
 }
 
 
@@ -62,6 +73,7 @@ class Importer:
     function: Callable[..., Any]
     since: int = 1
     moves: bool = False  # it only picks elements of its first input, so these can stay quantized
+    defaults: Mapping[str, object] = field(default_factory=dict)  # attributes taken only at these
 
     @cached_property
     def inputs(self) -> list[inspect.Parameter]:
@@ -118,12 +130,17 @@ IMPORTERS: dict[str, list[Importer]] = defaultdict(list)
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def importer(*operators: str, since: int = 1, moves: bool = False) -> Callable[[F], F]:
+def importer(
+    *operators: str,
+    since: int = 1,
+    moves: bool = False,
+    defaults: Mapping[str, object] | None = None,
+) -> Callable[[F], F]:
     """Register a function, from opset `since` on. Outside ONNX's domain, name it "domain:Op"."""
 
     def register(function: F) -> F:
         for operator in operators:
-            IMPORTERS[operator].append(Importer(function, since, moves))
+            IMPORTERS[operator].append(Importer(function, since, moves, defaults or {}))
         return function
 
     return register
@@ -142,9 +159,10 @@ def expect_one_of(name: str, choice: object, *choices: object) -> None:
 def _fitted(x: Tensor | Items, parameter: inspect.Parameter) -> Tensor | Items:
     """An input, in a form that the parameter's annotation allows."""
     allowed = _alternatives(parameter)
-    if type(x) in allowed:
+    if type(x) in allowed or (Value in allowed and Items in allowed and isinstance(x, Nothing)):
         return x
-    expect(Value in allowed, "expected a sequence, not a tensor")
+    found = "an empty optional" if isinstance(x, Nothing) else "a tensor"
+    expect(Value in allowed, f"expected a sequence, not {found}")
     return as_value(x)
 
 

@@ -1,10 +1,11 @@
 """Sequences and optionals, which are resolved while the graph is built."""
 
+from onnx import TypeProto
+
 from ferrule import ops
-from ferrule.errors import FerruleError
 from ferrule.formats.limits import part_count
 from ferrule.formats.onnx.arguments import dim_of
-from ferrule.formats.onnx.registry import Item, Items, importer
+from ferrule.formats.onnx.registry import Item, Items, Nothing, importer
 from ferrule.graph import Value, constant
 
 
@@ -66,13 +67,17 @@ def join(items: Items, *, axis: int, new_axis: int = 0) -> Value:
     return (ops.stack if new_axis else ops.concat)(items.tensors, axis)
 
 
-@importer("Optional", "OptionalGetElement")
-def present(x: Item | None) -> Item:
-    if x is None:
-        raise FerruleError("an empty optional is not supported")
+@importer("Optional")
+def optional(x: Item | None, *, type: TypeProto | None = None) -> Item:
+    return Nothing() if x is None else x
+
+
+@importer("OptionalGetElement")
+def element(x: Item) -> Item:
+    ops.expect(not isinstance(x, Nothing), "the optional is empty")
     return x
 
 
 @importer("OptionalHasElement")
 def has_element(x: Item | None) -> Value:
-    return constant(x is not None)
+    return constant(x is not None and not isinstance(x, Nothing))

@@ -1,4 +1,6 @@
-"""Fourier transforms and mel filters. The standard defines the window functions by their bodies."""
+"""Fourier transforms, window functions and mel filters."""
+
+import math
 
 import numpy as np
 
@@ -63,3 +65,37 @@ def mel_weight_matrix(
     slopes = ops.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
     weights = ops.where(ops.equal(bins, peak), constant(1.0), ops.maximum(slopes, 0))
     return ops.cast(weights, dtype_of(output_datatype))
+
+
+def cosine_window(size: Value, periodic: int, code: int, *terms: float) -> Value:
+    """The sum of `terms[i] * cos(i * angle)`, with the angle going round once."""
+    count = dim_of(size)
+    period = ops.as_value(count if periodic else count - 1, np.float64)
+    angles = ops.cast(ops.iota(count), np.float64) * math.tau / period
+    y = ops.full([count], terms[0], np.float64)
+    for i, term in enumerate(terms[1:], 1):
+        y = y + ops.cos(angles * i) * term
+    return ops.cast(y, dtype_of(code))
+
+
+def fixed_window(name: str, *terms: float) -> None:
+    @importer(name, since=17)
+    def window(size: Value, *, output_datatype: int = 1, periodic: int = 1) -> Value:
+        return cosine_window(size, periodic, output_datatype, *terms)
+
+
+fixed_window("BlackmanWindow", 0.42, -0.5, 0.08)
+fixed_window("HammingWindow", 25 / 46, -21 / 46)
+fixed_window("HannWindow", 0.5, -0.5)
+
+
+@importer("HammingWindow", since=29)
+def hamming_window(
+    size: Value,
+    *,
+    alpha: float = 0.54,
+    beta: float = 0.46,
+    output_datatype: int = 1,
+    periodic: int = 1,
+) -> Value:
+    return cosine_window(size, periodic, output_datatype, alpha, -beta)
