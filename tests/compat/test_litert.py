@@ -193,7 +193,16 @@ def test_the_only_signature_needs_no_key(lite):
     return opened(lite, data).get_signature_runner()(x=noise(4))
 
 
-@pytest.mark.parametrize("data", [recurrent(), serialize(*total())], ids=["tensor", "resource"])
+def both_kinds():
+    main, setup = total()
+    weights = [noise(3, 2) / 50, noise(3, 3), noise(3)]
+    last = Op("RNN", [*main.outputs, *weights, variable((1, 3))], T(), options("RNN"))
+    return serialize(Net(*main.operators, last), setup)
+
+
+@pytest.mark.parametrize(
+    "data", [recurrent(), serialize(*total()), both_kinds()], ids=["tensor", "resource", "both"]
+)
 def test_state_lasts_as_long_as_in_litert(data):
     def script(lite):
         i, x = allocated(lite, data), noise(1, 2)
@@ -216,6 +225,26 @@ def test_signatures_that_share_a_variable_are_refused():
     data = serialize(main, setup, main, edit=signed(first=(0, *keys), second=(2, *keys)))
     with pytest.raises(FerruleError, match="cannot share variables, and 'first' sets"):
         opened(standin, data).get_signature_runner("second")(x=noise(1, 2))
+
+
+def test_a_variable_that_another_signature_sets_in_a_branch_is_refused():
+    main, setup = total()
+    keys = {"x": main.tensors.index(main.inputs[0])}, {"y": main.tensors.index(main.outputs[0])}
+    branches = options("If", thenSubgraphIndex=0, elseSubgraphIndex=0)
+    outer = Net(Op("IF", [fed(True), fed([[1.0, 2.0]])], T(), branches))
+    edit = signed(first=(0, *keys), second=(2, {"go": 0, "x": 1}, {"y": 2}))
+    with pytest.raises(FerruleError, match="cannot share variables, and 'second' sets"):
+        allocated(standin, serialize(main, setup, outer, edit=edit))
+
+
+@on_both
+def test_an_output_may_be_resized_with_its_input(lite):
+    i = opened(lite, serialize(Net(Op("ABS", [fed([1.0])], T(shape=(1,))))))
+    i.resize_tensor_input(0, [5])
+    i.resize_tensor_input(1, [7])
+    asked = i.get_output_details()
+    i.allocate_tensors()
+    return asked, i.get_output_details(), call(i, noise(5))
 
 
 def test_what_is_not_kept_is_refused():

@@ -252,3 +252,44 @@ def test_failures_have_the_types_that_clients_catch(script, kind, message):
         return getattr(homes[ort], kind) if isinstance(kind, str) else kind
 
     assert_refused(script, standin, real, kind_in, message)
+
+
+@pytest.mark.parametrize("as_bytes", [True, False])
+def test_the_folder_of_side_files_may_be_named(tmp_path, as_bytes):
+    for name, w in (("own", f32(2, 3)), ("named", f32(5, 7))):
+        (tmp_path / name).mkdir()
+        model = parse("g (float[2] x) => (float[2] y) { y = Mul(x, w) }", w=w)
+        apart = {"save_as_external_data": True, "size_threshold": 0, "location": "w"}
+        onnx.save(model, tmp_path / name / "m.onnx", **apart)
+
+    def script(ort):
+        options, path = ort.SessionOptions(), tmp_path / "own/m.onnx"
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, str(tmp_path / "named"))
+        s = ort.InferenceSession(path.read_bytes() if as_bytes else path, options)
+        return s.run(None, {"x": f32(1, 1)})
+
+    assert_alike(script(standin), script(real))
+
+
+def test_run_async_raises_for_a_missing_input():
+    def script(ort):
+        session(ort).run_async(None, {"x": X}, print, None)
+
+    assert_refused(script, standin, real, lambda _: ValueError, "'k'")
+
+
+@on_both
+def test_bound_outputs_are_listed_at_once(ort):
+    def listed():
+        return [x.has_value() and x.numpy().copy() for x in binding.get_outputs()]
+
+    binding = (s := session(ort)).io_binding()
+    binding.bind_output("z")
+    binding.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_numpy(X.copy()))
+    before = listed()
+    for name, x in FEEDS.items():
+        binding.bind_cpu_input(name, x)
+    s.run_with_iobinding(binding)
+    binding.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_numpy(-X))
+    return before, listed()

@@ -1,6 +1,6 @@
 """One subgraph of a file: its tensors by index, and the `Model` that computes them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from ferrule.compat.litert.details import details
 from ferrule.compat.standin import BadCall, BadValue, allow_any_shape, raising
 from ferrule.errors import FerruleError, blame
 from ferrule.formats import Selection
+from ferrule.formats.tflite.flatten import resources_of
 from ferrule.formats.tflite.reader import DAMAGE, File, Subgraph
 from ferrule.formats.tflite.tensors import Spec
 from ferrule.graph import Array, placeholder
@@ -59,7 +60,9 @@ class Runner:
     def resize(self, spec: Spec, sizes: Iterable[int], strict: bool) -> None:
         shape = tuple(map(int, sizes))
         with raising(BadCall), blame(f"resizing {spec.name!r} to {list(shape)}"):
-            expect(spec in self.graph.inputs, "it is not an input")
+            # Any other tensor takes the size too, until allocating works out its own.
+            is_fixed = spec.data is not None or spec.is_variable
+            expect(spec in self.graph.inputs or not is_fixed, "it is a constant or a variable")
             expect(min(shape, default=0) >= 0, "a size is negative")
             if strict:
                 expect(len(shape) == len(spec.shape), f"its rank is {len(spec.shape)}")
@@ -116,9 +119,10 @@ class Runner:
                 self._arrays[spec], self._shapes[spec] = result, result.shape
 
     def reset(self) -> None:
-        """As in LiteRT, this is for variable tensors: a model with only resources keeps them."""
-        if self._feeds is not None and any(spec.is_variable for spec in self.graph.tensors):
-            self._model.reset()
+        """As in LiteRT, this is for variable tensors: resource variables keep their values."""
+        names = {spec.name for spec in self.graph.tensors if spec.is_variable}
+        if self._feeds is not None and names:
+            _reset_only(self._model, names)
 
     @cached_property
     def _model(self) -> Model:
@@ -137,6 +141,11 @@ class Runner:
             return np.zeros(self._shapes[spec], spec.dtype)
         except (MemoryError, ValueError) as error:
             raise FerruleError(f"cannot allocate the tensor {spec.name!r}: {error}") from error
+
+
+def _reset_only(model: Model, names: Container[str]) -> None:
+    pairs = zip(model._interface.state.items(), model._state, strict=True)
+    model._state = [first if name in names else now for (name, first), now in pairs]
 
 
 def _entry(loaded: Loaded, graph: Subgraph) -> tuple[Selection, dict[str, Spec], dict[str, Spec]]:
@@ -163,21 +172,8 @@ def _output_shapes(source: formats.Source, *shapes: Sequence[int]) -> Mapping[st
 
 def _expect_own_variables(graph: Subgraph, file: File) -> None:
     """Each subgraph is a `Model` with its own state, so it would miss another's writes."""
-    used = set(_resources(graph).values())
-    for key, signature in file.signatures.items():
-        if (other := signature.subgraph) is not graph:
-            names = _resources(other)
-            assigned = [
-                x for op in other.operators if op.kind == "ASSIGN_VARIABLE" for x in op.inputs
-            ]
-            shared = used & {names[x] for x in assigned if x in names}
+    used, _ = resources_of(graph, file.subgraphs)
+    for key, signature in file.signatures.items() if used else ():
+        if signature.subgraph is not graph:
+            shared = used & resources_of(signature.subgraph, file.subgraphs)[1]
             expect(not shared, f"signatures cannot share variables, and {key!r} sets {shared}")
-
-
-def _resources(graph: Subgraph) -> dict[Spec, str]:
-    handles = [op for op in graph.operators if op.kind == "VAR_HANDLE"]
-    return {
-        x: (op.options.get("shared_name") or b"").decode(errors="replace")
-        for op in handles
-        for x in op.outputs
-    }

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.compat.onnxruntime.values import OrtValue, dtype_of, expect_cpu, overwrite
+from ferrule.compat.onnxruntime.values import NoValue, OrtValue, dtype_of, expect_cpu, overwrite
 from ferrule.compat.standin import BadCall
 from ferrule.errors import blame
 from ferrule.graph import Array
@@ -19,7 +19,7 @@ class IOBinding:
         self._input_names = [x.name for x in known]
         self._inputs: dict[str, Array] = {}
         self._buffers: dict[str, Array | None] = {}  # None: each run makes a new one
-        self._results: list[Array] = []
+        self._results: dict[str, Array | None] = {}  # the buffers, with what the last run made
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
         if name not in self._input_names:
@@ -52,31 +52,34 @@ class IOBinding:
     ) -> None:
         expect_cpu(device_type)
         if buffer_ptr is None:
-            self._buffers[name] = None
+            self._bind(name, None)
         elif element_type is None or shape is None:
             raise BadCall(f"output {name!r}: a buffer needs its `element_type` and `shape`")
         else:
-            self._buffers[name] = _array_at(buffer_ptr, element_type, shape)
+            self._bind(name, _array_at(buffer_ptr, element_type, shape))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._buffers[name] = ortvalue.numpy()
+        self._bind(name, ortvalue.numpy())
 
     def get_outputs(self) -> list[OrtValue]:
-        return [OrtValue(result) for result in self._results]
+        return [NoValue() if x is None else OrtValue(x) for x in self._results.values()]
 
     def copy_outputs_to_cpu(self) -> list[Array]:
-        return [result.copy() for result in self._results]
+        return [x.numpy().copy() for x in self.get_outputs()]
 
     def clear_binding_inputs(self) -> None:
         self._inputs = {}
 
     def clear_binding_outputs(self) -> None:
-        self._buffers, self._results = {}, []
+        self._buffers, self._results = {}, {}
 
     def synchronize_inputs(self) -> None:
         """There is no other device to wait for."""
 
     synchronize_outputs = synchronize_inputs
+
+    def _bind(self, name: str, buffer: Array | None) -> None:
+        self._buffers[name] = self._results[name] = buffer
 
     def _fill(self, run: Callable[[list[str], dict[str, Array]], list[Array]]) -> None:
         if not self._buffers:
@@ -87,7 +90,7 @@ class IOBinding:
                 with blame(f"output {name!r}"):
                     overwrite(buffer, results[i])
                 results[i] = buffer
-        self._results = results
+        self._results = dict(zip(self._buffers, results, strict=True))
 
 
 def _array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:

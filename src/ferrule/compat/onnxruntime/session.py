@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from ferrule import formats
 from ferrule.compat.onnxruntime.binding import IOBinding
 from ferrule.compat.onnxruntime.errors import Fail, InvalidArgument, InvalidProtobuf, NoSuchFile
 from ferrule.compat.onnxruntime.metadata import ModelMetadata, NodeArg, overridable
@@ -22,9 +23,10 @@ from ferrule.formats.onnx.source import parse_model
 from ferrule.formats.onnx.tensors import describe
 from ferrule.graph import Array
 from ferrule.interface import Interface
-from ferrule.model import MOST_THREADS, Model, load
+from ferrule.model import MOST_THREADS, Model
 
 PROVIDER = "CPUExecutionProvider"
+SIDE_FOLDER = "session.model_external_initializers_file_folder_path"
 
 Source = str | os.PathLike[str] | bytes
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
@@ -48,14 +50,14 @@ class InferenceSession:
         proto = _parse(path_or_bytes)
         asked = options.intra_op_num_threads
         threads = min(asked, MOST_THREADS) if asked > 0 else None
+        opened = partial(_load, path_or_bytes, options._entries.get(SIDE_FOLDER), threads)
+        self._model = opened()
         with raising(Fail):
-            self._model = load(path_or_bytes, threads)
             self._optional = [describe(x) for x in overridable(proto)]
         self._inputs, self._outputs = self._model.inputs, self._model.outputs
         self._metadata = ModelMetadata.of(proto)
         self._dtypes = {x.name: x.dtype for x in self._inputs + self._optional}
-        self._overriding = lru_cache(4)(partial(_load_taking, path_or_bytes, threads))
-        _loosen_scalars(self._model)
+        self._overriding = lru_cache(4)(opened)
 
     def get_inputs(self) -> list[NodeArg]:
         return [NodeArg.of(x, self._options._sizes) for x in self._inputs]
@@ -141,6 +143,8 @@ class InferenceSession:
             callback(results, user_data, message)
 
         feeds = dict(input_feed)
+        if missing := [x.name for x in self._inputs if x.name not in feeds]:
+            raise BadValue(f"the inputs {missing} are missing")
         threading.Thread(target=work).start()
 
     def io_binding(self) -> IOBinding:
@@ -172,17 +176,17 @@ def _parse(source: Source) -> onnx.ModelProto:
         return parse_model(data)
 
 
-def _load_taking(source: Source, threads: int | None, *inputs: str) -> Model:
-    """The model again, with some of its initializers as inputs."""
+def _load(source: Source, folder: str | None, threads: int | None, *inputs: str) -> Model:
+    """`folder` holds the side files. Any `inputs` replace the file's, and may be initializers."""
     with raising(Fail):
-        model = load(source, threads, inputs=inputs)
-    _loosen_scalars(model)
-    return model
-
-
-def _loosen_scalars(model: Model) -> None:
-    """ONNX Runtime does not check a scalar's rank, and clients rely on that to pass `[16000]`."""
+        file = formats.fetch(source)
+        if folder:
+            file.folder = Path(folder).absolute()
+        with blame(file.name):
+            model = Model(file, formats.Selection(inputs or None), "native", threads, target=None)
+    # ONNX Runtime does not check a scalar's rank, and clients rely on that to pass `[16000]`.
     allow_any_shape(model, [x.name for x in model.inputs if x.shape == ()])
+    return model
 
 
 def _kind_of_failure(model: Model, feeds: Mapping[str, Array]) -> type[FerruleError]:

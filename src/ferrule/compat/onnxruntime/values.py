@@ -84,3 +84,19 @@ class OrtValue:
 
     def has_value(self) -> bool:
         return True
+
+
+class NoValue(OrtValue):
+    """A bound output that no run has made yet."""
+
+    def __init__(self) -> None:
+        pass
+
+    @property
+    def _array(self) -> Array:  # type: ignore[override]
+        raise BadCall("the output has no value until the session runs")
+
+    def is_tensor(self) -> bool:
+        return False
+
+    has_value = is_tensor
