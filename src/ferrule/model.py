@@ -153,6 +153,12 @@ class Model:
         return dict(self._interface.operators)
 
     @property
+    def files(self) -> list[Path]:
+        """The model's file and its side files. A model given as bytes has none."""
+        with blame(self._name):
+            return self._file.paths
+
+    @property
     def threads(self) -> int:
         return self._threads
 

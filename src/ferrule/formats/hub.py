@@ -2,13 +2,11 @@
 
 import glob
 import re
-from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
 from urllib.parse import unquote
 
 from ferrule.errors import FerruleError
-from ferrule.formats.detect import tensorflow_start
+from ferrule.formats.side_files import onnx_side_files
 
 HUB = "hf://"
 # As huggingface_hub spells it: a revision's slashes are written %2F, but for these two kinds.
@@ -36,7 +34,7 @@ def download(address: str) -> Path:
         path = Path(huggingface_hub.hf_hub_download(repo, str(file), revision=revision))
         # A branch may move meanwhile, so the rest comes from the commit that names this snapshot.
         commit = path.parents[len(file.parts) - 1].name
-        for side in _side_files(path):
+        for side in onnx_side_files(path.read_bytes()):
             huggingface_hub.hf_hub_download(repo, str(file.parent / side), revision=commit)
         if path.stem == "saved_model":
             variables = glob.escape(str(file.parent / "variables")) + "/*"
@@ -44,27 +42,3 @@ def download(address: str) -> Path:
     except Exception as error:  # the client's errors share no narrower base
         raise FerruleError(f"cannot download the model: {error}") from error
     return path
-
-
-def _side_files(path: Path) -> set[str]:
-    """The files in its own folder that an ONNX model keeps weights in."""
-    data = path.read_bytes()
-    if data[4:8] == b"TFL3" or tensorflow_start(data):
-        return set()
-    if b"\n\x08location" not in data:  # spares most models a parse
-        return set()
-    import onnx
-
-    names = set(_locations(onnx.load_model_from_string(data)))
-    return {name for name in names if not Path(name).anchor and ".." not in Path(name).parts}
-
-
-def _locations(message: Any) -> Iterator[str]:
-    """Tensors lie in attributes, branches and functions too, so look in every message."""
-    if hasattr(message, "external_data"):
-        yield from (entry.value for entry in message.external_data if entry.key == "location")
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for inner in value if isinstance(value, Sequence) else [value]:
-                yield from _locations(inner)

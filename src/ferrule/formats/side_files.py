@@ -1,10 +1,12 @@
 """Reading the files that a model keeps beside it, and no others."""
 
 import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from ferrule.errors import FerruleError
-from ferrule.formats.detect import SNIFFED, failed_download
+from ferrule.formats.detect import SNIFFED, failed_download, tensorflow_start
 from ferrule.ops import expect
 
 
@@ -40,3 +42,26 @@ def _blob_stores(folder: Path) -> list[Path]:
     """In a Hugging Face cache, REPO/snapshots holds links into REPO/blobs or REPO/../blobs."""
     repos = [parent.parent for parent in folder.parents if parent.name == "snapshots"]
     return [root / "blobs" for repo in repos for root in (repo, repo.parent)]
+
+
+def onnx_side_files(data: bytes) -> set[str]:
+    """The files in its own folder that an ONNX model keeps weights in."""
+    if data[4:8] == b"TFL3" or tensorflow_start(data):
+        return set()
+    if b"\n\x08location" not in data:  # spares most models a parse
+        return set()
+    import onnx
+
+    names = set(_locations(onnx.load_model_from_string(data)))
+    return {name for name in names if not Path(name).anchor and ".." not in Path(name).parts}
+
+
+def _locations(message: Any) -> Iterator[str]:
+    """Tensors lie in attributes, branches and functions too, so look in every message."""
+    if hasattr(message, "external_data"):
+        yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in value if isinstance(value, Sequence) else [value]:
+                yield from _locations(inner)
