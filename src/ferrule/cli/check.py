@@ -8,7 +8,7 @@ from typer import Exit, Option
 from ferrule import validate
 from ferrule.cli import options, terminal
 from ferrule.cli.feeds import Feeds
-from ferrule.cli.files import replacing
+from ferrule.cli.writing import expect_apart, replacing
 from ferrule.codegen import Target
 from ferrule.model import load
 from ferrule.validate.html import figure, step_figures
@@ -44,6 +44,8 @@ def check(
     with terminal.showing_progress():
         model = load(source, threads, "native", starts, ends, signature, target)
         feeds = Feeds(model.inputs, inputs, shapes)
+        if html or reproducer:
+            expect_apart([html, reproducer], [*model.files, *feeds.files, *(operators or ())])
         feeds.make_up_the_rest()
         with feeds.explained():
             theirs = validate.run_peer(against, model, feeds.arrays) if against else None

@@ -9,7 +9,7 @@ from typer import Option
 from ferrule import formats
 from ferrule.cli import options, terminal
 from ferrule.cli.feeds import Feeds
-from ferrule.cli.files import replacing
+from ferrule.cli.writing import expect_apart, replacing
 
 if TYPE_CHECKING:
     from ferrule.convert import Conversion
@@ -39,8 +39,10 @@ def convert(
 
     with terminal.showing_progress():
         first, last = (tuple(names) if names else None for names in (starts, ends))
-        converter = Converter(formats.fetch(source), formats.Selection(first, last, signature))
+        file = formats.fetch(source)
+        converter = Converter(file, formats.Selection(first, last, signature))
         feeds = Feeds(converter.inputs, inputs, shapes)
+        expect_apart([output], [*file.paths, *feeds.files, *(operators or ())])
         feeds.make_up_the_rest()
         with feeds.explained():
             result = converter.convert(feeds.arrays, fixed)

@@ -7,9 +7,9 @@ from typer import Option
 
 from ferrule import export as exporting
 from ferrule.cli import options, terminal
+from ferrule.cli.export_folder import users_files, write_files
 from ferrule.cli.feeds import Feeds
-from ferrule.cli.files import replacing
-from ferrule.errors import FerruleError
+from ferrule.cli.writing import expect_apart
 from ferrule.model import load
 
 Folder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
@@ -42,20 +42,24 @@ def export(
     with terminal.showing_progress():
         model = load(source, 1, "reference", starts, ends, signature)
         feeds = Feeds(model.inputs, inputs, shapes)
+        names = exporting.file_names(name)
+        expect_apart([folder / n for n in names], [*model.files, *feeds.files, *(operators or ())])
+        users_files(folder, names)  # to refuse before compiling
         feeds.make_up_the_rest()
         made_up = [key for key, origin in feeds.origins.items() if origin == "random"]
         with feeds.explained():
             files, summary = exporting.export(model, feeds.arrays, name, triple, cpu, made_up)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FerruleError(f"cannot make the folder {folder}: {error.strerror}") from error
-    for file, contents in files.items():
-        with replacing(folder / file) as draft:
-            draft.write_bytes(contents)
+    kept = users_files(folder, names)
+    files = {file: contents for file, contents in files.items() if file not in kept}
+    backups = write_files(folder, files)
     if json:
-        terminal.print_json(summary | {"files": list(files), "inputs": feeds.report()})
+        report = {"files": list(files), "kept": kept, "backups": backups, "inputs": feeds.report()}
+        terminal.print_json(summary | report)
     else:
         feeds.print("Inputs")
         rows = [(key.replace("_", " "), value) for key, value in summary.items()]
         terminal.print_table(f"Wrote {', '.join(files)}", rows)
+        for file in kept:
+            print(f"Kept your {file}. To get the example, move it and export again.")
+        for file, backup in backups.items():
+            print(f"Saved the old {file} as {backup}, in case you had edited it.")

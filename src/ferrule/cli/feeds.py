@@ -36,6 +36,7 @@ class Feeds:
         self.normalization = normalization
         self.arrays: dict[str, Array] = {}
         self.origins: dict[str, str] = {}
+        self.files: list[Path] = []
         self.sizes: dict[str, int] = {}  # of the named dimensions met so far
         self.shaped: set[str] = set()  # inputs with a --shape
         self.guessed: list[str] = []  # inputs with a size that nobody gave
@@ -89,6 +90,7 @@ class Feeds:
                 self.sizes.setdefault(dim, size)
 
     def read(self, name: str | None, path: Path) -> None:
+        self.files.append(path)
         if path.suffix.lower() in (".npy", ".npz"):
             for key, array in self.match(name, path).items():
                 with blame(f"{path}, for input {key!r}"):

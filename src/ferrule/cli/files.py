@@ -1,6 +1,5 @@
-"""Reading and writing the user's files."""
+"""Reading the user's files, and saving arrays."""
 
-import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ferrule.cli.writing import replacing
 from ferrule.errors import FerruleError
 from ferrule.graph import Array
 
@@ -20,20 +20,6 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except Exception as error:
         cause = getattr(error, "strerror", None) or error
         raise FerruleError(f"cannot read {path} as {kind}: {cause}") from error
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the file's place only once it is whole."""
-    try:
-        if path.exists() and not path.is_file():
-            raise FerruleError(f"cannot write {path}: it is not a regular file")
-        target = path.resolve()
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            yield (draft := Path(scratch, target.name))
-            draft.replace(target)
-    except OSError as error:
-        raise FerruleError(f"cannot write {path}: {error.strerror}") from error
 
 
 def read_arrays(path: Path) -> Array | dict[str, Array]:

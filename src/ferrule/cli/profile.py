@@ -9,7 +9,7 @@ from typer import Option
 from ferrule import profiling
 from ferrule.cli import options, terminal
 from ferrule.cli.feeds import Feeds
-from ferrule.cli.files import replacing
+from ferrule.cli.writing import expect_apart, replacing
 from ferrule.codegen import Target
 from ferrule.model import load
 from ferrule.profiling import Peaks, Profile, Step
@@ -42,6 +42,8 @@ def profile(
     with terminal.showing_progress():
         model = load(source, threads, "native", starts, ends, signature, target)
         feeds = Feeds(model.inputs, inputs, shapes)
+        if trace:
+            expect_apart([trace], [*model.files, *feeds.files, *(operators or ())])
         feeds.make_up_the_rest()
         with feeds.explained():
             result = profiling.profile(model, feeds.arrays, seconds)

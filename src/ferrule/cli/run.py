@@ -12,6 +12,7 @@ from ferrule.cli.feeds import Feeds
 from ferrule.cli.files import save_arrays
 from ferrule.cli.images import Normalization
 from ferrule.cli.labels import Match, best_matches, read_labels
+from ferrule.cli.writing import expect_apart
 from ferrule.errors import blame
 from ferrule.formats import TensorInfo
 from ferrule.graph import Array
@@ -51,6 +52,8 @@ def run(
     with terminal.showing_progress():
         model = load(source, threads, engine, starts, ends, signature, target)
         feeds = Feeds(model.inputs, inputs, shapes, normalization)
+        if save:
+            expect_apart([save], [*model.files, *feeds.files, labels, *(operators or ())])
         with feeds.explained():
             results = model.run(feeds.arrays)
     if save:

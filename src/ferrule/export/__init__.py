@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from ferrule.errors import blame
+from ferrule.export.authorship import sealed
 from ferrule.export.build import build
 from ferrule.export.example import example, pattern
 from ferrule.export.header import header
@@ -12,7 +13,16 @@ from ferrule.graph import Array
 from ferrule.model import Model
 from ferrule.ops import expect
 
-__all__ = ["export"]
+__all__ = ["EXAMPLE", "export", "file_names"]
+
+EXAMPLE = "main.c"
+
+
+def file_names(name: str) -> list[str]:
+    """Of the object, the header and the example."""
+    is_identifier = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name)
+    expect(is_identifier, f"the name {name!r} must be a C identifier that starts with a letter")
+    return [f"{name}.o", f"{name}.h", EXAMPLE]
 
 
 def export(
@@ -27,16 +37,11 @@ def export(
 
     The example computes those in `made_up` by a formula, which keeps it small.
     """
-    is_identifier = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name)
-    expect(is_identifier, f"the name {name!r} must be a C identifier that starts with a letter")
-    target = choose_target(triple, cpu)
+    names, target = file_names(name), choose_target(triple, cpu)
     with blame(model._name):
         feeds = {key: pattern(x) if key in made_up else x for key, x in feeds.items()}
         net = build(model, model._interface.check(feeds), name, target)
-    files = {
-        f"{name}.o": net.code,
-        f"{name}.h": header(net).encode(),
-        "main.c": example(net, made_up).encode(),
-    }
+    texts = (sealed(text.encode()) for text in (header(net), example(net, made_up)))
+    files = dict(zip(names, [net.code, *texts], strict=True))
     summary = {"target": target.triple, "cpu": target.cpu, "object_bytes": len(net.code)}
     return files, summary | {"weight_bytes": net.weight_bytes, "workspace_bytes": net.workspace}
