@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.convert.peer import session
+from tests.convert.test_quantized import halved_then_magnified
 from tests.onnx_format.helpers import noise, parse
 
 
@@ -29,6 +31,16 @@ def test_json_for_a_fixed_cut(convert):
     assert (report["outputs"][0]["name"], report["outputs"][0]["shape"]) == ("p", [2, 2])
     assert report["operators"] == {"MatMul": 1}
     assert report["errors"] == [{"output": "p", "largest": 0, "relative": 0}]
+
+
+def test_it_says_why_a_quantized_model_is_not_qdq(cli):
+    data, feeds = halved_then_magnified(9, "stored")
+    Path("in.tflite").write_bytes(data)
+    np.savez("x.npz", **feeds)
+    line = "convert", "in.tflite", "x.npz", "-o", "out.onnx"
+    assert "As QDQ, the output 't4' is off by 9 steps" in cli(*line).out
+    report = cli(*line, "--json").json
+    assert "9 steps" in report["not_qdq"] and report["errors"][0]["largest"] == 0
 
 
 def test_a_failure_leaves_the_old_file(convert):

@@ -7,7 +7,14 @@ from ai_edge_litert.interpreter import OpResolverType
 
 import ferrule
 from ferrule.formats.tflite.reader import read_file
-from tests.conformance.test_tflite_corpus import FLOAT, file, noise, sample
+from tests.conformance.test_tflite_corpus import (
+    DYNAMIC_RANGE,
+    FLOAT,
+    SSD,
+    file,
+    noise,
+    sample,
+)
 from tests.convert.peer import converter, session, stored_bytes
 from tests.onnx_format.helpers import peer, photo
 from tests.support import corpus, relative_error
@@ -70,6 +77,7 @@ def test_quantized_classifiers(name):
     (info,) = source.inputs
     pictures = [sample(path, info) for path in PHOTOS]
     result = source.convert({info.name: pictures[0]})
+    assert bool(result.not_qdq) == ("Resnet" in name)  # its softmax magnifies the logits' steps
 
     weights = sum(op.inputs[1].data.size for op in operators if "CON" in op.kind)
     sizes = stored_bytes(result.data)
@@ -80,6 +88,16 @@ def test_quantized_classifiers(name):
         (expected,) = original([picture])
         assert scores.argmax() == expected.argmax()
         assert abs(np.int64(logits) - original.tensor(names[0])).max() <= MOST_STEPS
+
+
+@pytest.mark.parametrize("name", [*DYNAMIC_RANGE, SSD])
+def test_models_that_qdq_would_get_wrong(name):
+    data, rng = file(CORPUS, name), np.random.default_rng(0)
+    source = converter(data)
+    first, second = ({x.name: noise(rng, x) for x in source.inputs} for _ in range(2))
+    actual = session(source.convert(first).data).run(None, second)
+    expected = ferrule.load(data, engine="reference").run(second).values()
+    assert max(map(relative_error, actual, expected)) <= 1e-3
 
 
 def test_a_qlinear_classifier():

@@ -60,6 +60,7 @@ def convert(
             "fixed": result.fixed,
             "renamed": result.renamed,
             "conditions": result.conditions,
+            "not_qdq": result.not_qdq,
             "samples": feeds.report(),
             "errors": list(map(asdict, result.differences)),
         }
@@ -74,6 +75,8 @@ def convert(
 def print_result(output: Path, result: "Conversion") -> None:
     size = f"{len(result.data):,} bytes, {sum(result.operators.values())} nodes"
     print(terminal.printable(f"Wrote {output}: {size}, opset {result.opset}"))
+    if result.not_qdq:
+        print(terminal.printable(f"It keeps the source's arithmetic. As QDQ, {result.not_qdq}."))
     for title, infos in (("Inputs", result.inputs), ("Outputs", result.outputs)):
         terminal.print_table(title, [(x.name, terminal.type_text(x.dtype, x.shape)) for x in infos])
     if result.fixed:

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ferrule import formats
 from ferrule.convert import onnx_qdq, tflite_qdq
-from ferrule.convert.checking import Difference, difference, expect_close
+from ferrule.convert.checking import Difference, Mismatch, difference, expect_close, step_of
 from ferrule.convert.interface import fixed_sizes, make_model, output_names
 from ferrule.convert.tracing import trace_source
 from ferrule.errors import blame
@@ -33,6 +33,7 @@ class Conversion:
     renamed: dict[str, str]  # outputs that had the name of an input
     conditions: list[str]  # which the file checks when it runs
     differences: list[Difference]  # from the source, on the sample inputs
+    not_qdq: str | None = None  # why a quantized model has its source's own arithmetic instead
 
 
 class Converter:
@@ -46,33 +47,40 @@ class Converter:
 
     def convert(self, feeds: Mapping[str, Any], fixed: bool = False) -> Conversion:
         """`feeds` are sample inputs. With `fixed`, the result takes their shapes only."""
-        source = self._source
         with blame(self._name), custom.using(self._operators):
-            arrays = Interface.of(source).check(feeds)
-            expected = _run(source, arrays)
-            traced = trace_source(_as_qdq(source), arrays, fixed)
-            model = make_model(traced, source.inputs, source.outputs)
-        data, names = model.SerializeToString(), output_names(traced, source.outputs)
-        with blame(f"{self._name}: checking the converted model"):
-            result = formats.read(data, None, Selection())
-            actual = dict(zip(_names(result.outputs), _run(result, arrays), strict=True))
-            differences = list(
-                map(difference, source.outputs, [actual[n] for n in names], expected)
-            )
-            if not any(kind.endswith("uantizeLinear") for kind in result.operators):
-                expect_close(differences)
-        pairs = zip(_names(source.outputs), names, strict=True)
-        return Conversion(
-            data,
-            model.opset_import[0].version,
-            result.inputs,
-            result.outputs,
-            dict(Counter(result.operators).most_common()),
-            fixed_sizes(traced, source.inputs),
-            {old: new for old, new in pairs if old != new},
-            traced.conditions,
-            differences,
-        )
+            arrays = Interface.of(self._source).check(feeds)
+            expected = _run(self._source, arrays)
+            try:
+                return _checked(_as_qdq(self._source), arrays, expected, fixed)
+            except Mismatch as mismatch:  # the source's own arithmetic is slower, but cannot drift
+                reason = str(mismatch)
+            with blame("checking the converted model"):
+                return replace(_checked(self._source, arrays, expected, fixed), not_qdq=reason)
+
+
+def _checked(source: Source, arrays: list[Array], expected: list[Array], fixed: bool) -> Conversion:
+    traced = trace_source(source, arrays, fixed)
+    model = make_model(traced, source.inputs, source.outputs)
+    data, names = model.SerializeToString(), output_names(traced, source.outputs)
+    with blame("running the converted model"), custom.using({}):
+        result = formats.read(data, None, Selection())
+        actual = dict(zip(_names(result.outputs), _run(result, arrays), strict=True))
+    differences = list(map(difference, source.outputs, [actual[n] for n in names], expected))
+    steps = map(step_of, source.outputs, traced.graph.outputs[-len(names) :])
+    for found, step in zip(differences, steps, strict=True):
+        expect_close(found, step)
+    pairs = zip(_names(source.outputs), names, strict=True)
+    return Conversion(
+        data,
+        model.opset_import[0].version,
+        result.inputs,
+        result.outputs,
+        dict(Counter(result.operators).most_common()),
+        fixed_sizes(traced, source.inputs),
+        {old: new for old, new in pairs if old != new},
+        traced.conditions,
+        differences,
+    )
 
 
 def _names(infos: Sequence[TensorInfo]) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.convert.expansions import padded
-from ferrule.convert.nodes import call, is_function
+from ferrule.convert.nodes import call, is_function, is_operator
 from ferrule.graph import Node, Sym, Type, Value, apply, ceil_div, constant, same, size_of
 from ferrule.ops.elementwise import Cast
 from ferrule.ops.products import Conv, MatMul
@@ -133,12 +133,25 @@ def _byte_product(op: Conv | MatMul, y: Type, a: Value, b: Value) -> Value | Non
     return _channels_first("ConvInteger", y, x, *others, group=op.groups, **_attributes(window))
 
 
+def hide_scales(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+    """Keep ONNX Runtime from fusing float(MatMulInteger) * (a * b).
+
+    Its fused operator gives wrong answers for a scale by rows, and for a bias of rank 2.
+    """
+    if node.op.name != "mul":
+        return None
+    for sums, scale in (inputs, inputs[::-1]):
+        is_product = isinstance(sums.op, Cast) and is_operator(sums.operands[0], "MatMulInteger")
+        if is_product and is_function(scale, "mul"):
+            return sums * call("Max", scale.type, scale, scale)
+    return None
+
+
 def _as_bytes(x: Value) -> tuple[Value, Value] | None:
     """Bytes, and the one zero point that they exceed `x` by."""
-    if x.data is not None:
+    if x.data is not None:  # unsigned, as ONNX Runtime saturates on signed weights without VNNI
         low, high = int(x.data.min(initial=0)), int(x.data.max(initial=0))
-        dtype, offset = (np.int8, 0) if low >= -128 and high < 128 else (np.uint8, -low)
-        return (ops.cast(x + offset, dtype), constant(offset, dtype)) if high - low < 256 else None
+        return (ops.cast(x - low, np.uint8), constant(-low, np.uint8)) if high - low < 256 else None
     if isinstance(x.op, Transpose):
         found = _as_bytes(x.operands[0])
         return found and (apply(x.op, found[0]), found[1])

@@ -29,7 +29,7 @@ def lower(graph: Graph) -> Graph:
     graph = join_neighbors(graph.rewrite(sink_transpose).rewrite(quantized.view_integers))
     for rule in (_idle_transpose, quantized.view_integers):
         graph = graph.rewrite(rule)
-    return graph.rewrite(_bodies).rewrite(table.operator_for)
+    return graph.rewrite(_bodies).rewrite(layers.hide_scales).rewrite(table.operator_for)
 
 
 def keep_small_scores(graph: Graph) -> Graph:

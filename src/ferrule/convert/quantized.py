@@ -1,5 +1,7 @@
 """QuantizeLinear and DequantizeLinear as pointwise nodes, and the rewrites that tidy them."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

@@ -64,7 +64,7 @@ def operator_for(node: Node, inputs: tuple[Value, ...]) -> Value | None:
             x = inputs[0] if beta == 1 else call("Mul", y, inputs[0], constant(beta, y.dtype))
             return call("LogSoftmax" if log else "Softmax", y, x, axis=axis)
         case MatMul():
-            return call("MatMul", y, *inputs)
+            return call("MatMul", y, *map(_compact, inputs))
         case Accumulate("add", axis):
             return call("CumSum", y, *inputs, constant(axis, np.int64))
         case Order(count, descending):
@@ -84,6 +84,13 @@ def _cast(x: Value, y: Type) -> Value:
         x = x if x.dtype == wide else _cast(x, Type(wide, x.shape))
         x = call("Clip", x.type, x, constant(limits.min, wide), constant(limits.max, wide))
     return call("Cast", y, x, to=np_dtype_to_tensor_dtype(y.dtype))
+
+
+def _compact(x: Value) -> Value:
+    """Integer weights that fit in bytes are stored as bytes."""
+    if x.data is None or x.dtype.kind != "i" or not np.array_equal(x.data, x.data.astype(np.int8)):
+        return x
+    return _cast(constant(x.data.astype(np.int8)), x.type)
 
 
 def _indices(x: Value) -> Value:

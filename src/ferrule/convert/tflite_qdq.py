@@ -22,6 +22,10 @@ QUANTIZE, DEQUANTIZE = "ferrule.convert:quantize", "ferrule.convert:dequantize"
 
 # These compute on the stored integers, so their input counts as having the output's scale.
 BLENDING = ("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR")
+# In 16 bits, these read a coarse table or have 10-bit weights: the function itself is far off.
+INTERPOLATED = (
+    "ELU", "EXP", "GELU", "LOGISTIC", "RESIZE_BILINEAR", "RSQRT", "SOFTMAX", "TANH"
+)  # fmt: skip
 # Where a layer's input, weights and bias are among its operands.
 LAYERS = {
     "CONV_2D": (0, 1, 2),
@@ -65,12 +69,22 @@ def _computes_on_reals(operator: Operator) -> bool:
     tensors = filter(None, [*operator.inputs, *operator.outputs])
     if not any(x.is_quantized for x in tensors):
         return False
-    if any(y.dtype.kind in "iu" and not y.is_quantized for y in operator.outputs):
+    if any(y.dtype.kind in "biu" and not y.is_quantized for y in operator.outputs):
+        return False
+    if _has_no_qdq_form(operator):
         return False
     importer = find_importer(operator)
     if importer and importer is ON_VALUES.get(operator.kind):
         return importer.operand is Tensor.real or operator.kind in BLENDING
     return True
+
+
+def _has_no_qdq_form(operator: Operator) -> bool:
+    if operator.kind == "LOG":  # a negative input gives the least output, and not NaN
+        return any(y.is_quantized for y in operator.outputs)
+    if operator.kind in LAYERS or operator.kind == "BATCH_MATMUL":  # floats are rounded by rows
+        return any(y.dtype.kind == "f" for y in operator.outputs)
+    return operator.kind in INTERPOLATED and any(y.dtype == np.int16 for y in operator.outputs)
 
 
 def _codings(operator: Operator) -> dict[int, Affine]:
