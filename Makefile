@@ -3,8 +3,9 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv-oldest
 
-.PHONY: demo test conformance bench lint
+.PHONY: demo test conformance oldest bench lint
 
 demo: .venv/.has-demo
 	$(BIN)/python examples/search.py $(ARGS)
@@ -14,6 +15,9 @@ test: .venv/.has-test
 
 conformance: .venv/.has-test
 	$(BIN)/python -m pytest -n auto --dist worksteal tests/conformance $(ARGS)
+
+oldest: $(OLDEST)/.installed
+	FERRULE_OLDEST=1 $(OLDEST)/bin/python -m pytest tests/oldest $(ARGS)
 
 bench: .venv/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -32,4 +36,12 @@ $(BIN)/pip:
 .venv/.has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	$(if $(filter bench,$*),$(BIN)/pip uninstall --quiet --yes openvino-telemetry)
+	@touch $@
+
+# A second environment, with the lowest version of each dependency that pyproject.toml allows.
+$(OLDEST)/.installed: pyproject.toml tests/oldest/requirements.py
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python tests/oldest/requirements.py > $(OLDEST)/requirements.txt
+	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check --editable . \
+		--requirement $(OLDEST)/requirements.txt hypothesis pytest pytest-timeout
 	@touch $@
