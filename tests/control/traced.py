@@ -4,16 +4,23 @@ import numpy as np
 
 from ferrule.codegen import Target
 from ferrule.compiler.cache import Cache
-from ferrule.variants import Tracer, Variants, reference_runner
+from ferrule.compiler.stored import Stored
+from ferrule.formats import TensorInfo
+from ferrule.variants.building import Builder
+from ferrule.variants.dispatch import Variants
+from ferrule.variants.reference import Reference
+from ferrule.variants.symbols import Axes
+from ferrule.variants.tracing import Tracer
 
 
 class Traced:
     def __init__(self, function, engine, threads=1):
-        self.function, self.engine, self.builds = function, engine, 0
+        self.function, self.builds = function, 0
         names = function.__code__.co_varnames[: function.__code__.co_argcount]
-        self.tracer = Tracer(lambda: self, names)
-        cache = Cache(np.random.default_rng().random())
-        self.variants = Variants(self.tracer, [[]] * len(names), Target.host(), threads, cache)
+        tracer, infos = Tracer(lambda: self, names), [TensorInfo(n, None, None) for n in names]
+        stored = Stored(Cache(None), "", {})
+        builder = Builder("model", tracer, Axes(infos, infos), Target.host(), stored)
+        self.engine = Variants(builder, threads) if engine == "native" else Reference(tracer)
 
     def build(self, feeds):
         self.builds += 1
@@ -22,8 +29,5 @@ class Traced:
 
     def __call__(self, *inputs):
         arrays = [np.asarray(x, order="C") for x in inputs]
-        if self.engine == "native":
-            results = self.variants.runner(arrays)(arrays)
-        else:
-            results = reference_runner(self.tracer, arrays)(arrays)
+        results = self.engine.runner(arrays)(arrays)
         return results[0] if len(results) == 1 else results

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from ferrule.convert.conditions import needed_guards
 from ferrule.graph import Scope
-from ferrule.graph.dims import holds
+from ferrule.graph.formulas import holds
 
 STEPS = [
     lambda x, n, h, w: x + n - 3,

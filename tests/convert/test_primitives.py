@@ -9,9 +9,8 @@ from ferrule.convert.tracing import guarded
 from ferrule.errors import FerruleError
 from ferrule.formats import TensorInfo
 from ferrule.graph import Graph, Sym
-from ferrule.graph.dims import holds
+from ferrule.graph.formulas import holds
 from ferrule.ops.elementwise import FUNCTIONS, elementwise
-from ferrule.ops.known import Trace
 from ferrule.testing.cases import select
 from ferrule.testing.trial import Trial
 from ferrule.testing.values import INTEGERS, between, extreme, small, whole
@@ -46,7 +45,7 @@ def written(graph, scope):
     }
     inputs = [TensorInfo(x.name, x.dtype, None) for x in graph.inputs]
     outputs = [TensorInfo(f"y{i}", y.dtype, None) for i, y in enumerate(graph.outputs)]
-    return make_model(guarded(graph, Trace(scope, {}), places), inputs, outputs).SerializeToString()
+    return make_model(guarded(graph, scope, [], places), inputs, outputs).SerializeToString()
 
 
 def judge(case, seed, kind=Tame):

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ferrule.graph import Scope, Sym, ceil_div, hint, same
-from ferrule.graph.dims import evaluate, formula_of, holds
+from ferrule.graph.dims import formula_of
+from ferrule.graph.formulas import evaluate, holds
 
 OPERATORS = [
     *(operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod),

@@ -27,7 +27,7 @@ def test_a_value_that_depends_on_an_input_stays_a_node():
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_rsqrt_folds(dtype):
     y = ops.rsqrt(constant([0.0, -0.0, -1, math.inf, 4], dtype))
-    assert_identical(y.data, np.array([math.inf, -math.inf, math.nan, 0, 0.5], dtype))
+    assert_identical(ops.rounded(y).data, np.array([math.inf, -math.inf, math.nan, 0, 0.5], dtype))
 
 
 def test_rsqrt_of_a_subnormal_folds():

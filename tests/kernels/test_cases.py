@@ -4,7 +4,8 @@ import pytest
 
 from ferrule import kernels
 from ferrule.codegen import Target
-from ferrule.compiler.schedule import Launch, flatten, schedule
+from ferrule.compiler.schedule import schedule
+from ferrule.compiler.steps import Launch, flatten
 from ferrule.kernels.pointwise import EMITTERS
 from ferrule.ops.elementwise import Pointwise
 from ferrule.ops.reductions import Reduce, Softmax

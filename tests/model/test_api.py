@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import ferrule
 from ferrule import FerruleError
-from ferrule.interface import Interface
+from ferrule.variants.interface import Interface
 from tests.model.compiling import compilations
 from tests.onnx_format.helpers import noise, parse
 
@@ -97,7 +97,7 @@ def test_a_wrong_option_is_named(options, message):
         ferrule.load(**{"source": TWO_OUTPUTS} | options)
 
 
-def test_a_second_shape_is_the_last_to_compile():
+def test_the_first_call_compiles_for_every_size():
     model, reference = (ferrule.load(wide_product(), engine=e) for e in ("native", "reference"))
     counts = []
     for rows in (5, 5, 9, 1, 33, 5, 700):
@@ -106,7 +106,7 @@ def test_a_second_shape_is_the_last_to_compile():
             result = model.run(feeds)["y"]
         counts.append(len(seen))
         np.testing.assert_allclose(result, reference.run(feeds)["y"], rtol=1e-4)
-    assert counts == [1, 0, 1, 0, 0, 0, 0]
+    assert counts == [1, 0, 0, 0, 0, 0, 0]
     assert model.run({"x": noise(0, 200)})["y"].shape == (0, 200)
 
 

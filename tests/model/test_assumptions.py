@@ -100,4 +100,4 @@ def test_arithmetic_on_a_size_serves_every_size(nodes):
     with compilations() as seen:
         for x in map(noise, (21, 24, 25, 29, 300, 11)):
             assert_array_equal(model.run({"x": x})["y"], x[: SHORTENED[nodes](len(x))])
-    assert len(seen) == 2
+    assert len(seen) == 1

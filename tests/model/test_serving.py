@@ -206,6 +206,7 @@ def test_the_first_form_of_a_pickle_opens():
         def __reduce__(self):
             fields = {"name": "m", "folder": None, "data": data, "inputs": None, "outputs": ("y",)}
             fields |= {"signature": None, "engine": "native", "threads": None, "target": None}
+            fields |= {"custom": []}
             return ferrule.model._unpickle, (fields | {"state": {"t4": np.float32([[5]])}},)
 
     data, feeds = counter()
@@ -247,7 +248,7 @@ def test_dropping_a_model_frees_its_code_and_memory_at_once():
     try:
         model = ferrule.load(wide_product())
         model.run({"x": noise(60, 200)})
-        (executable,), (workspace,) = model._variants._executables, model._variants._workspaces
+        (executable,), (workspace,) = model._engine._executables, model._engine._workspaces
         held = [*map(weakref.ref, [executable.library, workspace, *executable.segments.values()])]
         del model, executable, workspace
         assert [ref() for ref in held] == [None] * 3

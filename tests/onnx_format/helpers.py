@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 import ferrule
 from ferrule import formats
 from ferrule.graph import Graph, Scope, placeholder
-from ferrule.graph.dims import holds
+from ferrule.graph.formulas import holds
 from ferrule.progress import watching
 from tests.support import relative_error
 

@@ -39,8 +39,8 @@ def test_voice_detector_is_one_program_that_keeps_its_state(corpus):
             results = list(model.run(feeds).values())
         assert_agree(results, peer(path, feeds))
         feeds |= {"input": noise(1, 576, seed=seed), "state": results[1]}
-    (program,) = (executable.program for executable in model._variants._executables)
-    assert len(program.stages) == 1  # its branches on shapes are gone, and nothing is measured
+    (program,) = (executable.program for executable in model._engine._executables)
+    assert program.settings == len(program.stages) - 1  # so a repeated call is one native call
 
 
 def test_text_reader_takes_new_widths_without_compiling(corpus):

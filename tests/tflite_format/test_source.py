@@ -9,7 +9,7 @@ from ferrule import FerruleError
 from ferrule.formats import Quantization, Selection, TensorInfo
 from ferrule.formats.tflite import TFLiteSource
 from ferrule.graph import Scope, placeholder
-from ferrule.graph.dims import holds
+from ferrule.graph.formulas import holds
 from tests.tflite_format.models import (
     LiteRT,
     Net,

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from ferrule import ops
+from ferrule import compiler, ops
 from ferrule.codegen import Target
-from ferrule.compiler.link import link
 from ferrule.compiler.weights import WeightStore
 from ferrule.graph import Graph, constant, placeholder
 from ferrule.ops.regions import Fused
@@ -31,7 +30,9 @@ def step(function, *arrays):
 def assert_no_false_alarm(case, seed):
     trial, graph = build(case, seed)
     store, watch = WeightStore(), Watch()
-    executable = Executable(link(graph, HOST, trial.scope, store, probe=watch), store.arrays)
+    executable = Executable(
+        compiler.build(graph, HOST, trial.scope, store, probe=watch).program, store.segments
+    )
     watch.run(lambda: executable.run(trial.arrays), watch.measure)
     assert not watch.first_wrong, watch.first_wrong.fault
     ideal = watch.run(lambda: executable.run(trial.arrays), overwrite)

@@ -51,7 +51,6 @@ class Function:
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._known: dict[str, str] = {}  # results that are available at this point
-        self.callbacks: list[object] = []  # Python objects that must outlive the code
 
     def fresh(self, instruction: str) -> str:
         """Emit an instruction, and name its result."""

@@ -6,6 +6,7 @@ and the call that entered it then raises that exception.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -41,29 +42,37 @@ def handle_signals(f: Function) -> None:
     f.return_if(failed, RAISED)
 
 
-def call_python(f: Function, function: Callable[..., None], tensors: Sequence[Strided]) -> None:
-    """Call `function` with a NumPy view of each tensor, and return if it raises.
+@dataclass(frozen=True, eq=False)
+class Callback:
+    """Calls a function with NumPy views, given where their addresses, shapes and strides lie."""
 
-    The code holds the callback's address, so it serves only this process. See `Function.callbacks`.
-    """
-    numbers = [n for x in tensors for n in (x.address, *x.shape, *x.strides)]
-    kinds, count = [(x.dtype, len(x.shape)) for x in tensors], len(numbers)
+    function: Callable[..., None]
+    kinds: list[tuple[DType, int]]  # each tensor's type and rank
 
-    def callback(address: int) -> None:
-        words = iter(_view(address, np.dtype(np.int64), [count], [1]).tolist())
-        views = []
-        for dtype, rank in kinds:
+    def __call__(self, address: int) -> None:
+        count = sum(1 + 2 * rank for _, rank in self.kinds)
+        words, views = iter(_view(address, np.dtype(np.int64), [count], [1]).tolist()), []
+        for dtype, rank in self.kinds:
             start, *rest = (next(words) for _ in range(1 + 2 * rank))
             views.append(_view(start, dtype, rest[:rank], rest[rank:]))
-        function(*views)
+        self.function(*views)
 
-    f.callbacks.append(callback)
-    words = f.stack(np.int64, count)
+
+def call_python(
+    f: Function,
+    address_of: Callable[[Callback], Vec],
+    function: Callable[..., None],
+    tensors: Sequence[Strided],
+) -> None:
+    """Call `function` with a NumPy view of each tensor, and return if it raises."""
+    numbers = [n for x in tensors for n in (x.address, *x.shape, *x.strides)]
+    callback = address_of(Callback(function, [(x.dtype, len(x.shape)) for x in tensors]))
+    words = f.stack(np.int64, len(numbers))
     for i, number in enumerate(numbers):
         words[i] = f.index(number)
     with holding_gil(f):
         argument = f.call_c("PyLong_FromLongLong", words.address)
-        result = f.call_c("PyObject_CallOneArg", id(callback), argument)
+        result = f.call_c("PyObject_CallOneArg", callback, argument)
         f.call_c("Py_DecRef", argument)
         f.call_c("Py_DecRef", result)
     f.return_if(result.equals(0), RAISED)

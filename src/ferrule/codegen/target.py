@@ -7,6 +7,8 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from ferrule.codegen.backend import Settings
+from ferrule.codegen.lock import exclusive
 from ferrule.errors import FerruleError
 
 _V1 = "64bit cmov sse sse2"
@@ -36,6 +38,7 @@ class Target:
 
     @staticmethod
     @cache
+    @exclusive
     def host() -> Target:
         present = llvm.get_host_cpu_features()
         features = frozenset(name for name, on in present.items() if on)
@@ -108,6 +111,11 @@ class Target:
     def feature_flags(self) -> str:
         flags = [f"+{name}" for name in self.features] + [f"-{name}" for name in self.absent]
         return ",".join(sorted(flags))
+
+    @property
+    def settings(self) -> Settings:
+        reloc = "static" if self.is_microcontroller else "pic"
+        return self.triple, self.cpu, self.feature_flags, reloc
 
     def __str__(self) -> str:
         return f"{self.cpu} ({self.architecture}, {8 * self.vector_bytes}-bit vectors)"

@@ -1,16 +1,14 @@
-"""What the stand-ins share: their errors, their names in `sys.modules`, and looser inputs."""
+"""What the stand-ins share: their errors, and their names in `sys.modules`."""
 
 import sys
 import warnings
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from types import ModuleType
 
 from ferrule.errors import FerruleError
-from ferrule.model import Model
 
 
 class BadValue(FerruleError, ValueError):
@@ -47,9 +45,3 @@ def register(modules: Mapping[str, ModuleType]) -> None:
             if parent:
                 setattr(made[parent], part, made[full])
     sys.modules.update(made)
-
-
-def allow_any_shape(model: Model, names: Container[str]) -> None:
-    """Let these inputs differ from their declared shapes. The operators still check theirs."""
-    inputs = [replace(x, shape=None) if x.name in names else x for x in model.inputs]
-    model._interface = replace(model._interface, inputs=inputs)

@@ -1,6 +1,6 @@
 """Placing intermediate tensors in one block of memory, by their lifetimes.
 
-The plan is made with the example sizes, but what it records is only which buffers lie below
+The plan is made with typical sizes, but what it records is only which buffers lie below
 which. Offsets follow from that for any sizes, so the program works them out when it is called.
 """
 
@@ -8,19 +8,20 @@ from collections.abc import Callable, Sequence
 
 from ferrule.codegen import Index, maximum
 from ferrule.codegen.memory import CACHE_LINE
-from ferrule.compiler.schedule import Step, flatten, views_of
+from ferrule.compiler.steps import Step, flatten, views_of
 from ferrule.compiler.views import Buffer
-from ferrule.graph import Dim, ceil_div, hint
+from ferrule.graph import Dim, ceil_div, typical
 
 
 def lay_out(
-    steps: Sequence[Step], size: Callable[[Dim], Index]
+    steps: Sequence[Step], size: Callable[[Dim], Index], is_wanted: Callable[[Buffer], bool]
 ) -> tuple[dict[Buffer, Index], Index]:
-    """Each arena buffer's offset, and the arena's size."""
+    """Each wanted buffer's offset, and the bytes that they take together."""
+    lives = {buffer: life for buffer, life in _lifetimes(steps).items() if is_wanted(buffer)}
     offsets: dict[Buffer, Index] = {}
     ends: dict[Buffer, Index] = {}
     total: Index = 0
-    for buffer, below in _stack(_conflicts(_lifetimes(steps))).items():
+    for buffer, below in _stack(_conflicts(lives)).items():
         offsets[buffer] = 0
         for other in below:
             offsets[buffer] = maximum(offsets[buffer], ends[other])
@@ -62,7 +63,7 @@ def _conflicts(lives: dict[Buffer, tuple[int, int]]) -> dict[Buffer, list[Buffer
 
 def _stack(conflicts: dict[Buffer, list[Buffer]]) -> dict[Buffer, list[Buffer]]:
     """Largest first, each into the lowest gap. Gives what lies under each, from the bottom up."""
-    sizes = {buffer: max(hint(_padded(buffer)), 1) for buffer in conflicts}
+    sizes = {buffer: max(typical(_padded(buffer)), 1) for buffer in conflicts}
     starts: dict[Buffer, int] = {}
     for buffer in sorted(conflicts, key=lambda buffer: -sizes[buffer]):
         start = 0

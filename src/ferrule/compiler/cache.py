@@ -1,165 +1,156 @@
-"""Compiled programs and packed weights on disk.
+"""A folder of entries, each of them JSON and then raw bytes, with a checksum.
 
 The cache is disposable. An entry that is missing, stale or damaged is built again, and a folder
-that cannot be written only costs time. Every file is JSON, then raw bytes, with a checksum.
+that cannot be written only costs time. It holds machine code, so an entry is read only if no one
+but this user or root could have written it.
 """
 
-import contextlib
+from __future__ import annotations
+
 import hashlib
 import json
+import logging
 import mmap
 import os
+import stat
 import struct
 import tempfile
-import zlib
-from collections.abc import Iterator
-from dataclasses import asdict, replace
-from functools import cache
+from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import google_crc32c
 import numpy as np
-import platformdirs
 
-from ferrule.codegen import Target, llvm
 from ferrule.codegen.memory import CACHE_LINE
-from ferrule.compiler.weights import Segment, WeightStore
+from ferrule.errors import FerruleError
 from ferrule.graph import Array
-from ferrule.runtime import Pattern, PlanStep, Program, Stage
 
 MOST_BYTES = 4 << 30
-SUFFIX = ".ferrule"  # eviction touches no other file
-_BLOCK = 4096
+SUFFIX = ".ferrule"  # no other file is ever touched
+LONERS = ("kernel-", "digest-", "partial-")  # each such entry is a group by itself
 _HEAD = struct.Struct("<QQ")  # the checksum of all that follows, and the JSON's length
+
+log = logging.getLogger("ferrule")
+_warned: set[str] = set()
 
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-@cache
-def generator_digest() -> str:
-    """Changes whenever the code that Ferrule would write might."""
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return digest(llvm.VERSION, [hashlib.sha256(file.read_bytes()).digest() for file in files])
+def default_folder() -> Path | None:
+    """None for a user with no home."""
+    if chosen := os.environ.get("FERRULE_CACHE_DIR"):
+        return Path(chosen).absolute()
+    import platformdirs
+
+    with suppress(RuntimeError):
+        if (folder := Path(platformdirs.user_cache_dir("ferrule"))).is_absolute():
+            return folder
+    return None
+
+
+class Entry(NamedTuple):
+    fields: Any
+    data: Array  # mapped from the file
 
 
 class Cache:
-    """One model's entries, for one target and choice of inputs and outputs."""
+    """An entry's name starts with its group, and a dash. Groups are evicted whole."""
 
-    def __init__(self, *key: object) -> None:
-        chosen = os.environ.get("FERRULE_CACHE_DIR")
-        self.folder = Path(chosen or platformdirs.user_cache_dir("ferrule")).absolute()
-        self.key = digest(generator_digest(), *key)
+    def __init__(self, folder: Path | None, is_shipped: bool = False) -> None:
+        """With no folder it holds nothing. A cache that is shipped to others must be whole."""
+        self.folder, self.is_shipped = folder and folder.absolute(), is_shipped
+        with suppress(OSError):
+            if self.folder and not _is_trusted(self.folder.stat()):
+                self._distrust(self.folder)
+                self.folder = None
 
-    def compile(self, text: str, target: Target) -> bytes:
-        return llvm.compile_object(text, target)
+    def names(self, prefix: str = "") -> list[str]:
+        try:
+            files = os.listdir(self.folder) if self.folder else []
+        except OSError:
+            return []
+        ours = (name for name in files if name.startswith(prefix) and name.endswith(SUFFIX))
+        return sorted(name.removesuffix(SUFFIX) for name in ours)
 
-    def read_interface(self) -> Any:
-        entry = self._read(f"{self.key}-interface")
-        return entry and entry[0]
-
-    def write_interface(self, interface: Any) -> None:
-        self._write(f"{self.key}-interface", interface, b"")
-
-    def programs(self, shapes: object) -> Iterator[Program]:
-        """The stored variants with these input shapes."""
-        for path in sorted(self.folder.glob(f"{self.key}-{digest(shapes)}-*{SUFFIX}")):
-            if entry := self._read(path.stem):
-                yield _program(*entry)
-
-    def read_weights(self, program: Program, store: WeightStore) -> bool:
-        """Map the program's weights into the store, if they are all still there."""
-        for name in program.segments:
-            if name not in store.segments:
-                if not (entry := self._read(name)):
-                    return False
-                store.segments[name] = Segment(*entry)
-        return True
-
-    def write_program(self, program: Program, store: WeightStore, fresh: set[str]) -> None:
-        """`fresh` names the segments that were packed just now."""
-        for name in program.segments:
-            if name in fresh or not os.path.exists(self._path(name)):
-                self._write(name, store.segments[name].offsets, store.segments[name].data.data)
-        fields = asdict(replace(program, objects=[])) | {"objects": [*map(len, program.objects)]}
-        name = f"{self.key}-{digest(program.pattern.shapes)}-{digest(program.identity)}"
-        self._write(name, fields, b"".join(program.objects))
-        self._evict()
-
-    def _path(self, name: str) -> Path:
+    def path(self, name: str) -> Path:
+        assert self.folder
         return self.folder / f"{name}{SUFFIX}"
 
-    def _read(self, name: str) -> tuple[Any, Array] | None:
+    def read(self, name: str) -> Entry | None:
+        if self.folder is None:
+            return None
         try:
-            with self._path(name).open("rb") as file:
-                contents = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            checksum, length = _HEAD.unpack_from(contents)
+            with self.path(name).open("rb") as file:
+                if not _is_trusted(os.fstat(file.fileno())):
+                    self._distrust(self.path(name))
+                    return None
+                contents = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), "u1")
+            checksum, length = _HEAD.unpack_from(contents.data)
             body = contents[_HEAD.size :]
-            if _checksum(body[:length], body[length:]) != checksum:
+            if google_crc32c.value(body) != checksum:
                 return None
-            entry = json.loads(bytes(body[:length])), np.frombuffer(body[length:], np.uint8)
+            entry = Entry(json.loads(body[:length].tobytes()), body[length:])
         except (OSError, ValueError, struct.error):
             return None
-        with contextlib.suppress(OSError):
-            os.utime(self._path(name))  # eviction goes by last use
+        with suppress(OSError):
+            os.utime(self.path(name))  # eviction goes by last use
         return entry
 
-    def _write(self, name: str, fields: Any, data: bytes | memoryview) -> None:
+    def write(self, name: str, fields: Any, data: bytes | Array = b"") -> None:
+        if self.folder is None:
+            return
         text = json.dumps(fields).encode()
         text += b" " * (-(_HEAD.size + len(text)) % CACHE_LINE)  # weights must stay aligned
-        head = _HEAD.pack(_checksum(text, data), len(text))
-        with contextlib.suppress(OSError):
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            handle, temporary = tempfile.mkstemp(SUFFIX, "partial-", self.folder)
+        head = _HEAD.pack(google_crc32c.extend(google_crc32c.value(text), data), len(text))
+        try:
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            handle, draft = tempfile.mkstemp(SUFFIX, "partial-", self.folder)
             try:
                 with open(handle, "wb") as file:
-                    file.writelines([head, text, data])
-                os.replace(temporary, self._path(name))
+                    file.writelines([head, text, memoryview(data)])  # type: ignore[arg-type]
+                os.replace(draft, self.path(name))
             finally:
-                Path(temporary).unlink(missing_ok=True)
+                Path(draft).unlink(missing_ok=True)
+        except OSError as error:
+            self._complain(f"cannot write to the cache {self.folder}: {error.strerror}")
 
-    def _evict(self) -> None:
-        with contextlib.suppress(OSError):  # another process may be doing the same
-            files = [(path.stat(), path) for path in self.folder.glob(f"*{SUFFIX}")]
-            total = 0
-            for stat, path in sorted(files, key=lambda file: -file[0].st_mtime):
-                total += stat.st_size
-                if total > MOST_BYTES:
+    def groups(self) -> dict[str, list[tuple[Path, os.stat_result]]]:
+        """The most recently used first."""
+        groups = defaultdict(list)
+        for name in self.names():
+            group = name if name.startswith(LONERS) else name.partition("-")[0]
+            with suppress(OSError):  # another process may be evicting
+                groups[group].append((self.path(name), self.path(name).stat()))
+        used = {name: max(s.st_mtime for _, s in files) for name, files in groups.items() if files}
+        return {name: groups[name] for name in sorted(used, key=used.__getitem__, reverse=True)}
+
+    def evict(self, spared: str) -> None:
+        """A group counts as half the limit at most, so that a huge one leaves room for others."""
+        groups, total = {} if self.is_shipped else self.groups(), 0
+        for name in sorted(groups, key=lambda name: name != spared):
+            size = min(sum(status.st_size for _, status in groups[name]), MOST_BYTES // 2)
+            if total + size <= MOST_BYTES:
+                total += size
+                continue
+            for path, _ in groups[name]:
+                with suppress(OSError):
                     path.unlink()
 
+    def _distrust(self, path: Path) -> None:
+        self._complain(f"not using the cache {self.folder}: another user could have written {path}")
 
-class KernelCache(Cache):
-    """For a model with a user's operators. Any code that those call may have changed, so the only
-    sound key is what they write: each kernel is stored under its own LLVM text.
-    """
-
-    def compile(self, text: str, target: Target) -> bytes:
-        name = f"{self.key}-{digest(text)}"
-        if entry := self._read(name):
-            return entry[1].tobytes()
-        self._write(name, None, code := llvm.compile_object(text, target))
-        return code
-
-    def programs(self, shapes: object) -> Iterator[Program]:
-        return iter(())
-
-    def write_program(self, program: Program, store: WeightStore, fresh: set[str]) -> None:
-        self._evict()
+    def _complain(self, message: str) -> None:
+        if self.is_shipped:
+            raise FerruleError(message)
+        if (subject := message.partition(": ")[0]) not in _warned:
+            _warned.add(subject)
+            log.warning(message)
 
 
-def _checksum(text: bytes | memoryview, data: bytes | memoryview) -> int:
-    """A CRC of the sums of blocks of data: a CRC of all the weights would double a warm start."""
-    whole = len(data) // _BLOCK * _BLOCK
-    sums = np.frombuffer(data[:whole], np.uint64).reshape(-1, _BLOCK // 8).sum(1)
-    return zlib.crc32(b"".join([text, sums.tobytes(), data[whole:]]))
-
-
-def _program(fields: dict[str, Any], code: Array) -> Program:
-    parts: dict[str, Any] = {
-        "pattern": Pattern(**fields["pattern"]),
-        "stages": [Stage(**stage) for stage in fields["stages"]],
-        "objects": [part.tobytes() for part in np.split(code, np.cumsum(fields["objects"])[:-1])],
-        "steps": [PlanStep(**step) for step in fields["steps"]],
-    }
-    return Program(**fields | parts)
+def _is_trusted(status: os.stat_result) -> bool:
+    is_ours = status.st_uid in (0, os.geteuid())
+    return is_ours and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,14 +19,27 @@ from ferrule.codegen import (
     select,
 )
 from ferrule.codegen.memory import CACHE_LINE
-from ferrule.codegen.python import Strided, call_python, handle_signals
+from ferrule.codegen.python import Callback, Strided, call_python, handle_signals
 from ferrule.compiler import arena
-from ferrule.compiler.schedule import Fill, Launch, Loop, Repeat, Step, views_of
+from ferrule.compiler.steps import (
+    Branch,
+    Fill,
+    Launch,
+    Loop,
+    Nested,
+    Read,
+    Repeat,
+    Step,
+    flatten,
+    views_of,
+)
 from ferrule.compiler.views import Buffer, View
-from ferrule.graph import Dim, Sym
-from ferrule.graph.dims import evaluate, formula_of
+from ferrule.graph import Dim, Scope, Sym
+from ferrule.graph.dims import formula_of
+from ferrule.graph.formulas import Guard, evaluate, holds, symbols_of
 from ferrule.kernels.kernel import PARAMETERS
-from ferrule.runtime import Slot
+from ferrule.ops.known import ROOM
+from ferrule.runtime.program import Extra, Slot, Status, Weights
 
 WORTH_SHARING = 2500  # vector instructions a thread: less is over before helpers can join in
 CROWD = 8  # more threads than this are no slower to gather
@@ -33,85 +48,129 @@ SIGNAL_TICKS = 1 << 26  # how often a loop looks for Ctrl-C: tens of millisecond
 
 
 @dataclass
-class Compiled:
+class EmittedKernel:
     """What the entry point needs to know about a launch."""
 
     name: str
-    arguments: list[View | Sym]
+    arguments: list[View | Sym | Callback]
     tasks: Dim
     work: Dim
     scratch_bytes: Dim
     errors: list[str]
     timer: int | None = None  # the address of a `Probe`'s record for it
-    watcher: Callable[..., None] | None = None  # sees its result and inputs after each run
-    callbacks: Sequence[object] = ()
+    # After each run, this gets its symbols' names, its result, its inputs and the symbols' values.
+    watcher: Callable[..., None] | None = None
+
+
+class Top(NamedTuple):
+    """The end of the workspace: the bytes that buffers take, and then each thread's scratch."""
+
+    used: Index
+    scratch_stride: Index
 
 
 class Entry(Function):
-    """The program's entry point, as `ferrule.runtime.program` describes it."""
+    """A stage's entry point, as `ferrule.runtime.program` describes it."""
 
     def __init__(
-        self,
-        target: Target,
-        tensors: int,
-        segments: list[str],
-        symbols: list[str],
-        weights: dict[Buffer, tuple[str, int]],
+        self, target: Target, tensors: int, scope: Scope, weights: dict[Buffer, tuple[str, int]]
     ) -> None:
         super().__init__(target, 1)
-        self.frame = Pointer.at(self.parameters[0], np.int64)
-        rest = self.frame + (Slot.TENSORS + tensors)
-        bases = {name: rest[i] for i, name in enumerate(segments)}
-        self.sizes: dict[str, Index] = {s: rest[len(segments) + i] for i, s in enumerate(symbols)}
-        self.starts: dict[Buffer, tuple[Vec, Index]] = {  # a base address and an offset from it
-            buffer: (bases[segment], offset) for buffer, (segment, offset) in weights.items()
-        }
+        with self.at_entry():
+            self.frame = Pointer.at(self.parameters[0], np.int64, frozen=True)
+        self.tensors, self.scope, self.weights = tensors, scope, weights
+        self.extras: dict[Extra, Vec] = {}
+        self.sizes: dict[str, Index] = {}  # the symbols that get their values here
+        self.unknown, self.inner_guards = set(scope.inner), scope.inner_guards()
+        self.offsets: dict[Buffer, Index] = {}
+        self.top = Top(0, CACHE_LINE)
         self.errors: list[str] = []
-        self.is_parallel = False
+        self.is_parallel = self.has_reads = False
 
-    def write(self, steps: Sequence[Step], compiled: dict[Launch, Compiled]) -> None:
-        workspace = self.frame[Slot.WORKSPACE]
-        offsets, size = arena.lay_out(steps, self._size)
-        self.starts |= {buffer: (workspace, offset) for buffer, offset in offsets.items()}
-        self.scratch = workspace + size
-        self.scratch_stride: Index = CACHE_LINE
-        for need in {
-            formula_of(c.scratch_bytes): c.scratch_bytes for c in compiled.values()
-        }.values():
-            self.scratch_stride = maximum(self.scratch_stride, self._size(need))
-        alone = self.scratch_stride + size
+    def write(
+        self, steps: Sequence[Step], kernels: dict[Launch, EmittedKernel], guards: Sequence[Guard]
+    ) -> None:
+        """`guards` say what room the stage's loops need at least."""
+        self.kernels = {step: kernels[step] for step in flatten(steps) if isinstance(step, Launch)}
+        self._allocate(steps)
+        alone = self.top.used + self.top.scratch_stride
         self.workspace_bytes = alone if isinstance(alone, int) else None
-        needed = self.frame[Slot.THREADS] * self.scratch_stride + size
-        self.return_if(self.frame[Slot.CAPACITY] < needed, -needed)
-
-        most = max((len(c.arguments) for c in compiled.values()), default=0)
+        self._check(guards)
+        most = max((len(kernel.arguments) for kernel in self.kernels.values()), default=0)
         self.arguments = self.stack(np.int64, most)
         self.last_look = Variable(self.index(0))
-        self._steps(steps, compiled)
+        self._steps(steps)
 
-    def _steps(self, steps: Sequence[Step], compiled: dict[Launch, Compiled]) -> None:
-        for step in steps:
+    def _allocate(self, steps: Sequence[Step]) -> None:
+        """Place the buffers whose sizes have become known, above those that have places."""
+
+        def is_known(dim: Dim) -> bool:
+            return self.unknown.isdisjoint(symbols_of(formula_of(dim)))
+
+        offsets, size = arena.lay_out(
+            steps, self._size, lambda buffer: buffer not in self.offsets and is_known(buffer.bytes)
+        )
+        self.offsets |= {buffer: self.top.used + offset for buffer, offset in offsets.items()}
+        needs = (self.kernels[s].scratch_bytes for s in flatten(steps) if isinstance(s, Launch))
+        stride = self.top.scratch_stride
+        for need in {formula_of(need): need for need in needs if is_known(need)}.values():
+            stride = maximum(stride, self._size(need))
+        self.top = Top(self.top.used + size, stride)
+        needed = self.frame[Slot.THREADS] * stride + self.top.used
+        self.return_if(self.frame[Slot.CAPACITY] < needed, -needed)
+
+    def _steps(self, steps: Sequence[Step]) -> None:
+        outside = self.top
+        for i, step in enumerate(steps):
             if isinstance(step, Launch):
-                self._launch(compiled[step])
-                if watcher := compiled[step].watcher:
-                    call_python(self, watcher, [self._strided(view) for view in views_of(step)])
+                self._launch(step)
             elif isinstance(step, Fill):
                 output = Pointer.at(self._address(step.output), step.output.dtype)
-                for i, dim in enumerate(step.dims):
-                    output[i] = self.index(self._size(dim)).to(output.dtype)
-            elif isinstance(step, Loop):
-                for counter in self.loop(self._size(step.count)):
-                    self.sizes[step.counter] = counter
-                    self._steps(step.bodies[0], compiled)
-                    self._between_turns()
-            elif isinstance(step, Repeat):
-                with self.when(self._flag(step.flag)), self.repeat() as again:
-                    self._steps(step.bodies[0], compiled)
-                    self._between_turns()
-                    again.value = self._flag(step.flag)
+                for j, dim in enumerate(step.dims):
+                    output[j] = self.index(self._size(dim)).to(output.dtype)
+            elif isinstance(step, Read):
+                self._read(step)
+                self._allocate(steps[i:])
             else:
-                for taken in self.branches(self._flag(step.flag)):
-                    self._steps(step.bodies[0 if taken else 1], compiled)
+                self._nested(step)
+        self.top = outside
+
+    def _nested(self, step: Nested) -> None:
+        if isinstance(step, Loop):
+            for counter in self.loop(self._size(step.count)):
+                self.sizes[step.counter] = counter
+                self._steps(step.bodies[0])
+                self._between_turns()
+        elif isinstance(step, Repeat):
+            with self.when(self._flag(step.flag)), self.repeat() as again:
+                self._steps(step.bodies[0])
+                self._between_turns()
+                again.value = self._flag(step.flag)
+        else:
+            assert isinstance(step, Branch)
+            for taken in self.branches(self._flag(step.flag)):
+                self._steps(step.bodies[0 if taken else 1])
+
+    def _read(self, step: Read) -> None:
+        self.has_reads, numbers = True, Pointer.at(self._address(step.numbers), np.int64)
+        for i, name in enumerate(step.symbols):
+            self.sizes[name] = size = numbers[i * self._size(step.numbers.layout.strides[0])]
+            self.return_if(size < 0, int(Status.IRREGULAR))
+        self.unknown.difference_update(step.symbols)
+        self._check([guard for name in step.symbols for guard in self.inner_guards[name]])
+
+    def _check(self, guards: Sequence[Guard]) -> None:
+        """Short ones first: that a divisor is not zero must be known before it divides."""
+        ample = self.scope.examples | {ROOM: 1 << 62}
+        for guard in sorted(guards, key=lambda guard: len(repr(guard[1]))):
+            relation, formula, answer = guard
+            is_on_room = ROOM in symbols_of(formula)
+            if is_on_room and not holds(guard, ample):  # memory runs out before such a limit
+                continue
+            difference = self.index(self._size(self.scope.sym(formula)))
+            outcome = difference.equals(0) if relation == "==" else difference < 0
+            status = Status.OUTGROWN if is_on_room else Status.IRREGULAR
+            self.return_if(~outcome if answer else outcome, int(status))
 
     def _between_turns(self) -> None:
         """Looking takes the GIL, so a short call never does."""
@@ -130,13 +189,14 @@ class Entry(Function):
     def _flag(self, view: View) -> Vec:
         return Pointer.at(self._address(view), view.dtype)[0]
 
-    def _launch(self, kernel: Compiled) -> None:
+    def _launch(self, launch: Launch) -> None:
+        kernel = self.kernels[launch]
         for i, argument in enumerate(kernel.arguments):
-            self.arguments[i] = (
-                self._address(argument) if isinstance(argument, View) else self._size(argument)
-            )
+            self.arguments[i] = self._argument(argument)
         code, arguments = self.address_of(kernel.name, PARAMETERS), self.arguments.address
         tasks, status = self._size(kernel.tasks), Variable(self.index(0))
+        tasks = select(self._size(launch.output.type.size) > 0, tasks, 0)
+        scratch = self.frame[Slot.WORKSPACE] + self.top.used
 
         work, can_share = self._size(kernel.work), (tasks > 1) & (tasks < MOST_SHARED_TASKS)
         worth = not self.target.is_standalone and can_share & (work >= 2 * WORTH_SHARING)
@@ -147,27 +207,60 @@ class Entry(Function):
             worth = pool.to(bool) & worth & (least <= work)
         for shared in self.branches(worth):
             if shared:
-                job = code, arguments, self.scratch, self.scratch_stride, tasks
+                job = code, arguments, scratch, self.top.scratch_stride, tasks
                 status.value = self.call(self.frame[Slot.DISPATCH], pool, *job)
             else:
-                Pointer.at(self.scratch, np.int64)[0] = -1  # see `Kernel.once`
-                status.value = self.call(code, arguments, self.scratch, 0, tasks)
+                Pointer.at(scratch, np.int64)[0] = -1  # see `Kernel.once`
+                status.value = self.call(code, arguments, scratch, 0, tasks)
         if kernel.timer and start is not None:
             record = Pointer.at(self.index(kernel.timer), np.int64)
             record[0] = select(record[2].equals(0), start, record[0])
             record[1] += self.clock() - start
             record[2] += 1
-        if kernel.errors or kernel.callbacks:
+        if kernel.errors or any(isinstance(argument, Callback) for argument in kernel.arguments):
             self.return_if(status.value.to(bool), status.value + len(self.errors))
             self.errors += kernel.errors
+        if kernel.watcher:
+            self._report(launch, kernel.watcher)
+
+    def _report(self, launch: Launch, watcher: Callable[..., None]) -> None:
+        dims = [dim for view in views_of(launch) for dim in view.layout.shape]
+        dims += [dim for dim in self.kernels[launch].arguments if isinstance(dim, Sym)]
+        names = sorted({name for dim in dims for name in symbols_of(formula_of(dim))})
+        numbers = self.stack(np.int64, len(names))
+        for i, name in enumerate(names):
+            numbers[i] = self.index(self._symbol(name))
+        tensors = [self._strided(view) for view in views_of(launch)]
+        tensors.append(Strided(numbers.address, numbers.dtype, [len(names)], [1]))
+        call_python(self, self._extra, partial(watcher, names), tensors)
+
+    def _argument(self, argument: View | Sym | Callback) -> Index:
+        if isinstance(argument, View):
+            return self._address(argument)
+        return self._size(argument) if isinstance(argument, Sym) else self._extra(argument)
+
+    def _extra(self, extra: Extra) -> Vec:
+        """A slot of the frame, from the first use on."""
+        if extra not in self.extras:
+            with self.at_entry():
+                self.extras[extra] = self.frame[Slot.TENSORS + self.tensors + len(self.extras)]
+        return self.extras[extra]
 
     def _size(self, dim: Dim) -> Index:
-        size: Index = evaluate(formula_of(dim), self.sizes)
+        if not isinstance(dim, Sym):
+            return int(dim)
+        known = {name: self._symbol(name) for name in sorted(symbols_of(dim.formula))}
+        size: Index = evaluate(dim.formula, known)
         return size
 
+    def _symbol(self, name: str) -> Index:
+        return self.sizes[name] if name in self.sizes else self._extra(name)
+
     def _address(self, view: View) -> Vec:
-        slot = view.buffer.slot
-        base, start = (
-            self.starts[view.buffer] if slot is None else (self.frame[Slot.TENSORS + slot], 0)
-        )
-        return base + start + self._size(view.offset * view.dtype.itemsize)
+        buffer, start = view.buffer, self._size(view.offset * view.dtype.itemsize)
+        if buffer.slot is not None:
+            return self.frame[Slot.TENSORS + buffer.slot] + start
+        if buffer.in_arena:
+            return self.frame[Slot.WORKSPACE] + self.offsets[buffer] + start
+        segment, offset = self.weights[buffer]
+        return self._extra(Weights(segment)) + offset + start

@@ -7,79 +7,22 @@ Working forwards, views become strides, and a copy is made only where neither of
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 
+from ferrule.compiler.steps import Branch, Fill, Launch, Loop, Read, Repeat, Step
+from ferrule.compiler.updates import updates
 from ferrule.compiler.views import View
-from ferrule.graph import Dim, Graph, Node, Scope, Value, placeholder
+from ferrule.errors import compiling
+from ferrule.graph import Graph, Node, Scope, Value, placeholder, same
+from ferrule.graph.graph import describe
 from ferrule.kernels import Layout, dense_operands, overread_operands
 from ferrule.ops.control import Control, If, Scan
-from ferrule.ops.movement import Concat, Pad
+from ferrule.ops.known import Measure
+from ferrule.ops.movement import Concat, Pad, Reserve
 from ferrule.ops.regions import Fused, extract
 from ferrule.ops.views import Reshape, Transpose
-
-
-@dataclass(eq=False)
-class Launch:
-    """Run the kernel of `op`."""
-
-    op: Fused
-    inputs: list[View]
-    output: View
-    sources: tuple[str, ...]
-
-
-@dataclass(eq=False)
-class Fill:
-    """Write dimensions into a dense tensor."""
-
-    dims: list[Dim]
-    output: View
-
-
-@dataclass(eq=False)
-class Nested:
-    bodies: list[list[Step]]
-
-
-@dataclass(eq=False)
-class Loop(Nested):
-    counter: str  # the symbol that views inside the loop depend on
-    count: Dim
-
-
-@dataclass(eq=False)
-class Repeat(Nested):
-    """Run the body for as long as `flag` is true."""
-
-    flag: View
-
-
-@dataclass(eq=False)
-class Branch(Nested):
-    """Run the first body if `flag` is true, and the second if not."""
-
-    flag: View
-
-
-Step = Launch | Fill | Loop | Repeat | Branch
-
-
-def flatten(steps: Sequence[Step]) -> Iterator[Step]:
-    for step in steps:
-        yield step
-        for body in step.bodies if isinstance(step, Nested) else ():
-            yield from flatten(body)
-
-
-def views_of(step: Step) -> list[View]:
-    """What the step itself reads or writes."""
-    if isinstance(step, Launch):
-        return [step.output, *step.inputs]
-    if isinstance(step, Fill):
-        return [step.output]
-    return [] if isinstance(step, Loop) else [step.flag]
 
 
 def schedule(graph: Graph, scope: Scope) -> list[Step]:
@@ -107,7 +50,8 @@ class _Scheduler:
                 for x, home in zip(node.inputs, parts, strict=False):
                     self.homes.setdefault(x, home)
         for node in self.graph.nodes:
-            self._schedule(node)
+            with compiling(partial(describe, node.sources)):
+                self._schedule(node)
         for x, home in zip(self.graph.outputs, self.outputs, strict=True):
             self._copy(self._view(x), home, x.node.sources if x.node else ())
         return self.steps
@@ -126,6 +70,8 @@ class _Scheduler:
             for axis, (before, _) in enumerate(op.pads):
                 inside = inside.part(axis, before, node.inputs[0].shape[axis])
             return [inside]
+        if isinstance(op, Reserve):
+            return [self._home(y).corner(node.inputs[0].shape)]
         part = None
         if isinstance(op, Reshape) and (y in self.homes or _needs_copy(op, node.inputs[0])):
             part = self._home(y).through(Reshape(node.inputs[0].shape))
@@ -141,7 +87,10 @@ class _Scheduler:
             self.views.update({result: self._home(result) for result in node.outputs})
             control = self._branch if isinstance(op, If) else self._loop
             self.steps.append(control(node, op, inputs, [self.views[y] for y in node.outputs]))
-        elif y.size == 0:
+        elif isinstance(op, Measure):
+            self.views[y] = self._view(node.inputs[0])
+            self.steps.append(Read(op.symbols, self.views[y]))
+        elif same(y.size, 0):
             self.views[y] = self._home(y)
         elif node in self.parts:
             for x, part in zip(node.inputs, self.parts[node], strict=False):
@@ -189,7 +138,7 @@ class _Scheduler:
         return copy
 
     def _copy(self, source: View, destination: View, sources: tuple[str, ...]) -> None:
-        if source is not destination and 0 not in destination.layout.shape:
+        if source is not destination and not same(destination.type.size, 0):
             x = placeholder(*destination.type)
             self.steps.append(Launch(Fused(Graph([x], [x])), [source], destination, sources))
 
@@ -206,15 +155,22 @@ class _Scheduler:
         for first, state in zip(inputs, states, strict=False):
             self._copy(first, state, node.sources)
 
-        counter = f"#{len(self.scope.examples)}"
-        t = self.scope.symbol(counter, 0)
+        counter = f"turn{len(self.scope.examples)}.0"
+        t, (graph,) = self.scope.symbol(counter, 0), op.bodies
         seen = states + [sequence.entry(t) for sequence in inputs[count:end]] + inputs[end:]
-        # The next states go aside first, since the body may read a state after it writes one.
-        following = [View.new(state.type) for state in states]
-        body = _Scheduler(op.bodies[0], self.scope, seen, following + [s.entry(t) for s in stacks])
+        # What changes goes aside first, since the body may read a state after it writes one.
+        changes = list(updates(graph, seen, states))
+        asides = [[View.new(x.type) for x in change.operands] for change in changes]
+        outputs = [x for change in changes for x in change.operands] + [*graph.outputs[count:]]
+        homes = [view for views in asides for view in views] + [s.entry(t) for s in stacks]
+        body = _Scheduler(Graph(graph.inputs, outputs, graph.measures), self.scope, seen, homes)
         body.run()
-        for new, state in zip(following, states, strict=True):
-            body._copy(new, state, node.sources)
+        for (place, _, scatter), views in zip(changes, asides, strict=True):
+            if scatter:
+                assert isinstance(scatter.op, Fused)
+                body.steps.append(Launch(scatter.op, [place, *views], place, scatter.sources))
+            else:
+                body._copy(views[0], place, node.sources)
         if sequences:
             return Loop([body.steps], counter, inputs[count].layout.shape[0])
         return Repeat([body.steps], states[0])

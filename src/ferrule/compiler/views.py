@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ferrule.graph import Array, Dim, DType, Op, Type, size_of
+from ferrule.graph import Array, Dim, DType, Op, Shape, Type, same, size_of
 from ferrule.kernels import Layout
 from ferrule.ops.checks import replace_dim
 from ferrule.ops.views import Broadcast, Reshape, Slice, Transpose
@@ -61,6 +61,20 @@ class View:
         view = self.through(Slice(axis, start, count))
         assert view
         return view
+
+    def corner(self, shape: Shape) -> View:
+        return replace(self, layout=Layout(shape, self.layout.strides))
+
+    def coincides(self, other: View) -> bool:
+        """Whether each element of one is that of the other, at every size."""
+        a, b = self.layout, other.layout
+        if self.buffer is not other.buffer or not same(
+            (self.offset, *a.shape), (other.offset, *b.shape)
+        ):
+            return False
+        return all(
+            same(n, 1) or same(i, j) for n, i, j in zip(a.shape, a.strides, b.strides, strict=True)
+        )
 
     def entry(self, index: Dim) -> View:
         """`self[index]`"""

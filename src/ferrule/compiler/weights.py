@@ -2,26 +2,18 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.graph import Array, ceil_div
-from ferrule.runtime import aligned_empty
-
-
-@dataclass(frozen=True)
-class Segment:
-    """The weights that one variant was the first to need."""
-
-    offsets: dict[str, int]  # by the hash of each array
-    data: Array
+from ferrule.runtime import Segment, aligned_empty
 
 
 class WeightStore:
-    def __init__(self) -> None:
-        self.segments: dict[str, Segment] = {}
+    def __init__(self, segments: dict[str, Segment] | None = None) -> None:
+        self.segments = segments or {}
+        self.fresh: set[str] = set()  # the segments that were packed here
 
     def add(self, arrays: Iterable[Array]) -> list[tuple[str, int]]:
         """Each array's segment and offset. Those not seen before make up a new segment."""
@@ -32,15 +24,9 @@ class WeightStore:
         if new:
             name = hashlib.sha256("".join(new).encode()).hexdigest()[:32]
             self.segments[name] = _segment(new)
+            self.fresh.add(name)
             places = self._places()
         return [places[digest] for digest in digests]
-
-    @property
-    def arrays(self) -> dict[str, Array]:
-        return {name: segment.data for name, segment in self.segments.items()}
-
-    def keep_only(self, names: set[str]) -> None:
-        self.segments = {name: s for name, s in self.segments.items() if name in names}
 
     def _places(self) -> dict[str, tuple[str, int]]:
         segments = self.segments.items()

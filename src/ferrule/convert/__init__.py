@@ -15,9 +15,10 @@ from ferrule.formats import ModelFile, Selection, Source, TensorInfo, custom
 from ferrule.formats.onnx import OnnxSource
 from ferrule.formats.tflite import TFLiteSource
 from ferrule.graph import Array
-from ferrule.interface import Interface
 from ferrule.ops import expect
-from ferrule.variants import Tracer, reference_runner
+from ferrule.variants.interface import Interface
+from ferrule.variants.reference import Reference
+from ferrule.variants.tracing import Tracer
 
 __all__ = ["Conversion", "Converter"]
 
@@ -88,7 +89,7 @@ def _names(infos: Sequence[TensorInfo]) -> list[str]:
 
 
 def _run(source: Source, arrays: list[Array]) -> list[Array]:
-    return reference_runner(Tracer(lambda: source, _names(source.inputs)), arrays)(arrays)
+    return Reference(Tracer(lambda: source, _names(source.inputs))).runner(arrays)(arrays)
 
 
 def _as_qdq(source: Source) -> Source:

@@ -8,7 +8,8 @@ import numpy as np
 
 from ferrule.convert.nodes import call, integers
 from ferrule.graph import Dim, Scope, Sym, Type, Value
-from ferrule.graph.dims import Atom, Formula, Guard, evaluate, formula_of, symbols_of
+from ferrule.graph.dims import formula_of
+from ferrule.graph.formulas import Atom, Formula, Guard, evaluate, symbols_of
 
 # Comparing with a number this large stands for "to the end", or for Ferrule's own limit.
 ENDLESS = 2**31 - 2**10

@@ -12,11 +12,14 @@ import numpy as np
 
 from ferrule.errors import FerruleError
 from ferrule.graph import Array, Graph, Scope, Sym, Value, hint
-from ferrule.ops.known import Trace
 from ferrule.ops.reductions import Reduce
 from ferrule.ops.views import Reshape
-from ferrule.variants import Shapes, Tracer
+from ferrule.variants.measuring import Policy
+from ferrule.variants.tracing import Traced, Tracer
 
+# ONNX's loops have no sizes of their own for the writer to refer to.
+GENERAL = Policy(is_general=True, has_inner=False, takes_settings=True)
+EXACT = Policy(is_general=False, has_inner=False, takes_settings=True)
 SOME = 2  # stands in for a count that is zero on the sample inputs
 
 
@@ -29,46 +32,41 @@ def serves_empty_input(
 
     empty = list(map(cut, graph.inputs, arrays))
     try:
-        expected = tracer.trace(empty)[0].evaluate(empty)
+        expected = tracer.trace(empty, EXACT).evaluate(empty)
     except FerruleError:
         return True  # the model has no answer to differ from
     return _agrees(graph, scope, {symbol: 0}, empty, expected)
 
 
 def with_any_counts(
-    tracer: Tracer, graph: Graph, trace: Trace, arrays: Sequence[Array], shapes: Shapes
-) -> tuple[Graph, Trace, list[str]]:
+    tracer: Tracer, trace: Traced, arrays: Sequence[Array]
+) -> tuple[Traced, list[str]]:
     """A graph for any number of boxes found, say, and the counts that it lets be zero.
 
     Made-up inputs often find none, and a graph for that case alone would be of no use.
     """
-    counts = [names[0] for x, names in trace.measured if _is_count(x)]
+    counts = [each.symbols[0] for each in trace.measured if _is_count(each.value)]
     if not counts:
-        return graph, trace, []
-    assert trace.scope
+        return trace, []
     examples = trace.scope.examples
 
     def seen(count: Callable[[int], int]) -> list[list[int]]:
+        signed = (zip(each.symbols, each.signs, strict=True) for each in trace.measured)
         return [
-            [count(examples[n]) if n in counts else _sign(n) * examples[n] for n in names]
-            for _, names in trace.measured
+            [count(examples[n]) if n in counts else sign * examples[n] for n, sign in pairs]
+            for pairs in signed
         ]
 
     with suppress(FerruleError):
-        general, its_trace = graph, trace
+        general = trace
         if not all(examples[name] for name in counts):
-            general, its_trace = tracer.trace(arrays, shapes, seen(lambda n: n or SOME))
-        assert its_trace.scope
-        is_alike = [n for _, n in its_trace.measured] == [n for _, n in trace.measured]
-        expected = tracer.trace(arrays, None, seen(lambda n: 0))[0].evaluate(arrays)
+            general = tracer.trace(arrays, GENERAL, trace.shapes, seen(lambda n: n or SOME))
+        ours, theirs = ([(m.symbols, m.signs) for m in t.measured] for t in (trace, general))
+        expected = tracer.trace(arrays, EXACT, None, seen(lambda n: 0)).evaluate(arrays)
         zeros = dict.fromkeys(counts, 0)
-        if is_alike and _agrees(general, its_trace.scope, zeros, arrays, expected):
-            return general, its_trace, counts
-    return graph, trace, []
-
-
-def _sign(symbol: str) -> int:
-    return -1 if symbol.startswith("-") else 1
+        if ours == theirs and _agrees(general.graph, general.scope, zeros, arrays, expected):
+            return general, counts
+    return trace, []
 
 
 def _is_count(x: Value) -> bool:
@@ -86,12 +84,8 @@ def _agrees(
     expected: Sequence[Array],
 ) -> bool:
     """Whether the graph, at these sizes, gives what one built for just them gave."""
-    saved = scope.examples, scope.guards
-    scope.examples, scope.guards = {**scope.examples, **sizes}, set()
-    try:
+    with scope.evaluating(), suppress(FerruleError, ArithmeticError, IndexError, ValueError):
+        scope.examples.update(sizes)
         pairs = zip(graph.evaluate(arrays), expected, strict=True)
         return all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
-    except (FerruleError, ArithmeticError, IndexError, ValueError):
-        return False
-    finally:
-        scope.examples, scope.guards = saved
+    return False

@@ -9,15 +9,16 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.convert.conditions import Condition, condition, size_conditions
-from ferrule.convert.empties import serves_empty_input, with_any_counts
+from ferrule.convert.empties import GENERAL, serves_empty_input, with_any_counts
 from ferrule.convert.expansions import assertion
 from ferrule.convert.lowering import keep_small_scores, lower
 from ferrule.convert.writer import Place
 from ferrule.formats import Source, TensorInfo
 from ferrule.graph import Array, Graph, Scope, Value, constant
-from ferrule.graph.dims import symbols_of
-from ferrule.ops.known import Trace
-from ferrule.variants import Shapes, Tracer
+from ferrule.graph.formulas import symbols_of
+from ferrule.ops.known import Measured
+from ferrule.variants.symbols import Shapes
+from ferrule.variants.tracing import Tracer
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,8 @@ def trace_source(source: Source, arrays: Sequence[Array], fixed: bool) -> Traced
     unranked = (names for info, names in zip(source.inputs, own, strict=True) if info.shape is None)
     shapes, doubtful = own, {name for names in unranked for name in names[1:]}
     while True:
-        graph, trace = tracer.trace(arrays, shapes)
-        graph, trace, spared = with_any_counts(tracer, graph, trace, arrays, shapes)
-        scope = trace.scope or Scope()
+        trace, spared = with_any_counts(tracer, tracer.trace(arrays, GENERAL, shapes), arrays)
+        graph, scope = trace.graph, trace.scope
         symbols = {dim for shape in shapes for dim in shape if isinstance(dim, str)}
         if not (settled := _settled(scope, symbols, doubtful)):
             break
@@ -63,8 +63,8 @@ def trace_source(source: Source, arrays: Sequence[Array], fixed: bool) -> Traced
                 bool(scope.symbol(name, size) - scope.symbol(dim, size))  # guards that they agree
     if not trace.measured:
         spared = [n for n in symbols if serves_empty_input(tracer, graph, scope, arrays, n)]
-    conditions = [_compiled_in(graph.inputs[i], arrays[i]) for i in sorted(trace.deciding)]
-    return guarded(graph, trace, places, set(spared), conditions)
+    conditions = [_compiled_in(graph.inputs[i], arrays[i]) for i in sorted(trace.contents)]
+    return guarded(graph, scope, trace.measured, places, set(spared), conditions)
 
 
 def _settled(
@@ -94,7 +94,8 @@ def _compiled_in(x: Value, array: Array) -> Condition:
 
 def guarded(
     graph: Graph,
-    trace: Trace,
+    scope: Scope,
+    measures: Sequence[Measured],
     places: Mapping[str, Place],
     positive: Set[str] = frozenset(),
     conditions: Sequence[Condition] = (),
@@ -103,24 +104,19 @@ def guarded(
 
     The symbols in `positive` count as that, since the graph is right where they are zero too.
     """
-    scope, count = trace.scope or Scope(), len(trace.measured)
-    measured = [  # a symbol is never negative: the sign is in its name
-        x * np.array([-1 if name[0] == "-" else 1 for name in names], np.int64)
-        for x, names in trace.measured
-    ]
+    count = len(measures)
+    measured = [each.value * np.array(each.signs, np.int64) for each in measures]
     lowered = lower(keep_small_scores(Graph(graph.inputs, [*measured, *graph.outputs])))
-    entries = {
-        n: (k, i) for k, (_, names) in enumerate(trace.measured) for i, n in enumerate(names)
-    }
+    entries = {n: (k, i) for k, each in enumerate(measures) for i, n in enumerate(each.symbols)}
 
     def text(condition: Condition) -> str:
         """A measured size goes by the node of the model that it is measured in."""
 
         def label(match: re.Match[str]) -> str:
-            node = trace.measured[entries[match[0]][0]][0].node if match[0] in entries else None
+            node = measures[entries[match[0]][0]].value.node if match[0] in entries else None
             return f"size({node.sources[0]})" if node and node.sources else match[0]
 
-        return re.sub(r"-?!\d+\.\d+", label, condition.text)
+        return re.sub(r"size\d+\.\d+", label, condition.text)
 
     listed = [*conditions, *size_conditions(scope.guards, scope, positive)]
     signs = (("<", scope.symbol(n, scope.examples[n]).formula, False) for n in entries)

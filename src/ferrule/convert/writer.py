@@ -11,7 +11,8 @@ from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 
 from ferrule.convert.nodes import Operator
 from ferrule.graph import Array, DType, Graph, Node, Sym, Value
-from ferrule.graph.dims import Formula, formula_of
+from ferrule.graph.dims import formula_of
+from ferrule.graph.formulas import Formula
 from ferrule.ops import expect
 from ferrule.ops.control import If, Scan, While
 

@@ -38,9 +38,9 @@ def export(
     The example computes those in `made_up` by a formula, which keeps it small.
     """
     names, target = file_names(name), choose_target(triple, cpu)
-    with blame(model._name):
+    with blame(model.network.name):
         feeds = {key: pattern(x) if key in made_up else x for key, x in feeds.items()}
-        net = build(model, model._interface.check(feeds), name, target)
+        net = build(model.network, model.network.interface.check(feeds), name, target)
     texts = (sealed(text.encode()) for text in (header(net), example(net, made_up)))
     files = dict(zip(names, [net.code, *texts], strict=True))
     summary = {"target": target.triple, "cpu": target.cpu, "object_bytes": len(net.code)}

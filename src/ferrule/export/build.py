@@ -13,16 +13,21 @@ from ferrule.codegen import Function, Index, Pointer, Target
 from ferrule.codegen.llvm import compile_together
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.codegen.standalone import c_function
-from ferrule.compiler.link import link
+from ferrule.compiler.emit import emit
+from ferrule.compiler.plan import plan
 from ferrule.compiler.weights import WeightStore
 from ferrule.formats import TensorInfo
 from ferrule.graph import Array, Graph, Scope, Value, ceil_div
 from ferrule.graph.graph import describe
-from ferrule.model import Model
 from ferrule.ops import expect
 from ferrule.ops.control import all_nodes
 from ferrule.ops.custom import Custom
 from ferrule.runtime import Slot, Stage
+from ferrule.variants.measuring import Policy
+from ferrule.variants.network import Network
+
+# C callers allocate for fixed sizes, so none may be measured.
+STANDALONE = Policy(is_general=False, has_inner=False, takes_settings=True)
 
 
 @dataclass(frozen=True)
@@ -39,21 +44,21 @@ class Net:
     code: bytes
 
 
-def build(model: Model, arrays: list[Array], name: str, target: Target) -> Net:
-    state = list(model._interface.state.values())
-    graph, trace = model._tracer.trace(arrays + state)
-    _expect_standalone(graph, [x for x, _ in trace.measured])
-    expect(max(trace.deciding, default=-1) < len(arrays), "a shape depends on the model's state")
-    fixed, answers = sorted(trace.deciding), graph.evaluate(arrays + state)
+def build(network: Network, arrays: list[Array], name: str, target: Target) -> Net:
+    model, state = network.interface, list(network.interface.state.values())
+    traced = network.tracer.trace(arrays + state, STANDALONE)
+    graph, fixed = traced.graph, sorted(traced.contents)
+    _expect_standalone(graph, [measured.value for measured in traced.measured])
+    expect(max(fixed, default=-1) < len(arrays), "a shape depends on the model's state")
+    answers = graph.evaluate(arrays + state)
 
-    store = WeightStore()
-    program = link(graph, target, Scope(), store, compiler=lambda text, _: text.encode())
+    program = emit(plan(graph, target, Scope()), store := WeightStore())
     (stage,) = program.stages
     wrapper = _Wrapper(target, stage, state)
     fits = wrapper.size + program.weight_bytes < 1 << 31
     expect(fits, "an exported model's weights and workspace may take up to 2 GiB")
-    texts = [text.decode() for text in program.objects]
-    weights = [store.arrays[segment] for segment in stage.segments]
+    texts = list(program.functions.values())
+    weights = [store.segments[segment].data for segment in stage.segments]
     run = wrapper.run(len(arrays), weights, {i: arrays[i] for i in fixed})
     texts += c_function(f"{name}_init", wrapper.init(), has_result=False)
     texts += c_function(f"{name}_run", run, has_result=True)

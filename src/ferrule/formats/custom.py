@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
@@ -33,6 +33,7 @@ class UserOperator:
 
     def __call__(self, inputs: Sequence[Value | None], given: Mapping[str, Any]) -> list[Value]:
         attributes = {name: contents(x) if isinstance(x, Value) else x for name, x in given.items()}
+        _uses.get([]).append(Use(self, inputs, attributes))
         try:
             call = inspect.signature(self.function).bind(*inputs, **attributes)
         except TypeError as error:
@@ -53,12 +54,12 @@ class UserOperator:
             return list(results) if isinstance(results, list | tuple) else [results]
         values = [x for x in inputs if x is not None]
         expect(len(values) == len(inputs), "only a lowering may have an input left out")
-        reference = partial(self.function, **attributes)
+        reference = Function(self, attributes)
         kernel = self.kernel and partial(self.kernel, **attributes)
         if not isinstance(types := self.result(*inputs, **attributes), list):
             return [apply(Custom(self.name, _type(*types), reference, kernel), *values)]
         expect(not kernel, "a kernel has one result")
-        picks = (partial(_pick, reference, i) for i in range(len(types)))
+        picks = (Function(self, attributes, i) for i in range(len(types)))
         pairs = zip(types, picks, strict=True)
         return [apply(Custom(self.name, _type(*t), pick, None), *values) for t, pick in pairs]
 
@@ -70,8 +71,36 @@ def _type(dtype: Any, shape: Sequence[Any]) -> Type:
     return result
 
 
-def _pick(function: Callable[..., Any], index: int, *arrays: Any) -> Any:
-    return function(*arrays)[index]
+@dataclass(frozen=True)
+class Function:
+    """An operator's NumPy function. A stored program holds this, with the operator by name."""
+
+    operator: UserOperator = field(repr=False)
+    attributes: dict[str, Any]
+    index: int | None = None  # of one of several results
+
+    def __call__(self, *arrays: Any) -> Any:
+        results = self.operator.function(*arrays, **self.attributes)
+        return results if self.index is None else results[self.index]
+
+
+@dataclass(frozen=True)
+class Use:
+    operator: UserOperator
+    inputs: Sequence[Value | None]
+    attributes: dict[str, Any]
+
+
+_uses: ContextVar[list[Use]] = ContextVar("uses")
+
+
+@contextmanager
+def recording_uses() -> Iterator[list[Use]]:
+    token = _uses.set([])
+    try:
+        yield _uses.get()
+    finally:
+        _uses.reset(token)
 
 
 REGISTERED: dict[str, UserOperator] = {}

@@ -4,8 +4,11 @@ import hashlib
 import io
 import mmap
 import os
+import time
 import weakref
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 
 from ferrule.errors import FerruleError, blame
@@ -14,19 +17,45 @@ from ferrule.formats.hub import HUB, download
 from ferrule.formats.side_files import onnx_side_files
 
 LARGE = 8 << 20  # bytes
+CLOCK_STEP = 2  # seconds within which two changes to a file may get one time
+EARLIEST_CHANGE = 1e9  # read-only images give all their files one made-up time, before this
 
 
 class ModelFile:
     """A model's bytes. A large file is only hashed until they are needed, which may be never."""
 
     def __init__(
-        self, name: str, folder: Path | None, file: io.BufferedIOBase, path: Path | None = None
+        self,
+        name: str,
+        folder: Path | None,
+        file: io.BufferedIOBase,
+        path: Path | None = None,
+        is_from_disk: bool = False,
     ) -> None:
         self.name = name  # for messages
         self.folder = folder  # where side files would lie
-        self._file, self._path = file, path
-        self.digest = hashlib.file_digest(file, "sha256").digest()
+        self.path, self.is_from_disk, self._file = path, is_from_disk, file
+        self._first_stamp = self.stamp()
         weakref.finalize(self, file.close)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the contents when it is first asked for. `read` holds the file to it."""
+        if isinstance(self._file, io.BytesIO):
+            return _digest([self._file.getvalue()])
+        size, read = os.fstat(self._file.fileno()).st_size, partial(os.pread, self._file.fileno())
+        return _digest(read(LARGE, start) for start in range(0, size, LARGE))
+
+    def stamp(self) -> object:
+        """What changes whenever a large file does. None where the system's times cannot tell."""
+        if isinstance(self._file, io.BytesIO):
+            return None
+        status = os.fstat(handle := self._file.fileno())
+        if not EARLIEST_CHANGE < status.st_ctime < time.time() - CLOCK_STEP:
+            return None
+        times = status.st_mtime_ns, status.st_ctime_ns
+        sample = hashlib.sha256(os.pread(handle, 1 << 16, status.st_size // 2)).hexdigest()
+        return str(self.path), status.st_dev, status.st_ino, status.st_size, times, sample
 
     def read(self) -> bytes:
         if isinstance(self._file, io.BytesIO):
@@ -35,14 +64,15 @@ class ModelFile:
             # Mapping does not use the file's position, which forked processes share.
             with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
                 data = mapped[:]
-            if hashlib.sha256(data).digest() == self.digest:
+            is_untouched = self._first_stamp and self._first_stamp == self.stamp()
+            if is_untouched or _digest([data]) == self.digest:
                 return data
         raise FerruleError("the file was overwritten after it was loaded: load it again")
 
     @property
     def paths(self) -> list[Path]:
         """This file and all its side files, even those that a cut of the graph does not read."""
-        own = [self._path] if self._path else []
+        own = [self.path] if self.path else []
         if self.folder is None:
             return own
         data = self.read()
@@ -65,7 +95,7 @@ def fetch(source: str | os.PathLike[str] | bytes) -> ModelFile:
             if path.is_dir():
                 path = _saved_model(path)
             file = path.open("rb") if path.stat().st_size > LARGE else io.BytesIO(path.read_bytes())
-            return ModelFile(name, path.absolute().parent, file, path.absolute())
+            return ModelFile(name, path.absolute().parent, file, path.absolute(), path.is_file())
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise FerruleError(f"cannot read the file: {cause}") from error
@@ -76,3 +106,10 @@ def _saved_model(folder: Path) -> Path:
         if (folder / name).exists():
             return folder / name
     raise FerruleError("it is a folder, and has no saved_model.pb")
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(part)
+    return total.hexdigest()

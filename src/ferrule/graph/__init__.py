@@ -1,6 +1,6 @@
 """The graph IR: dimensions, values, nodes and whole graphs."""
 
-from ferrule.graph.dims import Dim, Scope, Shape, Sym, ceil_div, hint, same, size_of
+from ferrule.graph.dims import Dim, Scope, Shape, Sym, ceil_div, hint, same, size_of, typical
 from ferrule.graph.graph import Graph
 from ferrule.graph.values import (
     Array,
@@ -39,4 +39,5 @@ __all__ = [
     "placeholder",
     "same",
     "size_of",
+    "typical",
 ]

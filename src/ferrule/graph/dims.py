@@ -3,21 +3,20 @@
 A `Sym` behaves like an int, so shape code is written once for both. Arithmetic stays symbolic.
 A comparison answers from the example sizes and records a guard; the compiled variant then serves
 every call that passes its guards. Where either answer would be correct and one is merely faster,
-ask with `same` or `hint`, which record nothing.
+ask with `same` or `typical`, which know nothing of the call. So all the calls that a variant serves
+would compile to that very variant.
 """
 
 from __future__ import annotations
 
-import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
-# Formulas are nested tuples, so they hash, sort and pass through JSON. An atom is ("size", name)
-# or ("div", formula, formula). No atom is ever negative, so machine code may divide unsigned.
-Atom: TypeAlias = tuple[Any, ...]
-Formula: TypeAlias = tuple[tuple[tuple[Atom, ...], int], ...]
-Guard: TypeAlias = tuple[str, Formula, bool]  # formula "==" or "<" zero, and the answer given
+from ferrule.graph.formulas import Atom, Formula, Guard, evaluate, relates, symbols_of, text
+
+TYPICAL_SIZE = 256
 
 
 class Scope:
@@ -25,38 +24,86 @@ class Scope:
 
     def __init__(self) -> None:
         self.examples: dict[str, int] = {}
+        self.typical: dict[str, int] = {}
         self.guards: set[Guard] = set()
+        self.fixed: set[str] = set()  # the symbols whose examples became numbers in the graph
+        self.erratic: set[str] = set()  # those that come from data, for which guards would not last
+        self.inner: list[str] = []  # those measured inside branches and loops, in order
+        self.checks: dict[str, list[Guard]] = {}  # `inner_guards`, while evaluating
+        self._syms: dict[Formula, Sym] = {}  # equal ones are one object, and so share their memos
 
-    def symbol(self, name: str, example: int) -> Sym:
+    def symbol(self, name: str, example: int, typical: int = TYPICAL_SIZE) -> Sym:
         self.examples[name] = example
-        return Sym((((("size", name),), 1),), self)
+        self.typical.setdefault(name, typical)
+        return self.sym((((("size", name),), 1),))
+
+    def sym(self, formula: Formula) -> Sym:
+        if formula not in self._syms:
+            self._syms[formula] = Sym(formula, self)
+        return self._syms[formula]
+
+    def inner_guards(self) -> dict[str, list[Guard]]:
+        """The guards on inner symbols, each under the last of those to be measured."""
+        places = {name: i for i, name in enumerate(self.inner)}
+        guards: dict[str, list[Guard]] = {name: [] for name in places}
+        for guard in sorted(self.guards):
+            if names := symbols_of(guard[1]) & places.keys():
+                guards[max(names, key=places.__getitem__)].append(guard)
+        return guards
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """The reference kernels read examples, which is no reason to assume anything of them."""
+        saved = self.guards, self.fixed, self.examples
+        self.checks = self.inner_guards()
+        self.guards, self.fixed, self.examples = set(), set(), dict(self.examples)
+        try:
+            yield
+        finally:
+            self.guards, self.fixed, self.examples = saved
 
 
 class Sym:
     """A dimension that is known only at run time."""
 
-    __slots__ = ("formula", "scope")
+    __slots__ = ("_memo", "formula", "scope")
 
     def __init__(self, formula: Formula, scope: Scope) -> None:
         self.formula = formula
         self.scope = scope
+        self._memo: dict[tuple[object, ...], tuple[Dim, Dim]] = {}
 
     def _sum(self, terms: Iterable[tuple[tuple[Atom, ...], int]]) -> Dim:
-        total: Counter[tuple[Atom, ...]] = Counter()
+        total: dict[tuple[Atom, ...], int] = {}
         for atoms, factor in terms:
-            total[tuple(sorted(atoms))] += factor
+            key = tuple(sorted(atoms))
+            total[key] = total.get(key, 0) + factor
         formula = tuple(sorted(term for term in total.items() if term[1]))
-        return Sym(formula, self.scope) if any(a for a, _ in formula) else total[()]
+        return self.scope.sym(formula) if any(a for a, _ in formula) else total.get((), 0)
 
-    def __add__(self, other: Dim) -> Dim:
-        if not hasattr(other, "__index__"):  # a graph value, which takes a dimension as an operand
-            return NotImplemented
+    def _remembered(self, operation: Callable[[Sym, Dim], Dim], other: Dim) -> Dim:
+        """Every layer of a model repeats the same arithmetic, and formulas are slow to hash."""
+        if type(other) is Sym:
+            key: tuple[object, ...] = operation, None, id(other)
+        elif hasattr(other, "__index__"):
+            key = operation, int(other)
+        else:  # a graph value, which takes a dimension as an operand
+            return NotImplemented  # type: ignore[no-any-return]
+        if (known := self._memo.get(key)) is None:
+            known = self._memo[key] = operation(self, other), other
+        return known[0]
+
+    def _add(self, other: Dim) -> Dim:
         return self._sum(self.formula + formula_of(other))
 
-    def __mul__(self, other: Dim) -> Dim:
-        if not hasattr(other, "__index__"):
-            return NotImplemented
+    def _multiply(self, other: Dim) -> Dim:
         return self._sum((a + b, m * n) for a, m in self.formula for b, n in formula_of(other))
+
+    def __add__(self, other: Dim) -> Dim:
+        return self._remembered(Sym._add, other)
+
+    def __mul__(self, other: Dim) -> Dim:
+        return self._remembered(Sym._multiply, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -108,9 +155,12 @@ class Sym:
         return self._sum([((("div", formula_of(top), formula_of(bottom)),), 1)])
 
     def _assume(self, relation: str, difference: Dim) -> bool:
-        answer = _relates(relation, hint(difference))
-        if isinstance(difference, Sym):
-            self.scope.guards.add((relation, difference.formula, answer))
+        if not isinstance(difference, Sym):
+            return bool(relates(relation, difference))
+        if relation == "<" and all(factor >= 0 for _, factor in difference.formula):
+            return False
+        answer = bool(relates(relation, hint(difference)))
+        self.scope.guards.add((relation, difference.formula, answer))
         return answer
 
     def __eq__(self, other: object) -> bool:
@@ -136,13 +186,14 @@ class Sym:
     def __index__(self) -> int:
         """Give up on this dimension: the variant will serve only its example value."""
         self._assume("==", self - hint(self))
+        self.scope.fixed |= symbols_of(self.formula)
         return hint(self)
 
     def __hash__(self) -> int:
         return hash(self.formula)
 
     def __repr__(self) -> str:
-        return _text(self.formula)
+        return text(self.formula)
 
 
 Dim: TypeAlias = int | Sym
@@ -153,39 +204,51 @@ def formula_of(dim: Dim) -> Formula:
     return dim.formula if isinstance(dim, Sym) else (((), int(dim)),)
 
 
-def evaluate(formula: Formula, sizes: Mapping[str, Any]) -> Any:
-    """A formula's value, given its symbols as integers or as anything with their arithmetic."""
-
-    def atom(kind: str, *parts: Any) -> Any:
-        if kind == "size":
-            return sizes[parts[0]]
-        return evaluate(parts[0], sizes) // evaluate(parts[1], sizes)
-
-    return sum(math.prod((atom(*a) for a in atoms), start=factor) for atoms, factor in formula)
-
-
-def symbols_of(formula: Formula) -> set[str]:
-    found: set[str] = set()
-    for kind, *parts in (atom for atoms, _ in formula for atom in atoms):
-        found.update(parts if kind == "size" else symbols_of(parts[0]) | symbols_of(parts[1]))
-    return found
-
-
-def holds(guard: Guard, sizes: Mapping[str, int]) -> bool:
-    relation, formula, answer = guard
-    try:
-        return _relates(relation, evaluate(formula, sizes)) == answer
-    except ZeroDivisionError:
-        return False
-
-
 def hint(dim: Dim) -> int:
-    """The example value. It may steer a choice between equally correct codes, and nothing else."""
+    """The example value: for messages, limits and reference kernels. It must not steer code."""
     return int(evaluate(dim.formula, dim.scope.examples) if isinstance(dim, Sym) else dim)
+
+
+def typical(dim: Dim) -> int:
+    """A likely value, the same for every call, to choose between equally correct codes by."""
+    if not isinstance(dim, Sym):
+        return int(dim)
+    with suppress(ZeroDivisionError):
+        return max(int(evaluate(dim.formula, dim.scope.typical)), 1)
+    return TYPICAL_SIZE
+
+
+def larger(a: Dim, b: Dim) -> Dim:
+    """`max`. For sizes that come from data it is a formula, which serves either outcome."""
+    return b + ramp(a - b) if is_erratic(a - b) else max(a, b)
+
+
+def smaller(a: Dim, b: Dim) -> Dim:
+    """`min`, likewise."""
+    return a - ramp(a - b) if is_erratic(a - b) else min(a, b)
+
+
+def is_erratic(dim: Dim) -> bool:
+    """Whether its sign may well differ from call to call. Huge bounds only mean "to the end"."""
+    if not isinstance(dim, Sym) or dim.scope.erratic.isdisjoint(symbols_of(dim.formula)):
+        return False
+    return all(abs(factor) < 1 << 30 for _, factor in dim.formula)
+
+
+def ramp(dim: Dim) -> Dim:
+    """`max(dim, 0)`, with no guard."""
+    if not isinstance(dim, Sym):
+        return max(dim, 0)
+    signs = {factor > 0 for _, factor in dim.formula}
+    if len(signs) == 1:
+        return dim if signs.pop() else 0
+    return dim.scope.sym((((("ramp", dim.formula),), 1),))
 
 
 def same(a: Dim | Shape, b: Dim | Shape) -> bool:
     """Whether two dimensions, or two shapes, are equal at every size."""
+    if a is b:
+        return True
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(same, a, b))
     if isinstance(a, Sym) or isinstance(b, Sym):
@@ -202,18 +265,3 @@ def size_of(shape: Iterable[Dim]) -> Dim:
 
 def ceil_div(a: Any, b: Any) -> Any:
     return (a + (b - 1)) // b
-
-
-def _relates(relation: str, difference: int) -> bool:
-    return difference == 0 if relation == "==" else difference < 0
-
-
-def _text(formula: Formula) -> str:
-    def atom(kind: str, *parts: Any) -> str:
-        return str(parts[0]) if kind == "size" else f"(({_text(parts[0])})//({_text(parts[1])}))"
-
-    terms = (
-        "*".join([str(factor)] * (factor != 1 or not atoms) + [atom(*a) for a in atoms])
-        for atoms, factor in reversed(formula)
-    )
-    return "+".join(terms).replace("+-", "-")

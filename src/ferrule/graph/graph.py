@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 
-from ferrule.errors import blame
+from ferrule.errors import blame, compiling
 from ferrule.graph.dims import hint
 from ferrule.graph.values import Array, Node, Type, Value, apply_many, compute, origin
+
+KEPT_RESULTS, KEPT_BYTES = 4, 1 << 23
 
 # A rule sees the old node and its rewritten inputs. It returns a replacement, or None to keep it.
 Rule = Callable[[Node, tuple[Value, ...]], Value | tuple[Value, ...] | None]
 
 
 class Graph:
-    def __init__(self, inputs: Iterable[Value], outputs: Iterable[Value]) -> None:
-        self.inputs = tuple(inputs)
-        self.outputs = tuple(outputs)
+    def __init__(
+        self, inputs: Iterable[Value], outputs: Iterable[Value], measures: Iterable[Value] = ()
+    ) -> None:
+        """`measures` give symbols their values, so they are computed first, in this order."""
+        self.inputs, self.outputs, self.measures = tuple(inputs), tuple(outputs), tuple(measures)
 
     @cached_property
     def nodes(self) -> list[Node]:
         """The nodes that the outputs need, producers first."""
         done: dict[Node, None] = {}
-        stack = [x.node for x in reversed(self.outputs) if x.node]
+        stack = [x.node for x in reversed(self.measures + self.outputs) if x.node]
         while stack:  # not recursive: real graphs are deeper than Python's stack
             waiting = [x.node for x in stack[-1].inputs if x.node and x.node not in done]
             if waiting:
@@ -40,7 +44,7 @@ class Graph:
         for node in self.nodes:
             for x in dict.fromkeys(node.inputs):
                 readers[x].append(node)
-        for x in self.outputs:
+        for x in self.measures + self.outputs:
             readers[x].append(None)
         return readers
 
@@ -49,14 +53,19 @@ class Graph:
         new: dict[Value, Value] = {}
         for node in self.nodes:
             inputs = tuple(new.get(x, x) for x in node.inputs)
-            with origin(*node.sources):
+            with origin(*node.sources), compiling(partial(describe, node.sources)):
                 results = rule(node, inputs)
                 if results is None and inputs != node.inputs:
                     results = apply_many(node.op, *inputs)
             if results is not None:
                 listed = results if isinstance(results, tuple) else (results,)
                 new.update(zip(node.outputs, listed, strict=True))
-        return Graph(self.inputs, (new.get(x, x) for x in self.outputs))
+        return self.replaced(new)
+
+    def replaced(self, new: Mapping[Value, Value]) -> Graph:
+        """With these values in place of its outputs."""
+        ends = ([new.get(x, x) for x in values] for values in (self.outputs, self.measures))
+        return Graph(self.inputs, *ends) if new else self
 
     def evaluate(self, arrays: Sequence[Array]) -> list[Array]:
         """Run on the reference kernels. Results may be views of inputs or constants."""
@@ -71,11 +80,31 @@ class Graph:
         return [_read(x, live) for x in self.outputs]
 
     def evaluate_into(self, known: dict[Value, Array]) -> list[Array]:
-        """As `evaluate`, but starting from whatever is known, and adding all it computes."""
-        for node in self.nodes:
-            if node.outputs[0] not in known:
-                _run(node, known)
+        """As `evaluate`, but starting from whatever is known, and adding to that.
+
+        Later evaluations tend to go on from recent results, so only old ones are forgotten.
+        """
+        nodes = self.unknown_nodes(known)
+        unread = Counter(x for node in nodes for x in set(node.inputs)) + Counter(self.outputs)
+        spent, held, largest = deque[Value](), 0, 0
+        for node in nodes:
+            _run(node, known)
+            unread.subtract(set(node.inputs))
+            for x in (x for x in set(node.inputs) if x.node and not unread[x]):
+                spent.append(x)
+                held, largest = held + known[x].nbytes, max(largest, known[x].nbytes)
+            while held > max(KEPT_RESULTS * largest, KEPT_BYTES):
+                held -= known.pop(spent.popleft()).nbytes
         return [_read(x, known) for x in self.outputs]
+
+    def unknown_nodes(self, known: Container[Value]) -> list[Node]:
+        """The nodes that must run, when these values need not be computed."""
+        needed, nodes = {x for x in self.outputs if x not in known}, []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.outputs):
+                needed.update(x for x in node.inputs if x not in known)
+                nodes.append(node)
+        return nodes[::-1]
 
     def verify(self) -> None:
         """Check what every pass must keep true. A failure here is a bug in Ferrule."""

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -38,6 +39,10 @@ next_serial = itertools.count().__next__
 class Type(NamedTuple):
     dtype: DType
     shape: Shape
+
+    @property
+    def size(self) -> Dim:
+        return size_of(self.shape)
 
     def __str__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
@@ -269,7 +274,15 @@ def _fold(op: Op, inputs: Sequence[Value], types: Sequence[Type]) -> tuple[Value
         results = compute(op, *known)
     except (FerruleError, MemoryError, ZeroDivisionError):
         return ()  # the fault belongs to the run, if that ever reaches this node
-    return tuple(constant(r, dtype) for r, (dtype, _) in zip(results, types, strict=True))
+    pairs = [(result, dtype) for result, (dtype, _) in zip(results, types, strict=True)]
+    return () if any(starmap(_wraps, pairs)) else tuple(starmap(constant, pairs))
+
+
+def _wraps(result: Array, dtype: DType) -> bool:
+    """Arithmetic on dimensions is exact, so it stands in for a narrow type's only within range."""
+    if result.dtype != object or dtype.kind not in "iu" or dtype.itemsize == 8:
+        return False
+    return not all(np.iinfo(dtype).min <= dim <= np.iinfo(dtype).max for dim in result.flat)
 
 
 def _is_symbolic(item: object) -> bool:

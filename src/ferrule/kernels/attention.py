@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from ferrule.codegen import Index, Variable, Vec, minimum
 from ferrule.graph import Graph, Node, Value, apply, ceil_div, origin, placeholder, same, size_of
+from ferrule.graph.dims import ramp
 from ferrule.kernels.kernel import Kernel, Tensor
 from ferrule.kernels.layout import Layout
 from ferrule.kernels.loops import emit_loops
@@ -49,7 +50,7 @@ class Block:
     def __init__(self, k: Kernel, result: Value) -> None:
         self.k, (*self.batch, self.rows, _) = k, result.shape
         self.count = ceil_div(self.rows, MOST_ROWS)
-        self.height = ceil_div(self.rows, self.count)
+        self.height = ceil_div(self.rows, 1 + ramp(self.count - 1))
         self.held: dict[Value, Value] = {}  # what stands for each tensor in scratch memory
 
     def run(self, nodes: list[Node], result: Value) -> None:

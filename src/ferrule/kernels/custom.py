@@ -1,15 +1,13 @@
 """A user's own primitive: their kernel, or else a call back into their NumPy function."""
 
-import numpy as np
-
 from ferrule.codegen.python import Strided, call_python
 from ferrule.errors import FerruleError, blame
-from ferrule.graph import Array, Value
+from ferrule.graph import Value
 from ferrule.graph.graph import describe
 from ferrule.kernels.kernel import Kernel, Tensor
 from ferrule.kernels.pointwise import Epilogue
 from ferrule.ops import expect
-from ferrule.ops.custom import Custom
+from ferrule.ops.custom import Custom, NumpyStep
 
 
 def emit_custom(k: Kernel, out: Epilogue, op: Custom, *inputs: Value) -> None:
@@ -24,12 +22,9 @@ def emit_custom(k: Kernel, out: Epilogue, op: Custom, *inputs: Value) -> None:
             expect(has_tasks, f"the kernel of {op.label} must loop over `tasks` or `vector_tasks`")
         return
 
-    def run(result: Array, *arrays: Array) -> None:
-        with blame(place), np.errstate(all="ignore"):
-            result[...] = op.compute(arrays, result.shape)
-
+    step = NumpyStep(place, op.label, op.reference)
     for _ in k.tasks(work=0):
-        call_python(k, run, [_strided(x) for x in (out.result, *tensors)])
+        call_python(k, k.object, step, [_strided(x) for x in (out.result, *tensors)])
 
 
 def _strided(x: Tensor) -> Strided:

@@ -16,12 +16,13 @@ from numpy.typing import DTypeLike
 
 from ferrule.codegen import SCALAR, Function, Index, Pointer, Span, Target, Vec, minimum
 from ferrule.codegen.memory import CACHE_LINE
+from ferrule.codegen.python import Callback
 from ferrule.graph import Array, Dim, DType, Shape, Sym, Value, ceil_div, same, size_of
 from ferrule.graph.graph import describe
 from ferrule.kernels.layout import Layout
 
 PARAMETERS = 4
-Argument = Value | Array | Sym  # a tensor's address, some constants' address, or a size
+Argument = Value | Array | Callback | Sym  # the address of one of the first three, or a size
 
 
 class Kernel(Function):
@@ -42,12 +43,15 @@ class Kernel(Function):
         return max(self.target.vector_bytes // dtype.itemsize, 1)
 
     def dim(self, dim: Dim) -> Index:
-        return self._argument(dim, dim.formula) if isinstance(dim, Sym) else int(dim)
+        return self._argument(dim, id(dim)) if isinstance(dim, Sym) else int(dim)
 
     def weights(self, array: Array) -> Pointer:
         """Constants, which are stored outside the code."""
         with self.at_entry():
             return Pointer.at(self._argument(array, id(array)), array.dtype, frozen=True)
+
+    def object(self, callback: Callback) -> Vec:
+        return self._argument(callback, callback)
 
     def tensor(self, x: Value, *, written: bool = False) -> Tensor:
         if x in self.parts:

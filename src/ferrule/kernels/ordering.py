@@ -67,7 +67,8 @@ def emit_scatter(
     result, lanes = out.result, k.lanes(x.dtype)
     rows, width = map(k.dim, x.shape)
     for _ in k.tasks(work=0):
-        for row in k.loop(rows):
+        is_in_place = k.tensor(x).pointer.address.equals(result.pointer.address)  # a loop's state
+        for row in k.loop(select(is_in_place, 0, k.index(rows))):
             for start, span in k.vectors(width, lanes):
                 result.store((row, start), span, k.tensor(x).load((row, start), span))
         for i in k.loop(k.dim(indices.shape[0])):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from ferrule.codegen import Pointer, Span, Vec, minimum
 from ferrule.codegen.vec import interleave
-from ferrule.graph import Dim, hint, same, size_of
+from ferrule.graph import Dim, same, size_of, typical
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import last_run
 from ferrule.kernels.pointwise import Body, cost_of
@@ -45,7 +45,7 @@ class Transposing:
         return found if found._pays() else None
 
     def _pays(self) -> bool:
-        length, width = (hint(self._size(axes)) for axes in (self.along, self.across))
+        length, width = (typical(self._size(axes)) for axes in (self.along, self.across))
         is_large = 2 * length >= self.side >= 4 and (2 * width >= self.side or self._is_packed())
         return is_large and cost_of(self.body.graph.nodes) <= MOST_COST
 

@@ -1,7 +1,6 @@
 """The primitives, and the functions that importers and passes build graphs with."""
 
 from ferrule.ops.checks import broadcast_shapes, expect, expect_kind, wrap_axes, wrap_axis
-from ferrule.ops.control import cond, scan, while_loop
 from ferrule.ops.elementwise import (
     as_type,
     as_value,
@@ -37,8 +36,9 @@ from ferrule.ops.elementwise import (
     tanh,
     where,
 )
+from ferrule.ops.flow import cond, scan, while_loop
 from ferrule.ops.halves import rounded
-from ferrule.ops.known import contents, dims, ints, measure
+from ferrule.ops.known import contents, dims, ints
 from ferrule.ops.movement import (
     concat,
     full,
@@ -126,7 +126,6 @@ __all__ = [
     "matmul",
     "maximum",
     "mean",
-    "measure",
     "minimum",
     "move_axis",
     "narrow",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.errors import FerruleError
+from ferrule.errors import FerruleError, blame
 from ferrule.graph import Array, Op, Type, Value, hint
 from ferrule.ops.checks import expect
 
@@ -18,6 +18,8 @@ class Custom(Op):
     reference: Callable[..., Any] = field(repr=False)
     kernel: Callable[..., None] | None = field(repr=False)  # with none, the reference is the step
 
+    folds = False  # a stored program must not hold what a user's function once gave
+
     @property
     def name(self) -> str:
         return self.label if self.kernel else f"numpy:{self.label}"
@@ -26,14 +28,32 @@ class Custom(Op):
         return self.result
 
     def evaluate(self, *inputs: Array) -> Array:
-        return self.compute(inputs, tuple(map(hint, self.result.shape)))
+        result = Type(self.result.dtype, tuple(map(hint, self.result.shape)))
+        return _computed(self.label, self.reference, inputs, result)
 
-    def compute(self, inputs: tuple[Array, ...], shape: tuple[int, ...]) -> Array:
-        """The function gets copies, which it may change or keep."""
-        try:
-            y = np.array(self.reference(*map(np.array, inputs)))
-        except Exception as error:
-            raise FerruleError(f"{self.label} raised {error!r}") from error
-        got, wanted = Type(y.dtype, y.shape), Type(self.result.dtype, shape)
-        expect(got == wanted, f"{self.label} gave {got}, but its `result` says {wanted}")
-        return y
+
+@dataclass(frozen=True)
+class NumpyStep:
+    """What a program calls back, for a `Custom` with no kernel."""
+
+    place: str
+    label: str
+    function: Callable[..., Any]
+
+    def __call__(self, result: Array, *inputs: Array) -> None:
+        with blame(self.place), np.errstate(all="ignore"):
+            wanted = Type(result.dtype, result.shape)
+            result[...] = _computed(self.label, self.function, inputs, wanted)
+
+
+def _computed(
+    label: str, function: Callable[..., Any], inputs: tuple[Array, ...], wanted: Type
+) -> Array:
+    """The function gets copies, which it may change or keep."""
+    try:
+        y = np.array(function(*map(np.array, inputs)))
+    except Exception as error:
+        raise FerruleError(f"{label} raised {error!r}") from error
+    got = Type(y.dtype, y.shape)
+    expect(got == wanted, f"{label} gave {got}, but its `result` says {wanted}")
+    return y

@@ -1,8 +1,8 @@
 """float16 is a type to store in. Computing in it would overflow at 65,504.
 
 `apply` builds each float16 node in float32 and marks the result with a *deferred* cast, which the
-next node looks through. So only what cannot look through it rounds: an output, a state, the
-result of a branch, a custom operator's input, or a `cast`. Both engines run this one graph.
+next node looks through. So only what cannot look through it rounds: an output, a state, a
+custom operator's input, or a `cast`. Both engines run this one graph.
 """
 
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def in_float32(op: Op, inputs: Sequence[Value], result: np.dtype) -> Value | Non
     is_pending = any(map(_is_deferred, inputs))
     if not (isinstance(op, COMPUTING) or (isinstance(op, MOVING) and is_pending)):
         return None
-    return as_type(apply(op, *map(_widened, inputs)), result)
+    return as_type(apply(op, *map(widened, inputs)), result)
 
 
 def rounded(x: Value) -> Value:
@@ -40,7 +40,8 @@ def _is_deferred(x: Value) -> bool:
     return isinstance(x.op, Cast) and x.op.is_deferred
 
 
-def _widened(x: Value) -> Value:
+def widened(x: Value) -> Value:
+    """In float32, if it is float16."""
     if x.dtype != np.float16:
         return x
     return x.operands[0] if _is_deferred(x) else cast(x, np.float32)

@@ -72,6 +72,25 @@ class Pad(Op):
 
 
 @dataclass(frozen=True)
+class Reserve(Op):
+    """Puts a tensor in the first corner of a larger one, whose other elements are never read."""
+
+    shape: Shape
+
+    def infer(self, x: Value) -> Type:
+        fits = all(size <= room for size, room in zip(x.shape, self.shape, strict=True))
+        expect(fits, f"a tensor of {list(x.shape)} does not fit in {list(self.shape)}")
+        return Type(x.dtype, self.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return x
+
+    @property
+    def folds(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
 class Gather(Op):
     """Picks entries of one axis by a list of indices, which must lie inside the axis."""
 

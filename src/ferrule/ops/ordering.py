@@ -9,7 +9,7 @@ import numpy as np
 from ferrule.graph import Array, Dim, Op, Operand, Type, Value, apply, size_of
 from ferrule.ops.checks import common_dtype, expect, expect_kind, wrap_axis
 from ferrule.ops.elementwise import FUNCTIONS, as_value, cast, rem, where
-from ferrule.ops.known import measure
+from ferrule.ops.known import dims
 from ferrule.ops.movement import OUT_OF_RANGE, flat_index, full, gather, iota, stack
 from ferrule.ops.reductions import reduce
 from ferrule.ops.views import broadcast_to, move_axis, narrow, reshape
@@ -159,7 +159,7 @@ def true_places(mask: Value) -> Value:
     size = mask.size
     flags = reshape(mask, [size])
     ones = cast(flags, np.int64)
-    (count,) = measure(reduce("add", ones))
+    (count,) = dims(reduce("add", ones), most=size)
     slots = where(flags, accumulate("add", ones, 0) - 1, size)  # the false ones share a spare slot
     return narrow(scatter(full([size + 1], 0, np.int64), slots, iota(size)), 0, 0, count)
 

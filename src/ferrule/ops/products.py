@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.graph import Array, DType, Op, Type, Value, apply, ceil_div
+from ferrule.graph import Array, DType, Op, Type, Value, apply, ceil_div, same
 from ferrule.ops.checks import broadcast_shapes, common_dtype, expect, expect_kind
 from ferrule.ops.elementwise import cast
 from ferrule.ops.movement import full, pad
@@ -56,7 +56,7 @@ class MatMul(Op):
 
     def simplify(self, a: Value, b: Value) -> Value | None:
         dtype, shape = self.infer(a, b)
-        return full(shape, 0, dtype) if a.shape[-1] == 0 else None
+        return full(shape, 0, dtype) if same(a.shape[-1], 0) else None
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Conv(Op):
 
     def simplify(self, x: Value, weights: Value) -> Value | None:
         dtype, shape = self.infer(x, weights)
-        return full(shape, 0, dtype) if x.size == 0 and not self.fill else None
+        return full(shape, 0, dtype) if same(x.size, 0) and not self.fill else None
 
     @property
     def suits_winograd(self) -> bool:

@@ -55,7 +55,7 @@ class Reduce(Op):
         return reduce_array(self.function, x, self.axes)
 
     def simplify(self, x: Value) -> Value | None:
-        if x.size == 0:
+        if same(x.size, 0):
             return full(self.infer(x).shape, identity(self.function, x.dtype), x.dtype)
         return x if all(same(x.shape[axis], 1) for axis in self.axes) else None
 

@@ -45,6 +45,7 @@ def extract(
     inputs: Sequence[Value] = (),
     *,
     keep_sizes: bool = False,
+    measures: Sequence[Value] = (),
 ) -> tuple[Graph, list[Value]]:
     """Copy `nodes` into a graph of their own, and list the outer values that they read.
 
@@ -64,4 +65,5 @@ def extract(
             copies = apply_many(node.op, *map(inside, node.inputs))
         inner.update(zip(node.outputs, copies, strict=True))
     results = [inside(x) for x in outputs]
-    return Graph([*inputs, *(inner[x] for x in captured)], results), captured
+    arguments = [*inputs, *(inner[x] for x in captured)]
+    return Graph(arguments, results, [inner[x] for x in measures]), captured

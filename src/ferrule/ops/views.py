@@ -7,6 +7,7 @@ from itertools import accumulate
 import numpy as np
 
 from ferrule.graph import Array, Dim, Op, Shape, Type, Value, apply, ceil_div, same, size_of
+from ferrule.graph.dims import larger, smaller
 from ferrule.ops.checks import broadcast_shapes, expect, replace_dim, wrap_axes, wrap_axis
 
 
@@ -65,7 +66,8 @@ class Slice(ViewOp):
 
     def infer(self, x: Value) -> Type:
         size, last = x.shape[self.axis], self.start + (self.count - 1) * self.step
-        inside = self.count == 0 or (self.count > 0 and 0 <= self.start < size and 0 <= last < size)
+        low, high = (self.start, last) if self.step > 0 else (last, self.start)
+        inside = self.count >= 0 and ((low >= 0 and high < size) or self.count == 0)
         expect(inside, f"{self.count} entries from {self.start} do not fit in an axis of {size}")
         return Type(x.dtype, replace_dim(x.shape, self.axis, self.count))
 
@@ -151,10 +153,13 @@ def slice_axis(x: Value, axis: int, start: Dim | None, stop: Dim | None, step: i
     def bound(index: Dim | None, default: Dim) -> Dim:
         if index is None:
             return default
-        return max(index + size, low) if index < 0 else min(index, high)
+        return larger(index + size, low) if index < 0 else smaller(index, high)
 
+    is_entry = start is not None and stop is not None and same(stop - start, 1)
+    if is_entry and start is not None and step == 1 and 0 <= start < size:
+        return narrow(x, axis, start, 1)  # a size of 1 is worth a guard
     first, end = bound(start, low if step > 0 else high), bound(stop, high if step > 0 else low)
-    count = max(ceil_div((end - first) * (1 if step > 0 else -1), abs(step)), 0)
+    count = larger(ceil_div((end - first) * (1 if step > 0 else -1), abs(step)), 0)
     first, count = _dims([first, count])
     return apply(Slice(axis, first, count, 1 if same(count, 1) else int(step)), x)
 

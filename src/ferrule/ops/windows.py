@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.graph import Array, Dim, Op, Shape, Type, Value, apply, ceil_div, hint, same, size_of
+from ferrule.graph import Array, Dim, Op, Shape, Type, Value, apply, ceil_div, same, size_of
 from ferrule.ops.checks import expect, expect_kind
 from ferrule.ops.elementwise import FUNCTIONS
 from ferrule.ops.movement import full, pad
@@ -76,7 +76,7 @@ class Window:
         dims = tuple((dim + sum(pads) - extent) // stride + 1 for dim, pads, extent, stride in axes)
         fits = all(dim >= 0 for dim in dims)
         expect(fits, f"a window of {list(self.extents)} does not fit in {list(spatial)}")
-        modest = size_of(self.size) <= max(MOST_TAPS, hint(size_of(spatial)))
+        modest = size_of(self.size) <= MOST_TAPS or size_of(self.size) <= size_of(spatial)
         expect(modest, f"a window of {list(self.size)} is past both its input and {MOST_TAPS} taps")
         return dims
 
@@ -119,7 +119,7 @@ class Pool(Op):
 
     def simplify(self, x: Value) -> Value | None:
         window = self.window
-        if x.size == 0:
+        if same(x.size, 0):
             return full(self.infer(x).shape, identity(self.function, x.dtype), x.dtype)
         if max(window.size + window.strides) == 1 and not window.is_padded:
             return x

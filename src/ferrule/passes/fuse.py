@@ -13,7 +13,8 @@ from ferrule.graph import Graph, Node, Op, Shape, Value, apply_many, origin, sam
 from ferrule.ops.control import Control
 from ferrule.ops.custom import Custom
 from ferrule.ops.elementwise import Pointwise
-from ferrule.ops.movement import Concat, Pad
+from ferrule.ops.known import Measure
+from ferrule.ops.movement import Concat, Pad, Reserve
 from ferrule.ops.ordering import Scatter
 from ferrule.ops.products import MatMul
 from ferrule.ops.reductions import Reduce, Softmax
@@ -21,7 +22,14 @@ from ferrule.ops.regions import Fused, extract
 from ferrule.ops.views import ViewOp
 
 MOST_NODES = 96  # in one kernel, whose registers and compile time are finite
-UNFUSED = (ViewOp, Concat, Pad, Control)  # the compiler arranges memory or steps for these
+UNFUSED = (
+    ViewOp,
+    Concat,
+    Pad,
+    Reserve,
+    Control,
+    Measure,
+)  # the compiler arranges memory or steps for these
 
 
 def fuse(graph: Graph) -> Graph:
@@ -39,7 +47,7 @@ def fuse(graph: Graph) -> Graph:
         with origin(*(source for member in members for source in member.sources)):
             results = apply_many(op, *(new.get(x, x) for x in inputs))
         new.update(zip(node.outputs, results, strict=True))
-    return Graph(graph.inputs, (new.get(x, x) for x in graph.outputs))
+    return graph.replaced(new)
 
 
 class _Grouper:

@@ -7,7 +7,7 @@ through whatever lies between two convolutions, they meet and cancel.
 from dataclasses import replace
 
 from ferrule import ops
-from ferrule.graph import Graph, Node, Op, Shape, Value, apply, hint, same, size_of
+from ferrule.graph import Graph, Node, Op, Shape, Value, apply, same, size_of, typical
 from ferrule.ops.elementwise import Pointwise
 from ferrule.ops.movement import Concat, Gather, Pad, Resample
 from ferrule.ops.reductions import LRN, Reduce, Softmax
@@ -23,9 +23,9 @@ def sink_transpose(node: Node, inputs: tuple[Value, ...]) -> Value | None:
     transposed = [x for x in moving if isinstance(x.op, Transpose)]
     if not transposed:
         return None
-    view = max(transposed, key=lambda x: hint(x.size)).op
+    view = max(transposed, key=lambda x: typical(x.size)).op
     assert isinstance(view, Transpose)
-    gain = sum(hint(x.size) * (1 if _is(x.op, view) else -1) for x in moving)
+    gain = sum(typical(x.size) * (1 if _is(x.op, view) else -1) for x in moving)
     if gain < 0 or (op := _beneath(node.op, view)) is None:
         return None
     plain = [ops.transpose(x, view.inverse) for x in inputs[:count]]

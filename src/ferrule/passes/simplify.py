@@ -67,7 +67,7 @@ def absorb_padding(op: Conv, padded: Value, fill: int | None) -> tuple[Conv, Val
         return op, padded
     x, margin = padded.operands
     spatial_only = same(pad.pads[0] + pad.pads[-1], (0,) * 4)
-    if not spatial_only or scalar_of(margin) != fill or x.size == 0:
+    if not spatial_only or scalar_of(margin) != fill or same(x.size, 0):
         return op, padded
     pairs = zip(op.window.pads, pad.pads[1:-1], strict=True)
     window = replace(op.window, pads=tuple((a + c, b + d) for (a, b), (c, d) in pairs))

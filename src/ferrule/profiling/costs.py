@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from ferrule.compiler.schedule import Launch
+from ferrule.compiler.steps import Launch
 from ferrule.compiler.views import View
 from ferrule.graph import Dim, Node, same
 from ferrule.graph.dims import hint

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ferrule.codegen import Target, llvm
-from ferrule.compiler.link import Probe, write_kernel
-from ferrule.compiler.schedule import Launch
+from ferrule.compiler.emit import Probe, write_kernel
+from ferrule.compiler.steps import Launch
 from ferrule.graph import Array
 from ferrule.model import Model
 
@@ -26,5 +26,5 @@ class Listing:
 
 def list_steps(model: Model, feeds: Mapping[str, Array], target: Target) -> list[Listing]:
     """`target` must be the one that the model was loaded for."""
-    model._probed(feeds, probe := Probe())
+    model.network.probed(model.arguments(feeds), probe := Probe(), model.threads)
     return [Listing(launch, target) for launch in probe.launches]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.compiler.link import Probe
+from ferrule.compiler.emit import Probe
 from ferrule.errors import FerruleError
 from ferrule.graph import Array, Type, hint
 from ferrule.model import Model
@@ -54,7 +54,8 @@ def profile(model: Model, feeds: Mapping[str, Array], seconds: float) -> Profile
     """Every run starts from the model's present state, and leaves that as it is."""
     clock, probe = Clock(), Probe()
     try:
-        records, times = _record(model._probed(feeds, probe), probe, seconds)
+        call = model.network.probed(model.arguments(feeds), probe, model.threads)
+        records, times = _record(call, probe, seconds)
     except Mismatch:
         raise FerruleError(
             "a size computed from these inputs depends on rounding: profile with others"

@@ -1,7 +1,7 @@
 """Running compiled programs: the native call, its memory, and the thread pool."""
 
-from ferrule.runtime.executable import Call, Executable, Mismatch, StagedCall, Workspaces
-from ferrule.runtime.memory import aligned_empty
+from ferrule.runtime.executable import Call, Executable, Mismatch, Runner, StagedCall
+from ferrule.runtime.memory import Segment, Workspaces, aligned_empty
 from ferrule.runtime.program import Pattern, Plan, PlanStep, Program, Slot, Stage
 
 __all__ = [
@@ -12,6 +12,8 @@ __all__ = [
     "Plan",
     "PlanStep",
     "Program",
+    "Runner",
+    "Segment",
     "Slot",
     "Stage",
     "StagedCall",

@@ -1,25 +1,27 @@
-"""A program loaded into this process, and one native call of it."""
+"""A program loaded into this process, and calls of it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import starmap
 
 import numpy as np
 
 from ferrule.codegen.llvm import Library
-from ferrule.errors import FerruleError
+from ferrule.errors import NO_MEMORY, FerruleError
 from ferrule.graph import Array
-from ferrule.graph.dims import evaluate, holds
-from ferrule.runtime.memory import aligned_empty, expect_room
-from ferrule.runtime.native import enter
-from ferrule.runtime.pool import dispatch, shared_pool
-from ferrule.runtime.program import Plan, Program, Slot, Stage
+from ferrule.graph.formulas import evaluate
+from ferrule.ops.known import ROOM, Irregular
+from ferrule.runtime.memory import NO_WORKSPACE, Segment, Workspaces, expect_room
+from ferrule.runtime.native import load_runtime
+from ferrule.runtime.pool import shared_pool
+from ferrule.runtime.program import Extra, Plan, Program, Slot, Stage, Status, Weights
 
-Workspaces = list[Array]  # the idle ones. Each call takes one, so concurrent calls overlap.
-NO_WORKSPACE = np.empty(0, np.uint8)
+Runner = Callable[[list[Array]], list[Array]]
+FIRST_ROOM, ROOM_GROWTH = 64, 4
 
 
 class Mismatch(Exception):
@@ -29,10 +31,15 @@ class Mismatch(Exception):
         self.seen = seen  # what each stage so far measured
 
 
+class Outgrown(Exception):
+    """A loop's state needs more room than the call gave it."""
+
+
 class Executable:
-    def __init__(self, program: Program, segments: Mapping[str, Array]) -> None:
+    def __init__(self, program: Program, segments: Mapping[str, Segment]) -> None:
         self.program = program
         self.segments = {name: segments[name] for name in program.segments}
+        self.runtime = load_runtime(program.runtime)
         self.library = Library(program.objects, {stage.entry for stage in program.stages})
 
     def bind(
@@ -41,36 +48,46 @@ class Executable:
         """Prepare for inputs like these, if this variant may serve them."""
         if (sizes := self.program.pattern.match(arrays)) is None:
             return None
-        if len(stages := self.program.stages) > 1:
+        if len(stages := self.program.stages) > 1 or stages[0].is_irregular:
             return StagedCall(self, sizes, threads, workspaces)
         return Call(self, stages[0], sizes, threads, workspaces)
 
-    def plan(self, arena_bytes: int) -> Plan:
-        return Plan(self.program.target, self.program.steps, arena_bytes, self.program.weight_bytes)
+    def plan(self, sizes: Mapping[str, int], arena_bytes: int) -> Plan:
+        steps = [step.at(sizes) for step in self.program.steps]
+        return Plan(str(self.program.target), steps, arena_bytes, self.program.weight_bytes)
 
     def run(self, arrays: Sequence[Array], threads: int = 1) -> list[Array]:
         """Run once. Whoever repeats calls keeps what `bind` gives instead."""
         arrays = [np.asarray(x, order="C") for x in arrays]
-        if (call := self.bind(arrays, threads, [])) is None:
+        if (call := self.bind(arrays, threads, Workspaces())) is None:
             raise FerruleError("the program was compiled for other inputs")
         return call(arrays)
+
+    def word(self, extra: Extra, sizes: Mapping[str, int]) -> int:
+        if isinstance(extra, Weights):
+            return self.segments[extra.segment].address
+        return sizes[extra] if isinstance(extra, str) else id(extra)
 
 
 class Call:
     """A stage with its sizes worked out. Inputs must be C-contiguous arrays of those sizes."""
 
+    is_certain = True  # it serves whatever the inputs hold
+
     def __init__(
         self,
         executable: Executable,
         stage: Stage,
-        sizes: dict[str, int],
+        sizes: Mapping[str, int],
         threads: int,
         workspaces: Workspaces,
+        is_whole: bool = True,
     ) -> None:
-        self._executable, self._stage, self._workspaces = executable, stage, workspaces
-        self._enter = enter()
+        self._executable, self._stage, self._sizes = executable, stage, sizes
+        self._workspaces, self._is_whole = workspaces, is_whole
+        self._enter = executable.runtime.enter
         self._outputs = [
-            (tuple(evaluate(dim, sizes) for dim in shape), np.dtype(dtype))
+            (tuple([evaluate(dim, sizes) for dim in shape]), dtype)
             for dtype, shape in stage.outputs
         ]
         self._output_bytes = sum(math.prod(s) * dtype.itemsize for s, dtype in self._outputs)
@@ -78,34 +95,67 @@ class Call:
         slots = [0] * (Slot.TENSORS + len(stage.reads) + len(stage.outputs))
         slots[Slot.THREADS] = 1
         if threads > 1 and stage.is_parallel:
-            slots[Slot.THREADS : Slot.TENSORS] = threads, shared_pool(threads), dispatch()
-        slots += [executable.segments[name].ctypes.data for name in stage.segments]
-        entry = executable.library.address(stage.entry)
-        self._template = np.array([entry, *slots, *sizes.values()], np.int64)
+            pool = shared_pool(threads), executable.runtime.dispatch
+            slots[Slot.THREADS : Slot.TENSORS] = threads, *pool
+        slots += [executable.word(extra, sizes) for extra in stage.extras]
+        self._template = np.array([executable.library.address(stage.entry), *slots], np.int64)
 
     def __call__(self, arrays: list[Array]) -> list[Array]:
+        workspaces = self._workspaces
         try:
-            workspace = self._workspaces.pop()
+            workspace = workspaces.pop()
         except IndexError:
             workspace = NO_WORKSPACE
         try:
             outputs = [*starmap(np.empty, self._outputs)]
             while (status := self._enter(self._template, workspace, *arrays, *outputs)) < 0:
-                expect_room(self._output_bytes - status)
-                workspace = aligned_empty(-status)
+                # Inside a loop the need shows bit by bit, and each time the stage starts again.
+                self.need = max(-status, 2 * len(workspace) * (self.need <= len(workspace)))
+                expect_room(self._output_bytes + self.need)
+                workspace = NO_WORKSPACE  # free it first
+                workspace = workspaces.allocate(self.need)
         except MemoryError as error:
-            raise FerruleError(f"there is not enough memory for these inputs: {error}") from error
+            raise FerruleError(f"{NO_MEMORY}: {error}") from error
         finally:
-            self._workspaces.append(workspace)
+            workspaces.append(workspace)
+        if workspaces.has_large and self._is_whole:
+            workspaces.trim(self.need)
         if status:
-            raise FerruleError(self._stage.errors[status - 1])
+            raise _failure(self._stage, status)
         return outputs
 
-    def plan(self, arrays: list[Array]) -> Plan:
+    @cached_property
+    def need(self) -> int:
         """Given no workspace, the entry point only says how much it needs."""
+        return -self._enter(self._template, NO_WORKSPACE)
+
+    def settled(self, arrays: list[Array]) -> Call:
+        return self
+
+    def plan(self, arrays: list[Array]) -> Plan:
         template = self._template.copy()
         template[1 + Slot.THREADS] = 1
-        return self._executable.plan(-self._enter(template, NO_WORKSPACE))
+        return self._executable.plan(self._sizes, -self._enter(template, NO_WORKSPACE))
+
+
+def _failure(stage: Stage, status: int) -> Exception:
+    if status in (Status.OUTGROWN, Status.IRREGULAR):
+        return Outgrown() if status == Status.OUTGROWN else Irregular()
+    return FerruleError(stage.errors[status - 1])
+
+
+@dataclass
+class LastStage:
+    """A program whose other stages were trivial, and have run."""
+
+    call: Call
+    reads: list[int]
+    results: list[Array]  # of those stages
+    is_certain = True
+
+    def __call__(self, arrays: list[Array]) -> list[Array]:
+        values = arrays + self.results
+        return self.call([values[i] for i in self.reads])
 
 
 @dataclass
@@ -116,29 +166,64 @@ class StagedCall:
     sizes: dict[str, int]
     threads: int
     workspaces: Workspaces
+    results: list[Array] = field(default_factory=list)  # of the stages that have run
+    seen: list[list[int]] = field(default_factory=list)  # what those measured
+    calls: list[Call] = field(default_factory=list)
+    is_certain = False
 
     def __call__(self, arrays: list[Array]) -> list[Array]:
-        *_, (call, inputs) = self._calls(arrays)
-        return call(inputs)
+        state, outputs = self._finished(arrays)
+        if self.workspaces.has_large:
+            self.workspaces.trim(max(call.need for call in state.calls))
+        return outputs
+
+    def settled(self, arrays: list[Array]) -> LastStage | StagedCall:
+        """Past the trivial stages, for every call whose deciding inputs hold what these do."""
+        program = self.executable.program
+        state, last = self._advanced(arrays, program.settings), program.stages[-1]
+        if program.settings < len(program.stages) - 1 or last.is_irregular:
+            return state
+        call = Call(self.executable, last, state.sizes, self.threads, self.workspaces)
+        return LastStage(call, last.reads, state.results)
 
     def plan(self, arrays: list[Array]) -> Plan:
-        plans = [call.plan(inputs) for call, inputs in self._calls(arrays)]
-        return max(plans, key=lambda plan: plan.arena_bytes)
+        stages = self.executable.program.stages
+        if any(stage.is_irregular for stage in stages):  # only a run shows whether it serves
+            state, _ = self._finished(arrays)
+        else:
+            (state := self._advanced(arrays, len(stages) - 1))._prepare(stages[-1])
+        arena_bytes = max(call.plan(arrays).arena_bytes for call in state.calls)
+        return self.executable.plan(state.sizes, arena_bytes)
 
-    def _calls(self, arrays: list[Array]) -> Iterator[tuple[Call, list[Array]]]:
-        """Each stage with its inputs. All but the last are run on the way."""
-        values, sizes, stages = list(arrays), dict(self.sizes), self.executable.program.stages
-        seen: list[list[int]] = []
-        for stage in stages:
-            call = Call(self.executable, stage, sizes, self.threads, self.workspaces)
-            inputs = [values[i] for i in stage.reads]
-            yield call, inputs
-            if stage is not stages[-1]:
-                outputs = call(inputs)
-                values += outputs
-                seen.append(outputs[0].tolist())
-                for name, number in zip(stage.measures, seen[-1], strict=True):
-                    sizes[name] = -number if name.startswith("-") else number
-                valid = all(sizes[name] >= 0 for name in stage.measures)
-                if not valid or not all(holds(guard, sizes) for guard in stage.guards):
-                    raise Mismatch(seen)
+    def _finished(self, arrays: list[Array]) -> tuple[StagedCall, list[Array]]:
+        """A call has no side effects, so one whose loops outgrow their room just starts again."""
+        stages, room = self.executable.program.stages, FIRST_ROOM
+        while True:
+            try:
+                state = replace(self, sizes=self.sizes | {ROOM: room})
+                state = state._advanced(arrays, len(stages) - 1)
+                return state, state._run(stages[-1], arrays)
+            except Outgrown:
+                room *= ROOM_GROWTH
+                expect_room(room)
+
+    def _advanced(self, arrays: list[Array], end: int) -> StagedCall:
+        """A copy that has run the stages before number `end`."""
+        state = replace(self, sizes={**self.sizes}, results=[*self.results], seen=[*self.seen])
+        state.calls = []
+        for stage in self.executable.program.stages[len(self.seen) : end]:
+            outputs = state._run(stage, arrays)
+            state.results += outputs
+            state.seen.append(outputs[0].tolist())
+            if not stage.accepts(state.seen[-1], state.sizes):
+                raise Mismatch(state.seen)
+        return state
+
+    def _prepare(self, stage: Stage) -> Call:
+        options = self.sizes, self.threads, self.workspaces
+        self.calls.append(Call(self.executable, stage, *options, is_whole=False))
+        return self.calls[-1]
+
+    def _run(self, stage: Stage, arrays: list[Array]) -> list[Array]:
+        values = arrays + self.results
+        return self._prepare(stage)([values[i] for i in stage.reads])

@@ -1,11 +1,56 @@
 """Memory for weights and workspaces."""
 
+import ctypes
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 
 from ferrule.codegen.memory import CACHE_LINE
-from ferrule.errors import FerruleError
+from ferrule.errors import NO_MEMORY, FerruleError
 from ferrule.graph import Array
 from ferrule.runtime import machine
+
+NO_WORKSPACE = np.empty(0, np.uint8)
+LARGE = 32 << 20  # a smaller workspace is always kept
+OVERSIZE = 4  # times what a call needs
+MOST_WASTE = 256 << 20  # the bytes of oversize workspaces, summed over calls in a row
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The weights that one variant was the first to need."""
+
+    offsets: dict[str, int]  # by the hash of each array
+    data: Array
+
+    @cached_property
+    def address(self) -> int:
+        return int(self.data.ctypes.data)
+
+
+class Workspaces(list[Array]):
+    """The idle ones. Each call takes one, so concurrent calls overlap."""
+
+    has_large = False
+    _waste = 0
+
+    def allocate(self, size: int) -> Array:
+        self.has_large |= size > LARGE
+        return aligned_empty(size)
+
+    def trim(self, need: int) -> None:
+        """Free those that calls like this one have no use for: the larger, the sooner."""
+        most = max(LARGE, OVERSIZE * need)
+        excess = sum(len(workspace) for workspace in list(self) if len(workspace) > most)
+        self._waste = self._waste + excess if excess else 0
+        if self._waste >= MOST_WASTE:
+            idle = []
+            with suppress(IndexError):  # one at a time, since other calls take them too
+                while True:
+                    idle.append(self.pop())
+            self.extend(workspace for workspace in idle if len(workspace) <= most)
 
 
 def aligned_empty(size: int) -> Array:
@@ -17,6 +62,9 @@ def aligned_empty(size: int) -> Array:
 def expect_room(size: int) -> None:
     """Allocating too much may succeed, and get the process killed when the memory is touched."""
     if size > (most := machine.memory_bytes()):
-        raise FerruleError(
-            f"there is not enough memory for these inputs: they need {size:,} bytes of {most:,}"
-        )
+        raise FerruleError(f"{NO_MEMORY}: they need {size:,} bytes of {most:,}")
+
+
+def immortalize(item: object) -> None:
+    """Keep something alive even through shutdown, when a worker may still be spinning in it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(item))

@@ -1,14 +1,17 @@
 """The way from Python into a program: a built-in function, written in the same DSL as kernels."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from ferrule.codegen import Function, Index, Pointer, Target, Vec
-from ferrule.codegen.llvm import Library, compile_object
+from ferrule.codegen.llvm import Library
 from ferrule.codegen.python import field
+from ferrule.runtime.memory import immortalize
+from ferrule.runtime.pool import write_dispatch, write_work
 from ferrule.runtime.program import Slot
 
 METH_FASTCALL = 0x80  # the function gets its arguments as a C array
@@ -45,25 +48,30 @@ def _enter(target: Target) -> Function:
 
 
 @cache
-def enter() -> Callable[..., int]:
-    name = ctypes.create_string_buffer(b"enter")
-    method = (ctypes.c_int64 * 4)(ctypes.addressof(name), load_forever(enter=_enter), METH_FASTCALL)
-    immortalize((name, method))
-    signature = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
-    function: Callable[..., int] = signature(("PyCFunction_NewEx", ctypes.pythonapi))(method, 0, 0)
-    return function
+def runtime_functions(target: Target) -> dict[str, str]:
+    """The LLVM text of what every program needs, by name."""
+    writers = {"enter": _enter, "dispatch": write_dispatch, "work": write_work}
+    return dict(write(target).finish(name) for name, write in writers.items())
 
 
-def load_forever(**writers: Callable[[Target], Function]) -> int:
-    """Compile these functions under their names, and give the first one's address."""
-    target = Target.host()
-    texts = (write(target).finish(name)[1] for name, write in writers.items())
-    first = next(iter(writers))
-    library = Library([compile_object(text, target) for text in texts], [first])
-    immortalize(library)
-    return library.address(first)
+class Runtime(NamedTuple):
+    enter: Callable[..., int]
+    dispatch: int  # the address of `dispatch(pool, kernel, arguments, scratch, stride, tasks)`
 
 
-def immortalize(item: object) -> None:
-    """Keep something alive even through shutdown, when a worker may still be spinning in it."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(item))
+_loaded: list[Runtime] = []
+
+
+def load_runtime(objects: Sequence[bytes]) -> Runtime:
+    """The first program to be loaded brings the runtime for all."""
+    if not _loaded:
+        library, name = (
+            Library(objects, ["enter", "dispatch"]),
+            ctypes.create_string_buffer(b"enter"),
+        )
+        words = ctypes.addressof(name), library.address("enter"), METH_FASTCALL
+        immortalize((library, name, method := (ctypes.c_int64 * 4)(*words)))
+        signature = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+        enter = signature(("PyCFunction_NewEx", ctypes.pythonapi))(method, 0, 0)
+        _loaded.append(Runtime(enter, library.address("dispatch")))
+    return _loaded[0]

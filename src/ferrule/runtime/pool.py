@@ -14,8 +14,7 @@ import numpy as np
 
 from ferrule.codegen import Function, Index, Pointer, Target, Variable, maximum, select
 from ferrule.graph import Array
-from ferrule.runtime.memory import aligned_empty
-from ferrule.runtime.native import immortalize, load_forever
+from ferrule.runtime.memory import aligned_empty, immortalize
 
 IDLE_SPINS = 20_000  # a worker goes to sleep after this many with no job: under 1 ms
 PATIENT_SPINS = 1024  # a waiting thread offers its core to others this often
@@ -74,7 +73,7 @@ def _spin(f: Function, spins: Variable) -> None:
         f.call_c("sched_yield")
 
 
-def _dispatch(target: Target) -> Function:
+def write_dispatch(target: Target) -> Function:
     """Run a job and return its status. While the pool helps another caller, run it alone."""
     f = Function(target, 6)
     address, kernel, arguments, scratch, stride, tasks = f.parameters
@@ -115,7 +114,7 @@ def _rouse(f: Function, pool: Pointer) -> None:
         f.call_c("pthread_cond_broadcast", (pool + Field.WAKE).address)
 
 
-def _work(target: Target) -> Function:
+def write_work(target: Target) -> Function:
     f = Function(target, 1)
     pool = Pointer.at(f.parameters[0], np.int64)
     thread, spins = (pool + Field.NUMBERED).atomic_add(1) + 1, Variable(f.index(0))
@@ -138,12 +137,6 @@ def _sleep(f: Function, pool: Pointer) -> None:
     f.call_c("pthread_cond_wait", (pool + Field.WAKE).address, mutex)
     (pool + Field.SLEEPING).atomic_add(-1)
     f.call_c("pthread_mutex_unlock", mutex)
-
-
-@cache
-def dispatch() -> int:
-    """The address of `dispatch(pool, kernel, arguments, scratch, scratch_stride, tasks)`."""
-    return load_forever(dispatch=_dispatch, work=_work)
 
 
 @cache

@@ -9,8 +9,8 @@ import numpy as np
 
 from ferrule.errors import FerruleError
 from ferrule.graph import Array
-from ferrule.runtime import Call, Executable
-from ferrule.runtime.executable import NO_WORKSPACE
+from ferrule.runtime import Call, Executable, Workspaces
+from ferrule.runtime.memory import NO_WORKSPACE
 
 GUARD, LEAST_GUARD_BYTES = 0xC3, 1024
 
@@ -51,7 +51,7 @@ def run_guarded(
     executable: Executable, arrays: Sequence[Array], threads: int, side: str, poison: int
 ) -> list[Array]:
     """Outputs and the workspace start with `poison` in every byte."""
-    call = executable.bind(arrays, threads, [])
+    call = executable.bind(arrays, threads, Workspaces())
     assert isinstance(call, Call)
     inputs = {f"input {i}": Guarded(x, side) for i, x in enumerate(arrays)}
     outputs = {

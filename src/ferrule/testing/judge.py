@@ -9,7 +9,7 @@ from ferrule.codegen import Target
 from ferrule.compiler import compile_graph, entry
 from ferrule.errors import FerruleError
 from ferrule.graph import Array, Graph
-from ferrule.graph.dims import holds
+from ferrule.graph.formulas import holds
 from ferrule.runtime import Executable
 from ferrule.testing.guards import run_guarded
 from ferrule.testing.trial import Builder, Trial, build

@@ -14,9 +14,9 @@ from multiprocessing.connection import Connection
 import numpy as np
 
 from ferrule.codegen import Target
+from ferrule.compiler import compile_graph
 from ferrule.errors import FerruleError
-from ferrule.runtime.native import enter
-from ferrule.runtime.pool import dispatch
+from ferrule.graph import Graph
 from ferrule.testing.judge import judge
 from ferrule.testing.trial import Builder, build
 
@@ -51,7 +51,10 @@ class Case:
         if not Target.named(target).runs_here:
             raise FerruleError(f"this CPU cannot run code for the target {target!r}")
         seeds = range(seed, seed + max(round(self.examples * effort), 1))
-        enter(), dispatch()  # compiled once, for every child
+        for name in (
+            [target] if target else TARGETS
+        ):  # the runtime is compiled once for all children
+            compile_graph(Graph((), ()), Target.named(name))
         context = multiprocessing.get_context("fork")  # a case is a closure, which cannot be sent
         reader, writer = context.Pipe(duplex=False)
         child = context.Process(target=self._judge_all, args=(seeds, target, writer))

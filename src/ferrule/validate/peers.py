@@ -19,20 +19,20 @@ def _onnxruntime(ort: Any, model: Model, feeds: Arrays) -> Arrays:
     options = ort.SessionOptions()
     options.log_severity_level = 4  # errors arrive as exceptions
     options.add_session_config_entry("session.x64quantprecision", "1")  # or 8-bit sums saturate
-    if folder := model._file.folder:
+    if folder := model.network.file.folder:
         key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(key, str(folder))
-    session = ort.InferenceSession(model._file.read(), options, ["CPUExecutionProvider"])
+    session = ort.InferenceSession(model.network.file.read(), options, ["CPUExecutionProvider"])
     names = [y.name for y in session.get_outputs()]
     return dict(zip(names, session.run(names, feeds), strict=True))
 
 
 def _litert(litert: Any, model: Model, feeds: Arrays) -> Arrays:
     interpreter = litert.Interpreter(
-        model_content=model._file.read(),
+        model_content=model.network.file.read(),
         experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
     )
-    if (signature := model._options["signature"]) is not None:
+    if (signature := model.network.options.signature) is not None:
         return dict(interpreter.get_signature_runner(signature)(**feeds))
     inputs = {x["name"]: x["index"] for x in interpreter.get_input_details()}
     for name, index in inputs.items():
@@ -59,9 +59,9 @@ def run_peer(peer: str, model: Model, feeds: Arrays) -> dict[str, Array]:
         library = import_module(module)
     except ImportError as error:
         raise FerruleError(f"{peer} is not installed: pip install {package}") from error
-    with blame(model._name):
+    with blame(model.network.name):
         expect(model.format == kind, f"{peer} runs {kind} models, and this is {model.format}")
-        is_cut = model._options["inputs"] or model._options["outputs"]
+        is_cut = model.network.options.inputs or model.network.options.outputs
         expect(not is_cut, f"{peer} runs whole models, so the graph cannot be cut")
         try:
             results = run(library, model, feeds)

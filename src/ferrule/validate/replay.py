@@ -1,21 +1,26 @@
 """What a saved reproducer calls. Each function gives the fault, or None once it is gone."""
 
 from collections.abc import Sequence
-from unittest.mock import patch
 
 import numpy as np
 
 from ferrule import passes
 from ferrule.codegen import Target
+from ferrule.codegen.llvm import compile_object
 from ferrule.codegen.memory import CACHE_LINE
-from ferrule.compiler import compile_graph, link
-from ferrule.compiler.schedule import Launch
+from ferrule.compiler import assemble
+from ferrule.compiler.emit import emit
+from ferrule.compiler.plan import Planned, PlannedStage
+from ferrule.compiler.steps import Launch
 from ferrule.compiler.views import Buffer, View
-from ferrule.graph import Array, Graph, placeholder
+from ferrule.compiler.weights import WeightStore
+from ferrule.graph import Array, Graph, Scope, placeholder
 from ferrule.kernels import Layout
 from ferrule.ops import expect
 from ferrule.ops.movement import Pad
 from ferrule.ops.regions import Fused
+from ferrule.runtime import Executable
+from ferrule.runtime.native import runtime_functions
 from ferrule.validate.blame import fault_of
 from ferrule.validate.steps import judge
 
@@ -34,10 +39,12 @@ def replay_step(
     laid = [_laid_out(slot, *tensor) for slot, tensor in enumerate(tensors)]
     memories, arrays, views = zip(*laid, strict=True)
     # No graph gives a kernel any strides at will, so the one step is scheduled by hand.
-    with patch.object(link, "schedule", return_value=[Launch(op, [*views[1:]], views[0], ())]):
-        executable = compile_graph(
-            Graph([placeholder(x.dtype, x.shape) for x in memories], []), cpu
-        )
+    graph = Graph([placeholder(x.dtype, x.shape) for x in memories], [])
+    stage = PlannedStage(graph, [*range(len(memories))], [Launch(op, [*views[1:]], views[0], ())])
+    emitted = emit(Planned(graph, cpu, Scope(), [stage]), store := WeightStore())
+    texts = (*emitted.functions.values(), *runtime_functions(cpu).values())
+    objects = {text: compile_object(text, cpu) for text in texts}
+    executable = Executable(assemble(emitted, objects), store.segments)
     executable.run(memories)
     return judge(op, arrays[0], inputs).fault
 

@@ -12,6 +12,8 @@ from ferrule.runtime import Mismatch
 from ferrule.validate.blame import Culprit, disagreement, find_culprit
 from ferrule.validate.distances import distance, relative_error
 from ferrule.validate.steps import Step, Watch, overwrite
+from ferrule.variants.reference import evaluated
+from ferrule.variants.tracing import Traced
 
 
 @dataclass(frozen=True)
@@ -76,29 +78,35 @@ def differences(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> l
 
 def check(model: Model, feeds: Mapping[str, Array], target: Target) -> Report:
     """Every run starts from the model's present state, and leaves that as it is."""
-    with blame(model._name):
-        arrays = model._interface.check(feeds) + model._state
-        graph, _ = model._tracer.trace(arrays)
-        expected = graph.evaluate(arrays)
+    with blame(model.network.name):
+        arrays = model.arguments(feeds)
+        traced, expected = evaluated(model.network.tracer, arrays)
     watch = Watch()
     try:
-        actual, ideal = _run(model, feeds, watch)
+        actual, ideal = _run(model, arrays, watch)
     except Exception as error:  # the reference engine had no trouble with these inputs
-        if culprit := find_culprit(graph, arrays, target, None):
+        if culprit := _culprit(traced, arrays, target, None):
             return Report(watch.steps, watch.first_wrong, watch.evidence, culprit, [])
         if isinstance(error, Mismatch):
             cause = "a size computed from these inputs depends on rounding: check with others"
-            raise FerruleError(f"{model._name}: {cause}") from None
+            raise FerruleError(f"{model.network.name}: {cause}") from None
         raise
-    culprit = find_culprit(graph, arrays, target, ideal) if disagreement(ideal, expected) else None
+    culprit = _culprit(traced, arrays, target, ideal) if disagreement(ideal, expected) else None
     names = [info.name for info in model.outputs]  # the next state follows them
     outputs = differences(*(dict(zip(names, ys, strict=False)) for ys in (actual, expected)))
     return Report(watch.steps, watch.first_wrong, watch.evidence, culprit, outputs)
 
 
-def _run(model: Model, feeds: Mapping[str, Array], watch: Watch) -> tuple[list[Array], list[Array]]:
+def _culprit(
+    traced: Traced, arrays: list[Array], target: Target, ideal: list[Array] | None
+) -> Culprit | None:
+    with traced.scope.evaluating():
+        return find_culprit(traced.graph, arrays, target, ideal)
+
+
+def _run(model: Model, arrays: list[Array], watch: Watch) -> tuple[list[Array], list[Array]]:
     """The program's outputs, if it gets that far, and its outputs when every step is exact."""
-    call = model._probed(feeds, watch)
+    call = model.network.probed(arrays, watch, model.threads)
     try:
         actual = watch.run(call, watch.measure)
     except (Mismatch, FerruleError):  # an error has changed a count, or an index

@@ -4,14 +4,14 @@ import dataclasses
 import math
 import zipfile
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ferrule.compiler.schedule import views_of
+from ferrule.compiler.steps import views_of
 from ferrule.errors import FerruleError
+from ferrule.formats.custom import Function
 from ferrule.graph import Graph, Node, Sym, Value, hint
 from ferrule.ops.custom import Custom
 from ferrule.validate.report import Report
@@ -121,9 +121,11 @@ class Script:
 
     def _node(self, node: Node) -> None:
         if isinstance(op := node.op, Custom):
-            assert isinstance(op.reference, partial)
-            function, i = op.reference.args or (op.reference, 0)  # if it has several results
-            arguments = self.listed([node.inputs, function.keywords])
+            assert isinstance(op.reference, Function)
+            arguments, i = (
+                self.listed([node.inputs, op.reference.attributes]),
+                op.reference.index or 0,
+            )
             made = f"REGISTERED[{op.label!r}]({arguments})[{i}:{i + 1}]"
         else:
             made = f"apply_many({self.listed([op, *node.inputs])})"

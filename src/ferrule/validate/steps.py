@@ -7,13 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from ferrule.compiler.entry import Compiled
-from ferrule.compiler.link import Probe
-from ferrule.compiler.schedule import Launch, views_of
-from ferrule.graph import Array, hint
+from ferrule.compiler.emit import Probe
+from ferrule.compiler.entry import EmittedKernel
+from ferrule.compiler.steps import Launch
+from ferrule.graph import Array, Scope
 from ferrule.graph.values import compute
 from ferrule.ops.regions import Fused
-from ferrule.runtime import Mismatch
 from ferrule.validate.bounds import bound
 from ferrule.validate.distances import distance, relative_error
 
@@ -72,7 +71,8 @@ class Watch(Probe):
         self.evidence: list[Array] = []  # that step's inputs
         self._actions: Sequence[Action] = ()
 
-    def attach(self, compiled: dict[Launch, Compiled]) -> None:
+    def attach(self, compiled: dict[Launch, EmittedKernel], scope: Scope) -> None:
+        self.scope = scope
         self.steps = [Step(number, launch) for number, launch in enumerate(compiled, 1)]
         for step, kernel in zip(self.steps, compiled.values(), strict=True):
             kernel.watcher = partial(self._see, step)
@@ -81,12 +81,13 @@ class Watch(Probe):
         self._actions = actions
         return call()
 
-    def _see(self, step: Step, *arrays: Array) -> None:
-        for view, array in zip(views_of(step.launch), arrays, strict=True):
-            if array.shape != tuple(map(hint, view.layout.shape)):
-                raise Mismatch([])  # the reference kernels know only the sizes that they measured
-        for action in self._actions:
-            action(step, *arrays)
+    def _see(self, step: Step, symbols: list[str], *arrays: Array) -> None:
+        """The reference kernels read sizes from the symbols' examples, so those are set first."""
+        *tensors, numbers = arrays
+        with self.scope.evaluating():
+            self.scope.examples.update(zip(symbols, numbers.tolist(), strict=True))
+            for action in self._actions:
+                action(step, *tensors)
 
     def measure(self, step: Step, result: Array, *inputs: Array) -> None:
         """Measure the step's own error."""

@@ -14,8 +14,8 @@ from ferrule.compat.standin import BadValue, raising
 from ferrule.errors import blame
 from ferrule.formats.tflite.reader import Signature, read_file
 from ferrule.graph import Array
-from ferrule.model import MOST_THREADS
 from ferrule.ops import expect
+from ferrule.variants.options import MOST_THREADS
 
 Details = dict[str, Any]
 

@@ -1,7 +1,6 @@
 """One subgraph of a file: its tensors by index, and the `Model` that computes them."""
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -10,16 +9,17 @@ import tflite
 
 from ferrule import formats
 from ferrule.compat.litert.details import details
-from ferrule.compat.standin import BadCall, BadValue, allow_any_shape, raising
+from ferrule.compat.standin import BadCall, BadValue, raising
 from ferrule.errors import FerruleError, blame
 from ferrule.formats import Selection
 from ferrule.formats.tflite.flatten import resources_of
 from ferrule.formats.tflite.reader import DAMAGE, File, Subgraph
 from ferrule.formats.tflite.tensors import Spec
-from ferrule.graph import Array, placeholder
+from ferrule.graph import Array
 from ferrule.model import Model
 from ferrule.ops import expect
-from ferrule.ops.known import NeedsValues
+from ferrule.variants.network import Network
+from ferrule.variants.options import Options
 
 Shape = tuple[int, ...]
 
@@ -122,30 +122,25 @@ class Runner:
         """As in LiteRT, this is for variable tensors: resource variables keep their values."""
         names = {spec.name for spec in self.graph.tensors if spec.is_variable}
         if self._feeds is not None and names:
-            _reset_only(self._model, names)
+            self._model.reset(names)
 
     @cached_property
     def _model(self) -> Model:
         loaded = self._loaded
         _expect_own_variables(self.graph, loaded.file)
-        model = Model(loaded.source, self._selection, "native", loaded.threads, target=None)
-        allow_any_shape(model, self._inputs)
-        return model
+        network = Network(loaded.source, Options(loaded.threads, **vars(self._selection)))
+        network.allow_any_shape(self._inputs)
+        return Model(network)
 
     @cached_property
     def _infer(self) -> Callable[..., Mapping[str, Shape]]:
-        return lru_cache(1024)(partial(_output_shapes, self._model._source()))
+        return lru_cache(1024)(partial(_output_shapes, self._model.network))
 
     def _zeros(self, spec: Spec) -> Array:
         try:
             return np.zeros(self._shapes[spec], spec.dtype)
         except (MemoryError, ValueError) as error:
             raise FerruleError(f"cannot allocate the tensor {spec.name!r}: {error}") from error
-
-
-def _reset_only(model: Model, names: Container[str]) -> None:
-    pairs = zip(model._interface.state.items(), model._state, strict=True)
-    model._state = [first if name in names else now for (name, first), now in pairs]
 
 
 def _entry(loaded: Loaded, graph: Subgraph) -> tuple[Selection, dict[str, Spec], dict[str, Spec]]:
@@ -159,15 +154,14 @@ def _entry(loaded: Loaded, graph: Subgraph) -> tuple[Selection, dict[str, Spec],
     return Selection(outputs=tuple(outputs) if inner else None), inputs, outputs
 
 
-def _output_shapes(source: formats.Source, *shapes: Sequence[int]) -> Mapping[str, Shape]:
+def _output_shapes(network: Network, *shapes: Sequence[int]) -> Mapping[str, Shape]:
     """None are known where one depends on the inputs' contents."""
-    types = [(x.name, x.dtype, shape) for x, shape in zip(source.inputs, shapes, strict=True)]
-    types += [(name, x.dtype, x.shape) for name, x in source.state.items()]
-    with suppress(NeedsValues):
-        results = source.build({name: placeholder(t, shape, name) for name, t, shape in types})
-        pairs = zip(source.outputs, results, strict=False)  # the next state follows
-        return {info.name: tuple(map(int, x.shape)) for info, x in pairs}
-    return {}
+    face = network.interface
+    blanks = (np.zeros((), x.dtype) for x in face.inputs)
+    arrays = [*map(np.broadcast_to, blanks, shapes), *face.state.values()]
+    traced = network.tracer.without_contents(arrays)
+    pairs = zip(face.outputs, traced.graph.outputs if traced else (), strict=False)
+    return {info.name: tuple(map(int, x.shape)) for info, x in pairs}
 
 
 def _expect_own_variables(graph: Subgraph, file: File) -> None:

@@ -17,13 +17,15 @@ from ferrule.compat.onnxruntime.errors import Fail, InvalidArgument, InvalidProt
 from ferrule.compat.onnxruntime.metadata import ModelMetadata, NodeArg, overridable
 from ferrule.compat.onnxruntime.options import RunOptions, SessionOptions
 from ferrule.compat.onnxruntime.values import OrtValue
-from ferrule.compat.standin import BadCall, BadValue, allow_any_shape, raising
+from ferrule.compat.standin import BadCall, BadValue, raising
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.onnx.source import parse_model
 from ferrule.formats.onnx.tensors import describe
 from ferrule.graph import Array
-from ferrule.interface import Interface
-from ferrule.model import MOST_THREADS, Model
+from ferrule.model import Model
+from ferrule.variants.interface import Interface
+from ferrule.variants.network import Network
+from ferrule.variants.options import MOST_THREADS, Options
 
 PROVIDER = "CPUExecutionProvider"
 SIDE_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -183,10 +185,10 @@ def _load(source: Source, folder: str | None, threads: int | None, *inputs: str)
         if folder:
             file.folder = Path(folder).absolute()
         with blame(file.name):
-            model = Model(file, formats.Selection(inputs or None), "native", threads, target=None)
+            network = Network(file, Options(threads, inputs=inputs or None))
     # ONNX Runtime does not check a scalar's rank, and clients rely on that to pass `[16000]`.
-    allow_any_shape(model, [x.name for x in model.inputs if x.shape == ()])
-    return model
+    network.allow_any_shape([x.name for x in network.interface.inputs if x.shape == ()])
+    return Model(network)
 
 
 def _kind_of_failure(model: Model, feeds: Mapping[str, Array]) -> type[FerruleError]:

@@ -72,12 +72,12 @@ def elu(x: Value, *, alpha: float = 1.0) -> Value:
 def selu(
     x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805
 ) -> Value:
-    return ops.cast(elu(widened(x), alpha=alpha) * gamma, x.dtype)
+    return ops.as_type(elu(widened(x), alpha=alpha) * gamma, x.dtype)
 
 
 def softplus(x: Value) -> Value:
     wide = widened(x)
-    return ops.cast(ops.maximum(wide, 0) + ops.log1p(ops.exp(-abs(wide))), x.dtype)
+    return ops.as_type(ops.maximum(wide, 0) + ops.log1p(ops.exp(-abs(wide))), x.dtype)
 
 
 def softsign(x: Value) -> Value:

@@ -53,5 +53,5 @@ def blend_floats(x: Value, sizes: Sizes, grid: Grid) -> Value:
         below = ops.floor(places)
         indices = ops.cast(ops.stack([below, ops.ceil(places)], 1), np.int64)
         weights = ops.stack([1 - (places - below), places - below], 1)
-        x = ops.resample(x, axis, indices, ops.cast(weights, x.dtype))
+        x = ops.resample(x, axis, indices, ops.as_type(weights, x.dtype))
     return x

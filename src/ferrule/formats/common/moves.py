@@ -35,7 +35,7 @@ def arange(start: Value, limit: Value, delta: Value) -> Value:
     else:
         distance = single_size(limit - start if step > 0 else start - limit)
         count = ceil_div(distance, abs(step))
-    return ops.cast(ops.iota(count), start.dtype) * step + ops.reshape(start, ())
+    return ops.as_type(ops.iota(count), start.dtype) * step + ops.reshape(start, ())
 
 
 def split_v(x: Value, sizes: Value, axis: Value) -> list[Value]:

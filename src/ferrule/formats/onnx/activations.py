@@ -55,13 +55,13 @@ importer("Selu")(formulas.selu)
 
 @importer("Celu")
 def celu(x: Value, *, alpha: float = 1.0) -> Value:
-    return ops.where(x < 0, ops.cast(ops.expm1(widened(x) / alpha) * alpha, x.dtype), x)
+    return ops.where(x < 0, ops.as_type(ops.expm1(widened(x) / alpha) * alpha, x.dtype), x)
 
 
 @importer("HardSigmoid")
 def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     ops.expect_kind("HardSigmoid", x, "f")
-    return ops.cast(ops.clip(widened(x) * alpha + beta, 0, 1), x.dtype)
+    return ops.as_type(ops.clip(widened(x) * alpha + beta, 0, 1), x.dtype)
 
 
 @importer("HardSwish")
@@ -72,7 +72,7 @@ def hard_swish(x: Value) -> Value:
 @importer("Swish")
 def swish(x: Value, *, alpha: float = 1.0) -> Value:
     wide = widened(x)
-    return ops.cast(wide * ops.sigmoid(wide * alpha), x.dtype)
+    return ops.as_type(wide * ops.sigmoid(wide * alpha), x.dtype)
 
 
 importer("Softplus")(formulas.softplus)
@@ -82,7 +82,7 @@ importer("Softsign")(formulas.softsign)
 @importer("Mish")
 def mish(x: Value) -> Value:
     wide = widened(x)
-    return ops.cast(wide * ops.tanh(formulas.softplus(wide)), x.dtype)
+    return ops.as_type(wide * ops.tanh(formulas.softplus(wide)), x.dtype)
 
 
 @importer("Gelu", "com.microsoft:Gelu")
@@ -93,7 +93,7 @@ def gelu(x: Value, *, approximate: str = "none") -> Value:
         share = ops.sigmoid(wide * (wide * wide * 0.044715 + 1) * math.sqrt(8 / math.pi))
     else:
         share = _normal_share(wide)
-    return ops.cast(wide * share, x.dtype)
+    return ops.as_type(wide * share, x.dtype)
 
 
 def _normal_share(x: Value) -> Value:
@@ -112,4 +112,4 @@ def _normal_share(x: Value) -> Value:
 def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
     wide = floating(x)
     shrunk = ops.where(wide < -lambd, wide + bias, ops.where(wide > lambd, wide - bias, 0))
-    return ops.cast(shrunk, x.dtype)
+    return ops.as_type(shrunk, x.dtype)

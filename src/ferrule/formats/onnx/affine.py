@@ -49,7 +49,7 @@ class Quantized:
     @cached_property
     def real(self) -> Value:
         product = ops.cast(self.centred, np.float32) * ops.cast(self.scale, np.float32)
-        return ops.cast(product, self.dtype)
+        return ops.as_type(product, self.dtype)
 
     def holding(self, stored: Value) -> Quantized:
         return replace(self, stored=stored)

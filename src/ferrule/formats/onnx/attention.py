@@ -35,7 +35,7 @@ def scores_of(q: Value, k: Value, scale: float) -> Value:
 
 
 def attended(scores: Value, v: Value) -> Value:
-    return ops.cast(joined(shared_product(ops.softmax(scores), v)), v.dtype)
+    return ops.as_type(joined(shared_product(ops.softmax(scores), v)), v.dtype)
 
 
 def padded(scores: Value, mask: Value | None, penalty: float) -> Value:
@@ -144,7 +144,7 @@ def rotated(x: Value, positions: Value, cos: Value, sin: Value, interleaved: int
         ops.unsqueeze(widened(ops.gather(table, positions, negative=False)), [1, axis])
         for table in (cos, sin)
     )
-    turned = ops.cast(ops.concat([a * c - b * s, a * s + b * c], axis), x.dtype)
+    turned = ops.as_type(ops.concat([a * c - b * s, a * s + b * c], axis), x.dtype)
     turned = ops.reshape(turned, pairs.shape)
     return ops.concat([turned, rest], 3) if rest.shape[3] else turned
 

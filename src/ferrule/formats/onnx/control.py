@@ -12,7 +12,7 @@ from ferrule.formats.limits import count_body, loop_nest
 from ferrule.formats.onnx.arguments import dim_of, scalar
 from ferrule.formats.onnx.registry import Ints, Item, Items, Subgraph, as_value, importer
 from ferrule.graph import Dim, Value, constant, placeholder
-from ferrule.ops.control import MOST_UNROLLED
+from ferrule.ops.flow import MOST_UNROLLED, TOO_MANY_TURNS
 from ferrule.ops.known import NeedsValues, conditionally
 
 
@@ -147,21 +147,20 @@ class Loop:
     def length(self) -> Dim:
         """Stacks need their size first, so a loop that may stop early runs once just to count."""
         firsts = tensors(self.firsts)
-        with conditionally():
-            states = [placeholder(*x.type) for x in firsts]
+        states = [placeholder(*x.type) for x in firsts]
+        with conditionally(dict(zip(states, firsts, strict=True))):
             going, following, _ = self.turn(placeholder(np.int64, ()), states)
         steady = [x.type for x in tensors(following)] == [x.type for x in firsts]
         ops.expect(steady, "its states change shape")
         if self.trips is not None and ops.scalar_of(going) and ops.scalar_of(self.going):
             return max(dim_of(self.trips), 0)
-        return ops.measure(self.repeated()[0])[0]
+        return ops.dims(self.repeated()[0])[0]
 
     def unrolled(self) -> list[Item]:
         """A copy of the body for each turn that this call takes."""
         going, states, rows = self.going, list(self.firsts), list[list[Value]]()
         while ops.contents(self.test(turns := constant(len(rows), np.int64), going)):
-            limit = f"a loop whose shapes change may take at most {MOST_UNROLLED} turns"
-            ops.expect(len(rows) < MOST_UNROLLED, limit)
+            ops.expect(len(rows) < MOST_UNROLLED, TOO_MANY_TURNS)
             going, states, entries = self.turn(turns, states)
             rows.append(entries)
         if rows:

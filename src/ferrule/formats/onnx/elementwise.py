@@ -45,7 +45,7 @@ def formula(name: str, function: Callable[[Value], Value]) -> None:
 
     def one(x: Value) -> Value:
         ops.expect_kind(name, x, "f")
-        return ops.cast(function(widened(x)), x.dtype)
+        return ops.as_type(function(widened(x)), x.dtype)
 
     importer(name)(one)
 
@@ -65,7 +65,7 @@ unary("Cos", ops.cos)
 unary("Tanh", ops.tanh)
 unary("Not", operator.invert)
 unary("BitwiseNot", operator.invert)
-unary("Erf", lambda x: ops.cast(ops.erf(floating(x)), x.dtype))
+unary("Erf", lambda x: ops.as_type(ops.erf(floating(x)), x.dtype))
 unary("Reciprocal", lambda x: 1 / x)
 unary("IsNaN", lambda x: ~ops.equal(x, x))
 unary("Sign", lambda x: formulas.with_sign(ops.as_value(1, x.dtype), x))
@@ -109,7 +109,7 @@ def subtract(a: Value, b: Value) -> Value:
 @importer("Mean")
 def mean(first: Value, *rest: Value) -> Value:
     total = functools.reduce(operator.add, map(widened, rest), widened(first))
-    return ops.cast(total / (1 + len(rest)), first.dtype)
+    return ops.as_type(total / (1 + len(rest)), first.dtype)
 
 
 @importer("Pow")
@@ -117,19 +117,19 @@ def power(x: Value, y: Value) -> Value:
     exponent = ops.scalar_of(y)
     if exponent in (2, 3):  # as norms and GELU are exported
         base = ops.with_rank(widened(x), y.rank)
-        return ops.cast(base * base if exponent == 2 else base * base * base, x.dtype)
+        return ops.as_type(base * base if exponent == 2 else base * base * base, x.dtype)
     if x.dtype == y.dtype:
         return ops.power(x, y)
     if x.dtype.kind == "f" and y.dtype.kind != "f":
-        return ops.cast(_whole_power(widened(x), y), x.dtype)
+        return ops.as_type(_whole_power(widened(x), y), x.dtype)
     wide = np.result_type(floating(x).dtype, y.dtype) if y.dtype.kind == "f" else np.int64
-    return ops.cast(ops.power(ops.cast(x, wide), ops.cast(y, wide)), x.dtype)
+    return ops.as_type(ops.power(ops.cast(x, wide), ops.cast(y, wide)), x.dtype)
 
 
 def _whole_power(x: Value, n: Value) -> Value:
     """A float rounds a large odd exponent to an even one, so its last bit is taken apart."""
     if n.data is not None and (abs(n.data.astype(float)) <= 2**24).all():
-        return ops.power(x, ops.cast(n, x.dtype))
+        return ops.power(x, ops.as_type(n, x.dtype))
     base, odd = ops.cast(x, np.float64), ops.rem(n, 2)
     last = ops.where(ops.equal(odd, 0), 1, ops.where(odd > 0, base, 1 / base))
     return ops.power(base, ops.cast(n - odd, np.float64)) * last

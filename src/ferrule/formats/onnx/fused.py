@@ -34,12 +34,12 @@ ACTIVATIONS = {
 
 @importer("ParametricSoftplus")
 def parametric_softplus(x: Value, *, alpha: float, beta: float) -> Value:
-    return ops.cast(softplus(widened(x) * beta) * alpha, x.dtype)
+    return ops.as_type(softplus(widened(x) * beta) * alpha, x.dtype)
 
 
 @importer("ScaledTanh")
 def scaled_tanh(x: Value, *, alpha: float, beta: float) -> Value:
-    return ops.cast(ops.tanh(widened(x) * beta) * alpha, x.dtype)
+    return ops.as_type(ops.tanh(widened(x) * beta) * alpha, x.dtype)
 
 
 def activated(x: Value, name: str, parameters: Floats) -> Value:
@@ -152,7 +152,7 @@ def skip_rms_normalization(
     total = plus(x + skip, bias)
     wide = widened(total)
     inverse = ops.rsqrt(ops.mean(wide * wide, -1, True) + epsilon)
-    y = ops.cast(wide * inverse * widened(gamma), x.dtype)
+    y = ops.as_type(wide * inverse * widened(gamma), x.dtype)
     return [y, ops.full(inverse.shape, 0, inverse.dtype), inverse, total]
 
 

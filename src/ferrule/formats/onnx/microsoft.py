@@ -233,10 +233,10 @@ def matmul_n_bits(
         zero = ops.reshape(zero, [N, blocks])
 
     def dequantize(w: Value, scale: Value, zero: Value) -> Value:
-        return (ops.cast(w, scale.dtype) - ops.cast(zero, scale.dtype)) * scale
+        return (ops.as_type(w, scale.dtype) - ops.as_type(zero, scale.dtype)) * scale
 
     weights = in_blocks(dequantize, _unpacked(b, bits, N, K), scale, zero, 1, block_size)
-    y = ops.matmul(a, ops.transpose(ops.cast(weights, a.dtype), [1, 0]))
+    y = ops.matmul(a, ops.transpose(ops.as_type(weights, a.dtype), [1, 0]))
     return y if bias is None else y + bias
 
 

@@ -29,7 +29,7 @@ def per_channel(parameter: Value, x: Value) -> Value:
     """One number for each entry of axis 1, in the type of `x`."""
     count = x.shape[1] if x.rank > 1 else 1
     ops.expect(parameter.size == count, f"{parameter.size} parameters for {count} channels")
-    return along(ops.cast(parameter, x.dtype), min(1, x.rank - 1), x.rank)
+    return along(ops.as_type(parameter, x.dtype), min(1, x.rank - 1), x.rank)
 
 
 @importer("BatchNormalization", since=7)
@@ -49,17 +49,17 @@ def batch_normalization(
     ops.expect(not training_mode and outputs == 1, "training mode is not supported")
     wide = widened(x)
     scale, bias, mean, variance = (
-        per_channel(p, wide) if spatial or p.rank == 1 else ops.cast(p, wide.dtype)
+        per_channel(p, wide) if spatial or p.rank == 1 else ops.as_type(p, wide.dtype)
         for p in (scale, bias, mean, variance)
     )
     factor = scale * ops.rsqrt(variance + epsilon)
-    return ops.cast(wide * factor + (bias - mean * factor), x.dtype)
+    return ops.as_type(wide * factor + (bias - mean * factor), x.dtype)
 
 
 @importer("InstanceNormalization")
 def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
     y, _, _ = standardize(widened(x), range(2, x.rank), epsilon)
-    return ops.cast(y * per_channel(scale, y) + per_channel(bias, y), x.dtype)
+    return ops.as_type(y * per_channel(scale, y) + per_channel(bias, y), x.dtype)
 
 
 def standardize_groups(x: Value, groups: int, epsilon: float) -> Value:
@@ -74,7 +74,9 @@ def group_normalization_scaling_groups(
     x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5
 ) -> Value:
     y = standardize_groups(widened(x), num_groups, epsilon)
-    return ops.cast(ops.reshape(y * per_channel(scale, y) + per_channel(bias, y), x.shape), x.dtype)
+    return ops.as_type(
+        ops.reshape(y * per_channel(scale, y) + per_channel(bias, y), x.shape), x.dtype
+    )
 
 
 @importer("GroupNormalization", since=21)
@@ -88,7 +90,7 @@ def group_normalization(
     stash_type: int = 1,
 ) -> Value:
     y = ops.reshape(standardize_groups(stashed(x, stash_type), num_groups, epsilon), x.shape)
-    return ops.cast(y * per_channel(scale, y) + per_channel(bias, y), x.dtype)
+    return ops.as_type(y * per_channel(scale, y) + per_channel(bias, y), x.dtype)
 
 
 @importer("LayerNormalization")
@@ -104,10 +106,10 @@ def layer_normalization(
 ) -> list[Value]:
     axes = range(ops.wrap_axis(axis, x.rank), x.rank)
     y, *statistics = standardize(stashed(x, stash_type), axes, epsilon)
-    y = y * ops.cast(scale, y.dtype)
-    y = y if bias is None else y + ops.cast(bias, y.dtype)
+    y = y * ops.as_type(scale, y.dtype)
+    y = y if bias is None else y + ops.as_type(bias, y.dtype)
     wanted = statistics[: outputs - 1]
-    return [ops.cast(y, x.dtype), *(ops.cast(s, dtype_of(stash_type)) for s in wanted)]
+    return [ops.as_type(y, x.dtype), *(ops.as_type(s, dtype_of(stash_type)) for s in wanted)]
 
 
 @importer("RMSNormalization", "SimplifiedLayerNormalization")
@@ -116,7 +118,7 @@ def rms_normalization(
 ) -> Value:
     wide, axes = stashed(x, stash_type), range(ops.wrap_axis(axis, x.rank), x.rank)
     y = wide * ops.rsqrt(ops.mean(wide * wide, axes, True) + epsilon)
-    return ops.cast(y * ops.cast(scale, y.dtype), scale.dtype)
+    return ops.as_type(y * ops.as_type(scale, y.dtype), scale.dtype)
 
 
 @importer("MeanVarianceNormalization", since=9)
@@ -126,7 +128,7 @@ def mean_variance_normalization(
     wide = widened(x)
     centred = wide - ops.mean(wide, axes or None, True)
     deviation = ops.sqrt(ops.mean(centred * centred, axes or None, True))
-    return ops.cast(centred / (deviation + epsilon), x.dtype)
+    return ops.as_type(centred / (deviation + epsilon), x.dtype)
 
 
 @importer("LpNormalization")
@@ -135,7 +137,7 @@ def lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
     wide = widened(x)
     total = ops.reduce("add", abs(wide) if p == 1 else wide * wide, axis, True)
     norm = total if p == 1 else ops.sqrt(total)
-    return ops.cast(ops.where(ops.equal(norm, 0), 0, wide / norm), x.dtype)
+    return ops.as_type(ops.where(ops.equal(norm, 0), 0, wide / norm), x.dtype)
 
 
 @importer("LRN")

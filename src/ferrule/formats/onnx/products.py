@@ -21,7 +21,7 @@ def expect_8_bit(*xs: Quantized) -> None:
 def scaled(sums: Value, a_scale: Value, b_scale: Value) -> Value:
     """The real values of integer sums of products."""
     scale = ops.cast(a_scale, np.float32) * ops.cast(b_scale, np.float32)
-    return ops.cast(ops.cast(sums, np.float32) * scale, a_scale.dtype)
+    return ops.as_type(ops.cast(sums, np.float32) * scale, a_scale.dtype)
 
 
 @importer("MatMul")
@@ -62,7 +62,7 @@ def _flipped(x: Tensor) -> Tensor:
 def _times(x: Value, factor: float) -> Value:
     if x.dtype.kind == "f" or factor.is_integer():
         return x * factor
-    return ops.cast(ops.cast(x, np.float64) * factor, x.dtype)
+    return ops.as_type(ops.cast(x, np.float64) * factor, x.dtype)
 
 
 importer("Einsum")(einsum)
@@ -90,4 +90,4 @@ def determinant(x: Value) -> Value:
 
     states = [ops.cast(x, np.float64), ops.full((*x.shape[:-2], 1, 1), 1, np.float64)]
     (_, product), _ = ops.scan(eliminate, states, [ops.iota(x.shape[-1])])
-    return ops.cast(ops.reshape(product, x.shape[:-2]), x.dtype)
+    return ops.as_type(ops.reshape(product, x.shape[:-2]), x.dtype)

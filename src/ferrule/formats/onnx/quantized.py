@@ -48,14 +48,14 @@ def saturate(steps: Value, zero: Value, axis: int | None = None) -> Value:
     info = np.iinfo(zero.dtype)
     low, high = zero.limits if isinstance(zero, Widened) else (info.min, info.max)
     whole = ops.round_even(widened(steps))
-    shifted = whole + ops.cast(spread(zero, steps, axis), whole.dtype)
-    return ops.cast(ops.clip(shifted, low, high), zero.dtype)
+    shifted = whole + ops.as_type(spread(zero, steps, axis), whole.dtype)
+    return ops.as_type(ops.clip(shifted, low, high), zero.dtype)
 
 
 def quantize(x: Tensor, scale: Value, zero: Value, axis: int | None = None) -> Value:
     if isinstance(x, Quantized) and x.is_coded_as(scale, zero) and not isinstance(zero, Widened):
         return x.stored
-    return saturate(ops.cast(real(x), scale.dtype) / spread(scale, x, axis), zero, axis)
+    return saturate(ops.as_type(real(x), scale.dtype) / spread(scale, x, axis), zero, axis)
 
 
 def requantize(sums: Value, a_scale: Value, b_scale: Value, scale: Value, zero: Value) -> Value:
@@ -108,7 +108,7 @@ def quantize_linear(
     if zero is None:
         zero = from_array(np.zeros(()), output_dtype) if output_dtype else constant(0, np.uint8)
     if precision or y_scale.dtype.kind != "f":
-        y_scale = ops.cast(y_scale, dtype_of(precision) if precision else np.float64)
+        y_scale = ops.as_type(y_scale, dtype_of(precision) if precision else np.float64)
     y_scale = _nonzero(y_scale)
     if not block_size:
         return quantize(x, y_scale, zero, axis)
@@ -131,9 +131,9 @@ def dequantize_linear(
         zero = constant(0, x.dtype) if zero is None else zero
         wide = widened(x_scale)
         y = in_blocks(lambda q, s, z: coded(q, s, z, axis).real, x, wide, zero, axis, block_size)
-        return ops.cast(y, dtype)
+        return ops.as_type(y, dtype)
     if dtype != x_scale.dtype:
-        return ops.cast(coded(x, widened(x_scale), zero, axis).real, dtype)
+        return ops.as_type(coded(x, widened(x_scale), zero, axis).real, dtype)
     return coded(x, x_scale, zero, axis)
 
 

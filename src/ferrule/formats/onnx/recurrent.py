@@ -127,7 +127,7 @@ class Layer:
             states = [entry(start, d) for start in starts]
             results.append(_sweep(partial(cell, d), projected, lengths, states, order))
         outputs, *lasts = (ops.stack(parts, -3) for parts in zip(*results, strict=True))
-        outputs_and_lasts = [ops.cast(y, x.dtype) for y in (outputs, *lasts)]
+        outputs_and_lasts = [ops.as_type(y, x.dtype) for y in (outputs, *lasts)]
         return [ops.move_axis(y, -2, 0) if self.layout else y for y in outputs_and_lasts]
 
     def _start(self, first: Value | None, shape: tuple[Dim, ...], steps: Value) -> Value:

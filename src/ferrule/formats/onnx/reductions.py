@@ -17,7 +17,7 @@ Reduction = Callable[[Value, tuple[int, ...]], Value]  # it keeps the reduced ax
 def reduction(name: str, function: Reduction, axes_input_since: int = 18) -> None:
     def run(x: Value, axes: Ints | None, keepdims: int) -> Value:
         wrapped = ops.wrap_axes(axes, x.rank)
-        result = ops.cast(function(x, wrapped), x.dtype)
+        result = ops.as_type(function(x, wrapped), x.dtype)
         return result if keepdims else ops.squeeze(result, wrapped)
 
     @importer(name)
@@ -128,7 +128,7 @@ def spelled_log_softmax(shifted: Value, logarithm: Value) -> Value | None:
 
 def hardmax(x: Value, axis: int) -> Value:
     first = _arg_extreme("max", x, axis, True)
-    return ops.cast(ops.equal(ops.positions(x.shape)[axis], first), x.dtype)
+    return ops.as_type(ops.equal(ops.positions(x.shape)[axis], first), x.dtype)
 
 
 softmax_like("Softmax", ops.softmax)

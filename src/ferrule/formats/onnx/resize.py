@@ -144,7 +144,9 @@ class Filter:
             weights = ops.where((taps >= 0) & (taps < stretch.old), weights, 0)
         if self.exclude_outside or widens:
             weights = weights / ops.reduce("add", weights, 1, True)
-        return ops.resample(x, stretch.axis, ops.cast(taps, np.int64), ops.cast(weights, x.dtype))
+        return ops.resample(
+            x, stretch.axis, ops.cast(taps, np.int64), ops.as_type(weights, x.dtype)
+        )
 
 
 @importer("Resize", since=11)
@@ -185,8 +187,8 @@ def resize(
             if crops:
                 inside &= along((sources >= 0) & (sources <= stretch.old - 1), stretch.axis, x.rank)
         if crops:
-            y = ops.where(inside, y, ops.cast(constant(extrapolation_value), y.dtype))
-        return ops.cast(ops.round_even(y) if y.dtype.kind != x.dtype.kind else y, x.dtype)
+            y = ops.where(inside, y, ops.as_type(constant(extrapolation_value), y.dtype))
+        return ops.as_type(ops.round_even(y) if y.dtype.kind != x.dtype.kind else y, x.dtype)
 
     return moved(x, run) if mode == "nearest" and not crops else run(real(x))
 

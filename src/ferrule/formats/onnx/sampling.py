@@ -47,7 +47,9 @@ def _terms(
         if zeros:
             term = ops.where(ops.unsqueeze(functools.reduce(operator.and_, insides), -1), term, 0)
         if len(axes[0]) > 1:
-            term *= ops.unsqueeze(ops.cast(functools.reduce(operator.mul, weights), term.dtype), -1)
+            term *= ops.unsqueeze(
+                ops.as_type(functools.reduce(operator.mul, weights), term.dtype), -1
+            )
         yield term
 
 
@@ -72,7 +74,7 @@ def grid_sample(
         for part, size in zip(parts, x.shape[2:], strict=True)
     ]
     terms = _terms(image, ops.positions(grid.shape[:-1])[:1], axes, padding_mode == "zeros")
-    return channels_first(ops.cast(functools.reduce(operator.add, terms), x.dtype))
+    return channels_first(ops.as_type(functools.reduce(operator.add, terms), x.dtype))
 
 
 def _grid_taps(share: Value, size: Dim, mode: str, padding: str, aligned: bool) -> list[Tap]:
@@ -122,7 +124,7 @@ def deform_conv(
     positions, axes = ops.positions(shape), []
     for i, shift in enumerate(ops.split(shifts, rank + 2, [1] * rank)):
         plain = positions[2 + i] * window.dilations[i] + positions[i - rank] * window.strides[i]
-        place = ops.cast(plain - window.pads[i][0], shift.dtype) + ops.reshape(shift, shape)
+        place = ops.as_type(plain - window.pads[i][0], shift.dtype) + ops.reshape(shift, shape)
         axes.append(_linear_taps(place, spatial[i]))
     image = ops.reshape(widened(x), [batch, offset_group, channels // offset_group, *spatial])
     seen = functools.reduce(operator.add, _terms(ops.move_axis(image, 2, -1), positions[:2], axes))
@@ -131,7 +133,7 @@ def deform_conv(
 
     columns = ops.reshape(ops.move_axis(seen, -1, 2), [batch, group, depth * taps, size_of(pixels)])
     y = ops.matmul(ops.reshape(widened(w), [group, filters // group, depth * taps]), columns)
-    y = ops.cast(ops.reshape(y, [batch, filters, *pixels]), x.dtype)
+    y = ops.as_type(ops.reshape(y, [batch, filters, *pixels]), x.dtype)
     return channels_first(with_bias(channels_last(y), bias))
 
 
@@ -190,8 +192,8 @@ def roi_align(
         axes, used = list[list[Tap]](), list[Value]()
         for i in range(2):  # x, then y. Samples are laid out as [y bin, y, x bin, x].
             start, step, count = (ops.narrow(pair, 0, i, 1) for pair in pairs)
-            cell = along(ops.cast(ops.iota(bins[i]), step.dtype), 2 - 2 * i, 4)
-            sample = along(ops.cast(ops.iota(finest[i]), step.dtype), 3 - 2 * i, 4)
+            cell = along(ops.as_type(ops.iota(bins[i]), step.dtype), 2 - 2 * i, 4)
+            sample = along(ops.as_type(ops.iota(finest[i]), step.dtype), 3 - 2 * i, 4)
             place = start + cell * step + (sample + 0.5) * step / count
             axes.insert(0, _region_taps(place, x.shape[3 - i]))
             used.append(sample < count)
@@ -199,7 +201,7 @@ def roi_align(
         return [], [_pooled(terms, is_used, mode)]
 
     _, (y,) = ops.scan(pool, [], [batches, starts, steps, counts])
-    return channels_first(ops.cast(y, x.dtype))
+    return channels_first(ops.as_type(y, x.dtype))
 
 
 def _sample_counts(steps: Value, ratio: int) -> tuple[Value, list[Dim]]:
@@ -209,7 +211,7 @@ def _sample_counts(steps: Value, ratio: int) -> tuple[Value, list[Dim]]:
     counts = ops.ceil(steps)
     limit = f"a region's bins are over {MOST_SAMPLES} pixels wide"
     most = ops.reduce("max", ops.cast(counts, np.int64), 0)
-    return counts, ops.measure(ops.check(ops.maximum(most, 1), most <= MOST_SAMPLES, limit))
+    return counts, ops.dims(ops.check(ops.maximum(most, 1), most <= MOST_SAMPLES, limit))
 
 
 def _region_taps(place: Value, size: Dim) -> list[Tap]:
@@ -225,4 +227,4 @@ def _pooled(terms: Iterator[Value], used: Value, mode: str) -> Value:
         largest = ops.where(used, functools.reduce(ops.maximum, terms), -math.inf)
         return ops.where(count > 0, ops.reduce("max", largest, (1, 3)), 0)
     total = ops.reduce("add", ops.where(used, functools.reduce(operator.add, terms), 0), (1, 3))
-    return total / ops.cast(ops.maximum(count, 1), total.dtype)
+    return total / ops.as_type(ops.maximum(count, 1), total.dtype)

@@ -78,7 +78,7 @@ def _scatter_mean(x: Value, coordinates: Sequence[Value], updates: Value) -> Val
     if x.dtype.kind != "f":
         rest = ops.scatter_at(ops.rem(old, counts), coordinates, ops.rem(new, shares), "add")
         mean += rest / counts - ops.cast(ops.rem(rest, counts) < 0, wide)
-    return ops.cast(mean, x.dtype)
+    return ops.as_type(mean, x.dtype)
 
 
 @importer("MaxUnpool")

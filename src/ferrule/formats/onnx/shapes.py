@@ -41,14 +41,14 @@ def constant_of_shape(shape: Value, *, value: Value | None = None) -> Value:
 def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     ops.expect(x.rank == 2, f"expected a matrix, not {list(x.shape)}")
     rows, columns = ops.positions(x.shape)
-    return ops.cast(ops.equal(columns - rows, k), x.dtype if dtype is None else dtype_of(dtype))
+    return ops.as_type(ops.equal(columns - rows, k), x.dtype if dtype is None else dtype_of(dtype))
 
 
 @importer("Range")
 def range_of(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     dtype, count = start.dtype, max(_range_count(start, limit, delta), 0)
     start, delta = widened(scalar(start)), widened(scalar(delta))
-    return ops.cast(ops.cast(ops.iota(count), start.dtype) * delta + start, dtype)
+    return ops.as_type(ops.as_type(ops.iota(count), start.dtype) * delta + start, dtype)
 
 
 def _range_count(*bounds: Value) -> Dim:
@@ -191,7 +191,7 @@ def slice_by_inputs(
 def pad_by_attributes(
     x: Tensor, *, pads: Ints, mode: str = "constant", value: float = 0.0
 ) -> Tensor:
-    return pad(x, constant(pads, np.int64), ops.cast(constant(value), x.dtype), None, mode=mode)
+    return pad(x, constant(pads, np.int64), ops.as_type(constant(value), x.dtype), None, mode=mode)
 
 
 @importer("Pad", since=11)

@@ -21,7 +21,7 @@ def dft_by_attribute(
     usual = 2 * (rows.shape[-2] - 1) if inverse and onesided else rows.shape[-2]
     count = int(usual if length is None else dim_of(length))
     y = fourier.dft(rows, count, inverse=bool(inverse), onesided=bool(onesided))
-    return ops.cast(ops.move_axis(y, -2, axis), x.dtype)
+    return ops.as_type(ops.move_axis(y, -2, axis), x.dtype)
 
 
 @importer("DFT", since=20)
@@ -47,7 +47,7 @@ def stft(
     if window is not None:
         ops.expect(window.size == size, f"a window of {window.size} for frames of {size}")
         framed *= along(widened(window), 2, 4)
-    return ops.cast(fourier.dft(framed, size, onesided=bool(onesided)), x.dtype)
+    return ops.as_type(fourier.dft(framed, size, onesided=bool(onesided)), x.dtype)
 
 
 @importer("MelWeightMatrix")
@@ -64,7 +64,7 @@ def mel_weight_matrix(
     bins = ops.unsqueeze(ops.cast(ops.iota(size // 2 + 1), np.float64), 1)
     slopes = ops.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
     weights = ops.where(ops.equal(bins, peak), constant(1.0), ops.maximum(slopes, 0))
-    return ops.cast(weights, dtype_of(output_datatype))
+    return ops.as_type(weights, dtype_of(output_datatype))
 
 
 def cosine_window(size: Value, periodic: int, code: int, *terms: float) -> Value:
@@ -75,7 +75,7 @@ def cosine_window(size: Value, periodic: int, code: int, *terms: float) -> Value
     y = ops.full([count], terms[0], np.float64)
     for i, term in enumerate(terms[1:], 1):
         y = y + ops.cos(angles * i) * term
-    return ops.cast(y, dtype_of(code))
+    return ops.as_type(y, dtype_of(code))
 
 
 def fixed_window(name: str, *terms: float) -> None:

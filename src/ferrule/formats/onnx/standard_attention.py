@@ -61,12 +61,12 @@ def attention(
     ops.expect(scores.shape == raw.shape, f"its mask does not fit scores of {list(raw.shape)}")
 
     precise = np.float64 if softmax_precision == TensorProto.DOUBLE else raw.dtype
-    shares = ops.cast(ops.softmax(ops.cast(scores, precise)), raw.dtype)
+    shares = ops.as_type(ops.softmax(ops.as_type(scores, precise)), raw.dtype)
     if bias is not None and (mask is not None or lengths is not None or left_window_size >= 0):
         shares = ops.where(ops.equal(ops.reduce("max", bias, -1, True), -math.inf), 0, shares)
-    y = ops.cast(shared_product(shares, ops.cast(v, raw.dtype)), q.dtype)
+    y = ops.as_type(shared_product(shares, ops.as_type(v, raw.dtype)), q.dtype)
     shown = (raw, capped, scores, shares)[qk_matmul_output_mode]
-    return [joined(y) if is_joined else y, k, v, ops.cast(shown, q.dtype)]
+    return [joined(y) if is_joined else y, k, v, ops.as_type(shown, q.dtype)]
 
 
 def _check_heads(q: Value, k: Value, v: Value) -> None:
@@ -87,7 +87,7 @@ def _bias(mask: Value | None, limits: list[Value], keys: Dim, dtype: DType) -> V
     if mask is not None:
         fits = mask.rank > 0 and mask.shape[-1] <= keys
         ops.expect(fits, f"a mask of {list(mask.shape)} does not fit {keys} keys")
-        bias = ops.where(mask, zero, -math.inf) if mask.dtype == bool else ops.cast(mask, dtype)
+        bias = ops.where(mask, zero, -math.inf) if mask.dtype == bool else ops.as_type(mask, dtype)
         bias = ops.pad(bias, [*[(0, 0)] * (mask.rank - 1), (0, keys - mask.shape[-1])], -math.inf)
     for seen in limits:
         bias = ops.where(seen, zero if bias is None else bias, -math.inf)

@@ -238,7 +238,7 @@ def lp_pool(
     window = auto_padded(plain_window(kernel_shape, strides, dilations, pads), x.shape, auto_pad)
     window = overhanging(window, x.shape[2:], ceil_mode)
     sums = ops.pool("add", ops.power(abs(widened(channels_last(x))), p), window)
-    return channels_first(ops.cast(ops.power(sums, 1 / p), x.dtype))
+    return channels_first(ops.as_type(ops.power(sums, 1 / p), x.dtype))
 
 
 @importer("GlobalAveragePool")
@@ -255,4 +255,4 @@ def global_max_pool(x: Value) -> Value:
 def global_lp_pool(x: Value, *, p: int = 2) -> Value:
     ops.expect(p > 0, f"p is {p}")
     sums = ops.reduce("add", ops.power(abs(widened(x)), p), range(2, x.rank), True)
-    return ops.cast(ops.power(sums, 1 / p), x.dtype)
+    return ops.as_type(ops.power(sums, 1 / p), x.dtype)

@@ -50,7 +50,7 @@ def hsv_to_rgb(x: Value) -> Value:
 @importer("AdjustHue")
 def adjust_hue(x: Value, delta: Value) -> Value:
     """A pixel keeps its least and largest values, even below zero, where it has no saturation."""
-    share = _pure(_turns(_hsv(x)[0] + ops.cast(delta, x.dtype)))
+    share = _pure(_turns(_hsv(x)[0] + ops.as_type(delta, x.dtype)))
     low, high = (ops.reduce(function, x, -1, keepdims=True) for function in ("min", "max"))
     return low + (high - low) * share
 
@@ -58,10 +58,10 @@ def adjust_hue(x: Value, delta: Value) -> Value:
 @importer("AdjustSaturation")
 def adjust_saturation(x: Value, scale: Value) -> Value:
     hue, saturation, value = _hsv(x)
-    return _rgb(hue, ops.clip(saturation * ops.cast(scale, x.dtype), 0, 1), value)
+    return _rgb(hue, ops.clip(saturation * ops.as_type(scale, x.dtype), 0, 1), value)
 
 
 @importer("AdjustContrastv2")
 def adjust_contrast(x: Value, factor: Value) -> Value:
     mean = ops.mean(x, [-3, -2], keepdims=True)
-    return (x - mean) * ops.cast(factor, x.dtype) + mean
+    return (x - mean) * ops.as_type(factor, x.dtype) + mean

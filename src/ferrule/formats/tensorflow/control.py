@@ -15,7 +15,7 @@ from ferrule.formats.tensorflow.items import Item, TensorList, expect_alike, fla
 from ferrule.formats.tensorflow.registry import importer
 from ferrule.formats.tensorflow.variables import WRITES
 from ferrule.graph import Value
-from ferrule.ops.control import MOST_UNROLLED
+from ferrule.ops.flow import MOST_UNROLLED, TOO_MANY_TURNS
 from ferrule.ops.known import NeedsValues, conditionally
 
 EFFECTS = frozenset({"Assert", *WRITES})
@@ -172,12 +172,12 @@ def loop(*inputs: Item, cond: Block, body: Block, trace: Trace) -> list[Item]:
         if not ops.contents(test(items)):
             return _adopt(trace, items)
         items = turn(items)
-    raise FerruleError(f"a loop whose shapes change may take at most {MOST_UNROLLED} turns")
+    raise FerruleError(TOO_MANY_TURNS)
 
 
 def _with_shapes(items: list[Item], turn: Callable[[Sequence[Item]], list[Item]]) -> list[Item]:
     """A list often learns the shape of its elements only from the loop's first turn."""
-    with conditionally():
+    with conditionally({}):
         following = turn(items)
     shaped = []
     for item, after in zip(items, following, strict=True):

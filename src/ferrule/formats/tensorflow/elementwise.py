@@ -34,7 +34,7 @@ def formula(name: str, function: Callable[[Value], Value]) -> None:
     @importer(name)
     def one(x: Value) -> Value:
         ops.expect_kind(name, x, "f")
-        return ops.cast(function(widened(x)), x.dtype)
+        return ops.as_type(function(widened(x)), x.dtype)
 
 
 def rounding(names: str, function: Callable[[Value], Value]) -> None:

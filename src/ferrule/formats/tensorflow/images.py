@@ -136,7 +136,7 @@ def suppress_v1(boxes: Value, scores: Value, most: Value, *, iou_threshold: floa
 def suppress_v3(
     boxes: Value, scores: Value, most: Value, overlap: Value, least: Value | None = None
 ) -> Value:
-    bound = -np.inf if least is None else ops.cast(least, scores.dtype)
+    bound = -np.inf if least is None else ops.as_type(least, scores.dtype)
     return _kept(boxes, scores, most, overlap, bound)
 
 

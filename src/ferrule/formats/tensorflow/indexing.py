@@ -79,7 +79,7 @@ def roll(x: Value, shifts: Value, axes: Value) -> Value:
 def invert_permutation(x: Value) -> Value:
     expect_rank(x, 1)
     count = x.shape[0]
-    inverse = ops.scatter(ops.full([count], -1, x.dtype), x, ops.cast(ops.iota(count), x.dtype))
+    inverse = ops.scatter(ops.full([count], -1, x.dtype), x, ops.as_type(ops.iota(count), x.dtype))
     return ops.check(inverse, inverse >= 0, "it is not a permutation")
 
 

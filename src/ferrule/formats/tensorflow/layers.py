@@ -216,7 +216,7 @@ def batch_norm(
         kept = news if rate == 1 else [old * (1 - rate) + new * rate for old, new in pairs]
     factor = scale * ops.rsqrt(variance + epsilon)
     y = (wide - mean) * factor + offset if is_training else wide * factor + (offset - mean * factor)
-    return [ops.move_axis(ops.cast(y, x.dtype), -1, axis), *kept]
+    return [ops.move_axis(ops.as_type(y, x.dtype), -1, axis), *kept]
 
 
 @importer("BatchNormWithGlobalNormalization")

@@ -23,7 +23,7 @@ def _turned(x: Value, turn: bool = True) -> Value:
 @importer("MatMul", hints=["grad_a", "grad_b"])
 @importer("SparseMatMul", hints=["a_is_sparse", "b_is_sparse"], gives="float")
 def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
-    return ops.cast(ops.matmul(_turned(a, transpose_a), _turned(b, transpose_b)), a.dtype)
+    return ops.as_type(ops.matmul(_turned(a, transpose_a), _turned(b, transpose_b)), a.dtype)
 
 
 @importer("BatchMatMul", "BatchMatMulV2", hints=["grad_x", "grad_y"])
@@ -35,7 +35,7 @@ def batch_matmul(a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = False
 def batch_matmul_v3(
     a: Value, b: Value, *, Tout: DType, adj_x: bool = False, adj_y: bool = False
 ) -> Value:
-    return batch_matmul(ops.cast(a, Tout), ops.cast(b, Tout), adj_x=adj_x, adj_y=adj_y)
+    return batch_matmul(ops.as_type(a, Tout), ops.as_type(b, Tout), adj_x=adj_x, adj_y=adj_y)
 
 
 def _square(x: Value) -> list[Value]:
@@ -115,7 +115,7 @@ def solve(x: Value, b: Value, *, adjoint: bool = False) -> Value:
 
 @importer("MatrixInverse")
 def inverse(x: Value, *, adjoint: bool = False) -> Value:
-    identity = ops.cast(ops.equal(*_square(x)), x.dtype)
+    identity = ops.as_type(ops.equal(*_square(x)), x.dtype)
     return solve(x, ops.broadcast_to(identity, x.shape), adjoint=adjoint)
 
 
@@ -129,7 +129,7 @@ def determinant(x: Value) -> Value:
 def log_determinant(x: Value) -> list[Value]:
     factors, _, sign = _factor(x)
     pivots = diagonal_of(factors)
-    signs = ops.cast(pivots > 0, x.dtype) - ops.cast(pivots < 0, x.dtype)
+    signs = ops.as_type(pivots > 0, x.dtype) - ops.as_type(pivots < 0, x.dtype)
     return [sign * ops.reduce("mul", signs, -1), ops.reduce("add", ops.log(abs(pivots)), -1)]
 
 

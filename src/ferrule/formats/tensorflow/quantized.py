@@ -43,7 +43,7 @@ def dequantize(
     dtype: DType = FLOAT,
 ) -> Value:
     ops.expect_kind("Dequantize", x, "iu")
-    limits, real = np.iinfo(x.dtype), ops.cast(x, dtype)
+    limits, real = np.iinfo(x.dtype), ops.as_type(x, dtype)
     if axis != -1:
         axis = ops.wrap_axis(axis, x.rank)
         low, high = (ops.unsqueeze(bound, range(1, x.rank - axis)) for bound in (low, high))

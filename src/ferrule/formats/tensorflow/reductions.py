@@ -52,13 +52,13 @@ _running("Cumprod", "mul", 1)
 @importer("Mean")
 def mean(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
     wide = x if x.dtype.kind == "f" else ops.cast(x, np.int64)
-    return ops.cast(ops.mean(wide, ops.ints(axes), keep_dims), x.dtype)
+    return ops.as_type(ops.mean(wide, ops.ints(axes), keep_dims), x.dtype)
 
 
 @importer("EuclideanNorm")
 def norm(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
     wide = widened(x)
-    return ops.cast(ops.sqrt(ops.reduce("add", wide * wide, ops.ints(axes), keep_dims)), x.dtype)
+    return ops.as_type(ops.sqrt(ops.reduce("add", wide * wide, ops.ints(axes), keep_dims)), x.dtype)
 
 
 @importer("L2Loss")
@@ -85,5 +85,5 @@ def cross_entropy(x: Value, labels: Value) -> list[Value]:
 def sparse_cross_entropy(x: Value, labels: Value) -> list[Value]:
     places = ops.unsqueeze(ops.cast(labels, np.int64), 1)
     loss = -ops.gather_elements(ops.log_softmax(x), places, 1, negative=False)
-    hot = ops.cast(ops.equal(places, ops.iota(x.shape[1])), x.dtype)
+    hot = ops.as_type(ops.equal(places, ops.iota(x.shape[1])), x.dtype)
     return [ops.squeeze(loss, 1), ops.softmax(x) - hot]

@@ -60,7 +60,7 @@ _register("Min", "min")
 @importer("SegmentMean")
 def segment_mean(x: Value, ids: Value) -> Value:
     count = _count(ids)
-    sizes = ops.cast(ops.maximum(_sizes(x, ids, count), 1), x.dtype)
+    sizes = ops.as_type(ops.maximum(_sizes(x, ids, count), 1), x.dtype)
     return _combine("add", x, ids, count, 0) / sizes
 
 

@@ -78,7 +78,7 @@ def ones_like(x: Value) -> Value:
 def linspace(start: Value, stop: Value, num: Value) -> Value:
     count = single_size(num)
     places = ops.iota(count)
-    line = ops.cast(places, start.dtype) * ((stop - start) / max(count - 1, 1)) + start
+    line = ops.as_type(places, start.dtype) * ((stop - start) / max(count - 1, 1)) + start
     return ops.where((places > 0) & ops.equal(places, count - 1), stop, line)
 
 

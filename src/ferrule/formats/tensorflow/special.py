@@ -38,7 +38,7 @@ def erfc(x: Value) -> Value:
     for k in range(48 if x.dtype == np.float64 else 14, 0, -1):
         fraction = wide + k / 2 / fraction
     tail = ops.exp(-(wide * wide)) / (fraction * math.sqrt(math.pi))
-    return ops.cast(ops.where(wide > 2, tail, 1 - ops.erf(wide)), x.dtype)
+    return ops.as_type(ops.where(wide > 2, tail, 1 - ops.erf(wide)), x.dtype)
 
 
 @importer("Lgamma")
@@ -52,7 +52,7 @@ def log_gamma(x: Value) -> Value:
     y = stirling + _polynomial(1 / (w * w), terms) * w - ops.where(z < SHIFT, ops.log(product), 0)
     y = ops.where(wide > 0, y, ops.log(math.pi / abs(ops.sin(_angle(wide)))) - y)
     y = ops.where(ops.equal(wide, 1) | ops.equal(wide, 2), 0, y)
-    return ops.cast(ops.where(ops.equal(abs(wide), math.inf), math.inf, y), x.dtype)
+    return ops.as_type(ops.where(ops.equal(abs(wide), math.inf), math.inf, y), x.dtype)
 
 
 @importer("Digamma")
@@ -67,7 +67,7 @@ def digamma(x: Value) -> Value:
     angle = _angle(wide)
     reflected = y - math.pi * ops.cos(angle) / ops.sin(angle)
     reflected = ops.where(ops.equal(angle, 0), math.nan, reflected)
-    return ops.cast(ops.where(wide > 0, y, reflected), x.dtype)
+    return ops.as_type(ops.where(wide > 0, y, reflected), x.dtype)
 
 
 def _hurwitz(s: Value, q: Value) -> Value:
@@ -87,7 +87,7 @@ def _hurwitz(s: Value, q: Value) -> Value:
 
 @importer("Zeta")
 def zeta(x: Value, q: Value) -> Value:
-    return ops.cast(_hurwitz(_wide(x), _wide(q)), x.dtype)
+    return ops.as_type(_hurwitz(_wide(x), _wide(q)), x.dtype)
 
 
 @importer("Polygamma")
@@ -95,4 +95,4 @@ def polygamma(order: Value, x: Value) -> Value:
     n, wide = _wide(order), _wide(x)
     size = ops.exp(log_gamma(n + 1)) * _hurwitz(n + 1, wide)
     y = ops.where(ops.equal(n, 0), digamma(wide), ops.where(ops.rem(n, 2) > 0, size, -size))
-    return ops.cast(ops.where((n >= 0) & ops.equal(n, ops.floor(n)), y, math.nan), x.dtype)
+    return ops.as_type(ops.where((n >= 0) & ops.equal(n, ops.floor(n)), y, math.nan), x.dtype)

@@ -37,7 +37,7 @@ def conjugate(x: Complex) -> Complex:
 @importer("ComplexAbs", gives=PART)
 def magnitude(x: Complex) -> Value:
     a, b = (ops.cast(part, np.float64) for part in x.parts)  # the squares could overflow float32
-    return ops.cast(ops.sqrt(a * a + b * b), x.real.dtype)
+    return ops.as_type(ops.sqrt(a * a + b * b), x.real.dtype)
 
 
 @importer("Angle", gives=PART)

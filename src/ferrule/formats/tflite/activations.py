@@ -29,7 +29,7 @@ def elu(x: Value) -> Value:
 
 
 def sign(x: Value) -> Value:
-    return ops.where(ops.equal(x, x), ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype), x)
+    return ops.where(ops.equal(x, x), ops.as_type(x > 0, x.dtype) - ops.as_type(x < 0, x.dtype), x)
 
 
 def hard_swish(x: Value) -> Value:

@@ -31,7 +31,7 @@ def _mul(a: Value, b: Value) -> Value:
 def _floor_div(a: Value, b: Value) -> Value:
     """LiteRT divides floats in float64, where a quotient just below a whole number stays there."""
     if a.dtype == b.dtype == np.float32:
-        return ops.cast(ops.floor(ops.cast(a, np.float64) / ops.cast(b, np.float64)), a.dtype)
+        return ops.as_type(ops.floor(ops.cast(a, np.float64) / ops.cast(b, np.float64)), a.dtype)
     return formulas.floor_div(a, b)
 
 

@@ -40,10 +40,10 @@ def _register(name: str, reduce: Callable[[Value, ops.Window], Value]) -> None:
         window = ops.Window.of(size, [stride_h, stride_w])
         y = reduce(x, padded(window, x.shape[1:-1], padding))
         if not out.is_quantized:
-            return ops.cast(activate(y, fused_activation_function), x.dtype)
+            return ops.as_type(activate(y, fused_activation_function), x.dtype)
         if fused_activation_function:
             y = ops.clip(y, *stored_limits(out, *clamp_of(fused_activation_function)))
-        return ops.cast(y, x.dtype)
+        return ops.as_type(y, x.dtype)
 
 
 _register("AVERAGE_POOL_2D", _average)

@@ -33,10 +33,10 @@ class Product:
     def real(self, x: Value, weights: Tensor) -> Value:
         """The product alone, for float inputs."""
         if not weights.spec.is_quantized:
-            return self.multiply(x, ops.cast(weights.value, x.dtype))
+            return self.multiply(x, ops.as_type(weights.value, x.dtype))
         steps, scale = (_asymmetric if self.asymmetric else _symmetric)(x, self.row_axes)
         sums = self.multiply(ops.cast(steps, np.int32), weights.signed().centered())
-        return ops.cast(sums, x.dtype) * (scale * self._scales(weights))
+        return ops.as_type(sums, x.dtype) * (scale * self._scales(weights))
 
     def _integer(
         self, x: Tensor, weights: Tensor, bias: Tensor | None, out: Spec, activation: int
@@ -76,6 +76,9 @@ def _asymmetric(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
     low = ops.cast(ops.minimum(ops.reduce("min", x, axes, keepdims=True), 0), np.float64)
     high = ops.cast(ops.maximum(ops.reduce("max", x, axes, keepdims=True), 0), np.float64)
     exact = ops.where(ops.equal(low, high), 1, (high - low) / 255)
-    zero, scale = ops.cast(ops.round_away(-128 - low / exact), x.dtype), ops.cast(exact, x.dtype)
+    zero, scale = (
+        ops.as_type(ops.round_away(-128 - low / exact), x.dtype),
+        ops.as_type(exact, x.dtype),
+    )
     stored = ops.clip(ops.round_away(x * (1 / scale) + zero), -128, 127)
     return ops.cast(stored - zero, np.int16), scale

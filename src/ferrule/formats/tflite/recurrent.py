@@ -79,7 +79,7 @@ def svdf(
     memory = ops.concat([older, ops.unsqueeze(newest, 2)], 2)
 
     weights = times.centered() if x.spec.is_quantized else times.signed().real()
-    terms = ops.cast(memory, weights.dtype) * weights
+    terms = ops.as_type(memory, weights.dtype) * weights
     y = ops.reduce("add", ops.reshape(terms, [batch, filters // rank, rank * length]), 2)
     y = y + bias.value if bias else y
     if x.spec.is_quantized:  # the output's range does the work of the activation

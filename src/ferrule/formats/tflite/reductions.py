@@ -43,7 +43,7 @@ _register_arg("ARG_MIN", "min")
 @on_reals("MEAN")
 def mean(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
     wide = x if x.dtype.kind == "f" else ops.cast(x, np.int64)
-    return ops.cast(ops.mean(wide, _axes(x, axes), keep_dims), x.dtype)
+    return ops.as_type(ops.mean(wide, _axes(x, axes), keep_dims), x.dtype)
 
 
 @on_tensors("SUM")

@@ -26,9 +26,9 @@ def _blend_signed(x: Value, sizes: grids.Sizes, grid: grids.Grid) -> Value:
         old, new_span = grid.spans(x.shape[axis], new)
         scale = (1024 * old + new_span // 2) // new_span
         places = ops.iota(new) * scale + (scale // 2 - 512 if grid.half_pixel_centers else 0)
-        weights = ops.cast(ops.stack([1024 - (places & 1023), places & 1023], 1), y.dtype)
+        weights = ops.as_type(ops.stack([1024 - (places & 1023), places & 1023], 1), y.dtype)
         y = ops.resample(y, axis, ops.stack([places >> 10, (places >> 10) + 1], 1), weights)
-    return ops.cast(ops.round_shift(y, 20), x.dtype)
+    return ops.as_type(ops.round_shift(y, 20), x.dtype)
 
 
 def _blend_unsigned(x: Value, sizes: grids.Sizes, grid: grids.Grid) -> Value:
@@ -48,4 +48,4 @@ def _blend_unsigned(x: Value, sizes: grids.Sizes, grid: grids.Grid) -> Value:
 
     across, down = (neighbors(*size) for size in sizes)
     a, b, c, d = (corner(i, j) * u * v for j, v in across for i, u in down)
-    return ops.cast(a + b + c + d + 0.5, x.dtype)
+    return ops.as_type(a + b + c + d + 0.5, x.dtype)

@@ -58,4 +58,4 @@ on_stored("IMAG")(lambda real, imaginary: imaginary)
 @on_stored("COMPLEX_ABS")
 def magnitude(real: Value, imaginary: Value) -> Value:
     a, b = ops.cast(real, np.float64), ops.cast(imaginary, np.float64)  # squares overflow float32
-    return ops.cast(ops.sqrt(a * a + b * b), real.dtype)
+    return ops.as_type(ops.sqrt(a * a + b * b), real.dtype)

@@ -94,7 +94,7 @@ class Tensor:
 
     def centered(self, dtype: type[np.integer] = np.int32) -> Value:
         """The stored integers, widened, less their zero point."""
-        return ops.cast(self.value, dtype) - along_axis(self.spec, self.spec.parameters.zeros)
+        return ops.as_type(self.value, dtype) - along_axis(self.spec, self.spec.parameters.zeros)
 
     def signed(self) -> Tensor:
         """As the weights of a float layer, where UINT8 holds int8 bytes and has no zero point."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from ferrule.codegen.dot import byte_dot
 from ferrule.codegen.fitting import byte_speed
-from ferrule.graph import Array, Value, ceil_div, hint
+from ferrule.graph import Array, Value, ceil_div, typical
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.pointwise import Epilogue
 from ferrule.kernels.winograd.kernel import Winograd
@@ -37,7 +37,7 @@ def choose_scheme(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) 
         plain_speed = byte_speed(k.target, weights.data.reshape(3, -1, weights.data.shape[-1]))
     elif x.dtype != np.float32 or not _look_trained(weights.data):
         return None
-    batch, height, width, outputs = map(hint, out.shape)
+    batch, height, width, outputs = map(typical, out.shape)
     lanes, channels = k.target.lanes, int(weights.shape[-2])
     in_vectors, out_vectors = ceil_div(channels, lanes), ceil_div(outputs, lanes)
 

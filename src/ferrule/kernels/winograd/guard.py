@@ -6,7 +6,7 @@ output's own window: beside a no-data pixel, a NaN, or a hole of zeros. The guar
 while they are transformed, and computes them again directly.
 
 Size is measured as energy: the sum of squares, with each channel weighted as the filters weigh it.
-The windows of a 2x2 block of outputs share a *core* of pixels, so testing the cores covers them all.
+The windows of a 2x2 block of outputs share a *core* of pixels, so testing cores covers them all.
 """
 
 import numpy as np
@@ -117,7 +117,7 @@ class Guard:
             sums = multiply(k, self.depth, pixels, panel, spans)
             for i, total in enumerate(total for totals in sums for total in totals):
                 results[i * lanes] = total
-            for i in k.loop(minimum(width - left, size)):
+            for pixel in k.loop(minimum(width - left, size)):
                 for start, span in k.vectors(sum(span.reach for span in spans), lanes):
-                    x = (results + i * (len(spans) * lanes) + start).load(span)
-                    self.out.store((batch, row, left + i, column + start), span, x)
+                    x = (results + pixel * (len(spans) * lanes) + start).load(span)
+                    self.out.store((batch, row, left + pixel, column + start), span, x)

@@ -66,7 +66,7 @@ class Winograd:
             first = block * self.block
             count = minimum(k.dim(self.patches) - first, self.block)
             with k.once(block):
-                # Fill whole tiles with the last patch: leftover denormals would slow the multiplies.
+                # Pad tiles with the last patch: leftover denormals would slow the multiplies.
                 for i in k.loop(ceil_div(count, tile.rows) * tile.rows):
                     self._transform_input(self._corner(first + minimum(i, count - 1)), i)
             for column, spans in tile.panels(k, number, self.outputs):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ferrule.errors import FerruleError, blame
-from ferrule.formats import Quantization, Source, TensorInfo
+from ferrule.formats import Source, TensorInfo
 from ferrule.graph import Array
 
 
@@ -29,25 +29,15 @@ class Interface:
             source.format, source.inputs, source.outputs, source.operators, source.state
         )
 
-    def to_json(self) -> dict[str, Any]:
-        def tensors(infos: list[TensorInfo]) -> list[dict[str, Any]]:
-            return [asdict(info) | {"dtype": info.dtype.name} for info in infos]
-
-        state = {n: [a.dtype.name, a.shape, a.tobytes().hex()] for n, a in self.state.items()}
-        return vars(self) | {
-            "inputs": tensors(self.inputs),
-            "outputs": tensors(self.outputs),
-            "state": state,
-        }
-
-    @staticmethod
-    def from_json(fields: dict[str, Any]) -> Interface:
-        inputs, outputs = ([_tensor(**x) for x in fields[side]] for side in ("inputs", "outputs"))
-        state = {
-            name: np.frombuffer(bytes.fromhex(contents), dtype).reshape(shape)
-            for name, (dtype, shape, contents) in fields["state"].items()
-        }
-        return Interface(fields["format"], inputs, outputs, fields["operators"], state)
+    def pinned(self, shapes: Mapping[str, Sequence[int | None]]) -> Interface:
+        """With the user's sizes in place of open ones."""
+        names = [info.name for info in self.inputs]
+        if unknown := [name for name in shapes if name not in names]:
+            raise FerruleError(
+                f"shapes: unknown input {_listed(unknown)}: expected {_listed(names)}"
+            )
+        inputs = [_pinned(x, shapes[x.name]) if x.name in shapes else x for x in self.inputs]
+        return replace(self, inputs=inputs)
 
     def check(self, feeds: Mapping[str, Any]) -> list[Array]:
         """The inputs in order, as plain C-contiguous arrays."""
@@ -64,11 +54,13 @@ class Interface:
         return [_checked(info, feeds[info.name]) for info in self.inputs]
 
 
-def _tensor(name: str, dtype: str, shape: Any, quantization: Any) -> TensorInfo:
-    if quantization:
-        scale, zero_point = tuple(quantization["scale"]), tuple(quantization["zero_point"])
-        quantization = Quantization(scale, zero_point, quantization["axis"])
-    return TensorInfo(name, np.dtype(dtype), None if shape is None else tuple(shape), quantization)
+def _pinned(info: TensorInfo, pins: Sequence[int | None]) -> TensorInfo:
+    declared = ("?",) * len(pins) if info.shape is None else info.shape
+    pairs = list(zip(declared, pins, strict=False))
+    fits = all(isinstance(dim, str) or pin in (None, dim) for dim, pin in pairs)
+    if not fits or len(pins) != len(declared):
+        raise FerruleError(f"shapes: input {info.name!r} is {_shape(info)}, not {list(pins)}")
+    return replace(info, shape=tuple(dim if pin is None else pin for dim, pin in pairs))
 
 
 def _listed(names: list[str]) -> str:

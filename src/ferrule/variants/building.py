@@ -1,0 +1,141 @@
+"""Making a variant, and keeping it in the cache."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from ferrule.codegen import Target
+from ferrule.compiler.stored import Stored
+from ferrule.compiler.weights import WeightStore
+from ferrule.errors import FerruleError
+from ferrule.graph import Array
+from ferrule.runtime import Executable, Pattern, Program, Runner, Workspaces
+from ferrule.variants.custom import are_unchanged, fingerprints
+from ferrule.variants.measuring import NATIVE, REFERENCE, UNROLLED, CallTrace
+from ferrule.variants.reference import evaluated
+from ferrule.variants.symbols import Axes, Shapes
+from ferrule.variants.tracing import Traced, Tracer
+
+if TYPE_CHECKING:
+    from ferrule.compiler.emit import Probe
+
+log = logging.getLogger("ferrule")
+
+
+@dataclass
+class Builder:
+    name: str  # the model's
+    tracer: Tracer
+    axes: Axes
+    target: Target
+    cache: Stored
+    may_compile: bool = True
+    is_host: bool = False  # whether the target is only a default, for which a lesser one will do
+
+    @property
+    def why_not_stored(self) -> str:
+        folder = self.cache.cache.folder
+        if folder is None:
+            return "no cache is in use"
+        return f"the cache {folder} has no code for it, from this version of Ferrule, for this CPU"
+
+    def why_unstorable(self, traced: Traced) -> str | None:
+        if traced.is_private:
+            return "the code holds the contents of an input, and those are never stored"
+        if fingerprints(traced.uses, traced.shapes) is None:
+            return "a custom operator gets a size from data, or attributes that are not plain data"
+        return None
+
+    def stored(
+        self, shapes: Shapes, suits: Callable[[Program], bool], store: WeightStore
+    ) -> Program | None:
+        """The best stored program that suits, with its weights added to `store`."""
+        for entry in self.cache.programs(shapes, self.target, self.is_host):
+            is_fit = suits(entry.program) and are_unchanged(entry.uses, self.cache.operators)
+            if is_fit and self.cache.read_weights(entry.program, store):
+                log.debug("%s: using stored code for %s", self.name, entry.program.target)
+                return entry.program
+        return None
+
+    def trace(
+        self,
+        arrays: Sequence[Array],
+        shapes: Shapes,
+        seen: Sequence[list[int]] = (),
+        is_unrolled: bool = False,
+        *,
+        may_guess: bool,
+        attempts: list[CallTrace] | None = None,
+    ) -> Traced:
+        policy = UNROLLED if is_unrolled else NATIVE
+        return self.tracer.general(
+            arrays, policy, shapes, seen, may_guess=may_guess, attempts=attempts
+        )
+
+    def build(
+        self,
+        arrays: Sequence[Array],
+        shapes: Shapes,
+        store: WeightStore,
+        reason: str,
+        seen: Sequence[list[int]] = (),
+        is_unrolled: bool = False,
+    ) -> Program:
+        start = time.perf_counter()
+        try:
+            traced = self.trace(arrays, shapes, seen, is_unrolled, may_guess=not seen)
+        except FerruleError:
+            self.tracer.trace(arrays, REFERENCE, None, seen)  # fails too, with sizes for symbols
+            raise
+        if not self.may_compile:
+            reason = self.why_unstorable(traced) or reason
+            raise FerruleError(f"inputs of {shapes} need compiling, and compile=False: {reason}")
+        return self.compile(traced, store, reason, is_unrolled, start)
+
+    def compile(
+        self,
+        traced: Traced,
+        store: WeightStore,
+        reason: str,
+        is_unrolled: bool = False,
+        start: float | None = None,
+    ) -> Program:
+        from ferrule.compiler import build  # a warm start needs no compiler
+
+        start = start or time.perf_counter()
+        log.info("%s: compiling for inputs of %s, since %s", self.name, traced.shapes, reason)
+        self.cache.read_all_weights(store)  # so that the cache holds each of them once
+        built = build(
+            traced.graph, self.target, traced.scope, store, traced.measured, self.cache.cache
+        )
+        program = _serving(built.program, traced, is_unrolled)
+        if not traced.is_private:  # only now is that known, since kernels may fix sizes too
+            self.cache.write(program, fingerprints(traced.uses, traced.shapes), store, built.new)
+        kernels = f"{len(built.new)} of {len(program.objects)} functions"
+        seconds = time.perf_counter() - start
+        log.info("%s: compiled %s for %s in %.2f s", self.name, kernels, self.target, seconds)
+        return program
+
+    def probed(self, arrays: list[Array], probe: Probe, threads: int) -> Runner:
+        """The variant for these inputs, built again to report to `probe`. It is never stored."""
+        from ferrule.compiler import build
+
+        shapes, store = self.axes.abstract(arrays), WeightStore()
+        traced = self.trace(arrays, shapes, may_guess=False)
+        if traced.scope.inner and not evaluated(self.tracer, arrays)[0].scope.inner:
+            traced = self.trace(arrays, shapes, is_unrolled=True, may_guess=False)
+        built = build(traced.graph, self.target, traced.scope, store, traced.measured, probe=probe)
+        executable = Executable(_serving(built.program, traced, False), store.segments)
+        call = executable.bind(arrays, threads, Workspaces())
+        assert call
+        return call
+
+
+def _serving(program: Program, traced: Traced, is_unrolled: bool) -> Program:
+    contents = {i: array.tobytes() for i, array in traced.contents.items()}
+    pattern = Pattern(traced.shapes, contents, program.pattern.guards, is_unrolled)
+    return replace(program, pattern=pattern)

@@ -1,0 +1,139 @@
+"""A model's file with its options: all of a `Model` but its state. Tools start from this."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ferrule import formats
+from ferrule.codegen import Target
+from ferrule.compiler.cache import Cache, default_folder, digest
+from ferrule.compiler.stored import Stored, generator_digest
+from ferrule.errors import FerruleError, blame
+from ferrule.formats import ModelFile, Source
+from ferrule.formats.custom import REGISTERED, UserOperator, read_using, recording_uses
+from ferrule.graph import Array
+from ferrule.ops import expect
+from ferrule.variants.building import Builder
+from ferrule.variants.custom import are_unchanged, fingerprints
+from ferrule.variants.interface import Interface
+from ferrule.variants.options import Options
+from ferrule.variants.symbols import Axes
+from ferrule.variants.tracing import Tracer
+
+if TYPE_CHECKING:
+    from ferrule.compiler.emit import Probe
+
+
+class Network:
+    def __init__(
+        self,
+        file: ModelFile,
+        options: Options,
+        operators: Mapping[str, UserOperator] = REGISTERED,
+        disk: Cache | None = None,
+    ) -> None:
+        """`disk` stands in for the cache that the options choose."""
+        self.file, self.name, self.options = file, file.name, options
+        registered, disk = dict(operators), disk or _chosen_cache(file, options)
+
+        @cache
+        def source() -> Source:
+            read = lambda: formats.read(file.read(), file.folder, options.selection)  # noqa: E731
+            return read_using(registered, read)
+
+        self.source = source  # it parses the file, which a warm start never does
+        _recall_digest(file, disk)
+        key = digest(generator_digest(), file.digest, options.selection) if disk.folder else ""
+        stored = _read_interface(disk, key, registered)
+        with recording_uses() as uses:
+            declared = stored or Interface.of(source())
+        self.interface = declared.pinned(options.shapes)
+        self.side_digest = "" if stored else source().side_digest
+        self.operators = {name: op for name, op in registered.items() if name in declared.operators}
+
+        self.tracer = Tracer(source, [*(x.name for x in declared.inputs), *declared.state])
+        if not stored:
+            self._check_if_static()
+            # With side files, the model's own file does not say what it is.
+            found = None if self.side_digest else fingerprints(uses)
+            data = pickle.dumps((declared, set(self.operators), found))
+            disk.write(f"{key}-interface", {"model": str(file.path or file.name)}, data)
+
+        takes_lesser = bool(options.cache) or not options.compile
+        self.builder = Builder(
+            file.name,
+            self.tracer,
+            Axes(declared.inputs, self.interface.inputs),
+            Target.named(options.target),
+            Stored(disk, key, self.operators, self.side_digest, takes_lesser),
+            may_compile=options.compile,
+            is_host=options.target is None,
+        )
+
+    def allow_any_shape(self, names: Collection[str]) -> None:
+        """Let these inputs differ from their declared shapes. The operators still check theirs."""
+        inputs = [replace(x, shape=None) if x.name in names else x for x in self.interface.inputs]
+        self.interface = replace(self.interface, inputs=inputs)
+
+    def probed(self, arrays: list[Array], probe: Probe, threads: int) -> Callable[[], list[Array]]:
+        """A call of the variant for these inputs, built again to report to `probe`."""
+        with blame(self.name):
+            is_native = self.options.engine == "native"
+            expect(is_native, "the reference engine compiles nothing, so it has no steps")
+            runner = self.builder.probed(arrays, probe, threads)
+
+        def call() -> list[Array]:
+            try:
+                return runner(arrays)
+            except FerruleError:  # `blame` is too slow to enter on every call
+                with blame(self.name):
+                    raise
+
+        return call
+
+    def _check_if_static(self) -> None:
+        arrays = []
+        for info in self.interface.inputs:
+            sizes = [dim for dim in info.shape or () if isinstance(dim, int)]
+            if info.shape is None or len(sizes) < len(info.shape):
+                return
+            try:
+                arrays.append(np.broadcast_to(np.zeros((), info.dtype), sizes))
+            except ValueError as error:
+                raise FerruleError(f"input {info.name!r} cannot have the shape {sizes}") from error
+        self.tracer.without_contents([*arrays, *self.interface.state.values()])
+
+
+def _chosen_cache(file: ModelFile, options: Options) -> Cache:
+    """Bytes may have been decrypted in memory, so they reach the disk only if the caller asks."""
+    if options.engine != "native" or options.cache is False:
+        return Cache(None)
+    if options.cache:
+        return Cache(Path(options.cache))
+    return Cache(default_folder() if file.is_from_disk else None)
+
+
+def _recall_digest(file: ModelFile, disk: Cache) -> None:
+    """Hashing a large file takes longer than the rest of a warm start, so it is done only once."""
+    name = f"digest-{digest(stamp := file.stamp())}"
+    if stamp and (entry := disk.read(name)):
+        file.digest = entry.fields
+    elif file.digest and stamp and stamp == file.stamp():
+        disk.write(name, file.digest)
+
+
+def _read_interface(
+    disk: Cache, key: str, registered: Mapping[str, UserOperator]
+) -> Interface | None:
+    if not (entry := disk.read(f"{key}-interface")):
+        return None
+    interface, custom, uses = pickle.loads(entry.data.data)
+    is_alike = uses is not None and custom == registered.keys() & interface.operators
+    return interface if is_alike and are_unchanged(uses, registered) else None

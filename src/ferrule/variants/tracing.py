@@ -1,0 +1,137 @@
+"""Building a model's graph for a call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from ferrule.errors import NO_MEMORY, FerruleError
+from ferrule.formats import Source
+from ferrule.formats.custom import Use, recording_uses
+from ferrule.graph import Array, Graph, Scope, constant
+from ferrule.ops.known import Irregular, Measured, NeedsValues, tracing
+from ferrule.variants.measuring import NATIVE, CallTrace, Policy
+from ferrule.variants.symbols import Shapes, declare, equated
+
+MOST_DECIDING_ELEMENTS = 1024  # in an input whose contents are compiled in
+
+
+@dataclass(frozen=True)
+class Traced:
+    graph: Graph
+    scope: Scope
+    shapes: Shapes  # of the inputs
+    measured: list[Measured]
+    contents: dict[int, Array]  # of the inputs that are compiled in
+    uses: list[Use]  # of custom operators
+
+    @property
+    def is_private(self) -> bool:
+        """Whether numbers from the call's inputs are in the graph."""
+        measured = (name for measure in self.measured for name in measure.symbols)
+        return bool(self.contents) or not self.scope.fixed.isdisjoint(measured)
+
+    def evaluate(self, arrays: Sequence[Array]) -> list[Array]:
+        """On the reference kernels. With inner symbols, only one thread may do so at a time."""
+        if not self.scope.inner:
+            return self.graph.evaluate(arrays)
+        with self.scope.evaluating():
+            return self.graph.evaluate(arrays)
+
+
+class Tracer:
+    def __init__(self, source: Callable[[], Source], names: Sequence[str]) -> None:
+        self._source, self._names = source, names
+        self._ready: Traced | None = None  # from `without_contents`, for the first call
+
+    def without_contents(self, arrays: Sequence[Array]) -> Traced | None:
+        """The graph for any inputs of these types and shapes, unless their contents matter."""
+        self._ready = None
+        with suppress(NeedsValues, MemoryError):
+            trace = CallTrace(NATIVE, Scope(), None)
+            self._ready = self._build(arrays, _own_shapes(arrays), trace, {})
+        return self._ready
+
+    def trace(
+        self,
+        arrays: Sequence[Array],
+        policy: Policy,
+        shapes: Shapes | None = None,
+        seen: Sequence[list[int]] = (),
+        *,
+        may_guess: bool = False,
+        attempts: list[CallTrace] | None = None,
+    ) -> Traced:
+        """`shapes` are the arrays' own by default. `seen` overrules the first measurements.
+
+        `attempts` gathers each try, even if tracing fails. The next takes on its guards on inputs.
+        """
+        shapes, attempts = shapes or _own_shapes(arrays), [] if attempts is None else attempts
+        ready, self._ready = self._ready, None
+        if ready and ready.shapes == shapes and (policy.has_inner or not ready.scope.inner):
+            attempts.append(CallTrace(policy, ready.scope, None))
+            return ready
+        contents: dict[int, Array] = {}
+        while True:
+            trace = CallTrace(policy, Scope(), {}, seen, may_guess)
+            trace.scope.guards |= attempts[-1].guards_on_inputs if attempts else set()
+            attempts.append(trace)
+            try:
+                return self._build(arrays, shapes, trace, contents)
+            except NeedsValues as needs:
+                contents |= self._asked_for(needs, arrays)
+            except (FerruleError, Irregular) as error:
+                if trace.has_guessed:
+                    may_guess = False
+                    attempts.pop()
+                elif isinstance(error, Irregular):
+                    policy = replace(policy, has_inner=False)
+                else:
+                    raise
+            except MemoryError as error:  # an example is worked out by the reference kernels
+                raise FerruleError(f"{NO_MEMORY}: {error}") from error
+
+    def general(
+        self,
+        arrays: Sequence[Array],
+        policy: Policy,
+        shapes: Shapes,
+        seen: Sequence[list[int]] = (),
+        *,
+        may_guess: bool = False,
+        attempts: list[CallTrace] | None = None,
+    ) -> Traced:
+        """As `trace`; and again if sizes turn out equal, since one symbol fuses better than two."""
+        attempts = [] if attempts is None else attempts
+        traced = self.trace(arrays, policy, shapes, seen, may_guess=may_guess, attempts=attempts)
+        if (fewer := equated(shapes, traced.scope)) == shapes:
+            return traced
+        traced = self.trace(arrays, policy, fewer, seen, may_guess=may_guess, attempts=attempts)
+        declare(self._names, arrays, shapes, traced.scope)  # the first trace's guards name them all
+        return replace(traced, shapes=shapes)
+
+    def _build(
+        self, arrays: Sequence[Array], shapes: Shapes, trace: CallTrace, contents: dict[int, Array]
+    ) -> Traced:
+        inputs = declare(self._names, arrays, shapes, trace.scope)
+        if trace.examples is not None:
+            trace.examples.update(zip(inputs, arrays, strict=True))
+        feeds = {x.name: x for x in inputs}
+        for i, array in contents.items():
+            shape = [int(dim) for dim in inputs[i].shape]  # the contents fix the shape too
+            feeds[self._names[i]] = constant(array.reshape(shape))
+        with tracing(trace), recording_uses() as uses:
+            graph = Graph(inputs, self._source().build(feeds))
+        return Traced(graph, trace.scope, shapes, trace.measured, contents, uses)
+
+    def _asked_for(self, needs: NeedsValues, arrays: Sequence[Array]) -> dict[int, Array]:
+        asked = [self._names.index(name) for name in needs.names]
+        if any(arrays[i].size > MOST_DECIDING_ELEMENTS for i in asked):
+            limit = f"which may have at most {MOST_DECIDING_ELEMENTS} elements each"
+            raise FerruleError(f"{needs}, {limit}") from None
+        return {i: arrays[i].copy() for i in asked}
+
+
+def _own_shapes(arrays: Sequence[Array]) -> Shapes:
+    return [list(array.shape) for array in arrays]
