@@ -133,7 +133,8 @@ class CallTrace(Trace):
 
     def _measure(self, xs: Sequence[Value], guess: int | None) -> None:
         flat, number = _joined(xs), len(self.measured)
-        numbers = self.seen[number] if number < len(self.seen) else self._example(flat, guess)
+        is_seen = number < len(self.seen) and len(self.seen[number]) == flat.size
+        numbers = self.seen[number] if is_seen else self._example(flat, guess)
         names = [f"size{number}.{i}" for i in range(len(numbers))]
         signs = [-1 if n < 0 else 1 for n in numbers]
         self.measured.append(Measured(flat, names, signs, all(x.dtype == bool for x in xs)))
