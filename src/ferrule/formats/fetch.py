@@ -6,7 +6,7 @@ import mmap
 import os
 import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -31,10 +31,12 @@ class ModelFile:
         file: io.BufferedIOBase,
         path: Path | None = None,
         is_from_disk: bool = False,
+        download_side_files: Callable[[bytes], None] | None = None,
     ) -> None:
         self.name = name  # for messages
         self.folder = folder  # where side files would lie
         self.path, self.is_from_disk, self._file = path, is_from_disk, file
+        self._download_side_files = download_side_files
         self._first_stamp = self.stamp()
         weakref.finalize(self, file.close)
 
@@ -58,6 +60,14 @@ class ModelFile:
         return str(self.path), status.st_dev, status.st_ino, status.st_size, times, sample
 
     def read(self) -> bytes:
+        """Its side files are in its folder from then on."""
+        data = self._contents()
+        if download_side_files := self._download_side_files:
+            download_side_files(data)
+            self._download_side_files = None
+        return data
+
+    def _contents(self) -> bytes:
         if isinstance(self._file, io.BytesIO):
             return self._file.getvalue()
         with suppress(OSError, ValueError):
@@ -90,12 +100,13 @@ def fetch(source: str | os.PathLike[str] | bytes) -> ModelFile:
         )
     name = os.fsdecode(source)
     with blame(name):
-        path = download(name) if name.startswith(HUB) else Path(name)
+        path, sides = download(name) if name.startswith(HUB) else (Path(name), None)
         try:
             if path.is_dir():
                 path = _saved_model(path)
             file = path.open("rb") if path.stat().st_size > LARGE else io.BytesIO(path.read_bytes())
-            return ModelFile(name, path.absolute().parent, file, path.absolute(), path.is_file())
+            path = path.absolute()
+            return ModelFile(name, path.parent, file, path, path.is_file(), sides)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise FerruleError(f"cannot read the file: {cause}") from error

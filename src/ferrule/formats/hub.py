@@ -2,6 +2,8 @@
 
 import glob
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -17,7 +19,11 @@ ADDRESS = re.compile(
 )
 
 
-def download(address: str) -> Path:
+def download(address: str) -> tuple[Path, Callable[[bytes], None]]:
+    """The model's file, and what downloads its side files, given its bytes.
+
+    Only those bytes name the side files, and a warm start of a model with none never reads them.
+    """
     if not (match := ADDRESS.fullmatch(address.removeprefix(HUB))):
         forms = f"{HUB}owner/repo/path or {HUB}owner/repo@revision/path"
         raise FerruleError(f"expected an address like {forms}")
@@ -30,15 +36,25 @@ def download(address: str) -> Path:
 
     repo, file = match["repo"], PurePosixPath(match["file"])
     revision = match["revision"] and unquote(match["revision"])
-    try:
+    with _downloading():
         path = Path(huggingface_hub.hf_hub_download(repo, str(file), revision=revision))
         # A branch may move meanwhile, so the rest comes from the commit that names this snapshot.
         commit = path.parents[len(file.parts) - 1].name
-        for side in onnx_side_files(path.read_bytes()):
-            huggingface_hub.hf_hub_download(repo, str(file.parent / side), revision=commit)
         if path.stem == "saved_model":
             variables = glob.escape(str(file.parent / "variables")) + "/*"
             huggingface_hub.snapshot_download(repo, revision=commit, allow_patterns=variables)
+
+    def download_side_files(data: bytes) -> None:
+        with _downloading():
+            for side in onnx_side_files(data):
+                huggingface_hub.hf_hub_download(repo, str(file.parent / side), revision=commit)
+
+    return path, download_side_files
+
+
+@contextmanager
+def _downloading() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # the client's errors share no narrower base
         raise FerruleError(f"cannot download the model: {error}") from error
-    return path
