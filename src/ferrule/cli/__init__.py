@@ -5,8 +5,10 @@ import sys
 
 import typer
 
+from ferrule.cli import cache
 from ferrule.cli.bench import bench
 from ferrule.cli.check import check
+from ferrule.cli.compile import compile
 from ferrule.cli.convert import convert
 from ferrule.cli.export import export
 from ferrule.cli.inspect import inspect
@@ -24,8 +26,9 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (run, bench, profile, inspect, check, selftest, export, convert):
+for command in (run, bench, profile, inspect, check, selftest, compile, export, convert):
     app.command()(command)
+app.add_typer(cache.app, name="cache")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -22,6 +22,7 @@ def bench(
     threads: options.Threads = None,
     engine: options.Engine = "native",
     target: options.Target = None,
+    cache: options.Cache = None,
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
@@ -30,7 +31,7 @@ def bench(
     """Measure a model's latency. Inputs that are not given are made up."""
     with terminal.showing_progress():
         start = time.perf_counter()
-        model = load(source, threads, engine, starts, ends, signature, target)
+        model = load(source, threads, engine, starts, ends, signature, target, cache=cache)
         loading = time.perf_counter() - start
         feeds = Feeds(model.inputs, inputs, shapes)
         feeds.make_up_the_rest()

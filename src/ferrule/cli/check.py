@@ -35,6 +35,7 @@ def check(
     json: options.Json = False,
     threads: options.Threads = None,
     target: options.Target = None,
+    cache: options.Cache = None,
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
@@ -42,7 +43,7 @@ def check(
 ) -> None:
     """Hold each compiled step to the reference engine. Inputs that are not given are made up."""
     with terminal.showing_progress():
-        model = load(source, threads, "native", starts, ends, signature, target)
+        model = load(source, threads, "native", starts, ends, signature, target, cache=cache)
         feeds = Feeds(model.inputs, inputs, shapes)
         if html or reproducer:
             expect_apart([html, reproducer], [*model.files, *feeds.files, *(operators or ())])

@@ -28,6 +28,7 @@ def inspect(
     json: options.Json = False,
     threads: options.Threads = None,
     target: options.Target = None,
+    cache: options.Cache = None,
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
@@ -37,7 +38,7 @@ def inspect(
     if ir and assembly:
         raise FerruleError("give --ir or --assembly, not both")
     with terminal.showing_progress():
-        model = load(source, threads, "native", starts, ends, signature, target)
+        model = load(source, threads, "native", starts, ends, signature, target, cache=cache)
     listed = ir or assembly
     if not json and not listed:  # at once: if the shapes must be given, this tells the user how
         print_model(model)

@@ -64,6 +64,15 @@ Target = Annotated[
     str | None,
     Option(help="The CPU to compile for, such as x86-64-v3.", rich_help_panel=LOADING),
 ]
+Cache = Annotated[
+    Path | None,
+    Option(
+        "--cache",
+        metavar="DIR",
+        help="The folder for compiled code. By default FERRULE_CACHE_DIR, or else the platform's.",
+        rich_help_panel=LOADING,
+    ),
+]
 Signature = Annotated[
     str | None, Option(help="Which of the model's signatures to run.", rich_help_panel=LOADING)
 ]

@@ -33,6 +33,7 @@ def profile(
     json: options.Json = False,
     threads: options.Threads = None,
     target: options.Target = None,
+    cache: options.Cache = None,
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
@@ -40,7 +41,7 @@ def profile(
 ) -> None:
     """Time each fused step, against this machine's peaks. Inputs that are not given are made up."""
     with terminal.showing_progress():
-        model = load(source, threads, "native", starts, ends, signature, target)
+        model = load(source, threads, "native", starts, ends, signature, target, cache=cache)
         feeds = Feeds(model.inputs, inputs, shapes)
         if trace:
             expect_apart([trace], [*model.files, *feeds.files, *(operators or ())])

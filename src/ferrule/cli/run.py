@@ -41,6 +41,7 @@ def run(
     threads: options.Threads = None,
     engine: options.Engine = "native",
     target: options.Target = None,
+    cache: options.Cache = None,
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
@@ -50,7 +51,7 @@ def run(
     normalization = Normalization.parse(mean, scale)
     names = read_labels(labels) if labels else None
     with terminal.showing_progress():
-        model = load(source, threads, engine, starts, ends, signature, target)
+        model = load(source, threads, engine, starts, ends, signature, target, cache=cache)
         feeds = Feeds(model.inputs, inputs, shapes, normalization)
         if save:
             expect_apart([save], [*model.files, *feeds.files, labels, *(operators or ())])

@@ -12,6 +12,7 @@ import json
 import logging
 import mmap
 import os
+import re
 import stat
 import struct
 import tempfile
@@ -28,7 +29,8 @@ from ferrule.errors import FerruleError
 from ferrule.graph import Array
 
 MOST_BYTES = 4 << 30
-SUFFIX = ".ferrule"  # no other file is ever touched
+SUFFIX = ".ferrule"
+OURS = re.compile(r"([0-9a-f]{32}|kernel-|digest-|partial-)[\w-]*\.ferrule")  # no other is touched
 LONERS = ("kernel-", "digest-", "partial-")  # each such entry is a group by itself
 _HEAD = struct.Struct("<QQ")  # the checksum of all that follows, and the JSON's length
 
@@ -41,9 +43,12 @@ def digest(*parts: object) -> str:
 
 
 def default_folder() -> Path | None:
+    chosen = os.environ.get("FERRULE_CACHE_DIR")
+    return Path(chosen).absolute() if chosen else platform_folder()
+
+
+def platform_folder() -> Path | None:
     """None for a user with no home."""
-    if chosen := os.environ.get("FERRULE_CACHE_DIR"):
-        return Path(chosen).absolute()
     import platformdirs
 
     with suppress(RuntimeError):
@@ -73,7 +78,7 @@ class Cache:
             files = os.listdir(self.folder) if self.folder else []
         except OSError:
             return []
-        ours = (name for name in files if name.startswith(prefix) and name.endswith(SUFFIX))
+        ours = (name for name in files if name.startswith(prefix) and OURS.fullmatch(name))
         return sorted(name.removesuffix(SUFFIX) for name in ours)
 
     def path(self, name: str) -> Path:
@@ -81,6 +86,13 @@ class Cache:
         return self.folder / f"{name}{SUFFIX}"
 
     def read(self, name: str) -> Entry | None:
+        if entry := self.peek(name):
+            with suppress(OSError):
+                os.utime(self.path(name))  # eviction goes by last use
+        return entry
+
+    def peek(self, name: str) -> Entry | None:
+        """As `read`, but it does not count as a use."""
         if self.folder is None:
             return None
         try:
@@ -93,14 +105,14 @@ class Cache:
             body = contents[_HEAD.size :]
             if google_crc32c.value(body) != checksum:
                 return None
-            entry = Entry(json.loads(body[:length].tobytes()), body[length:])
+            return Entry(json.loads(body[:length].tobytes()), body[length:])
         except (OSError, ValueError, struct.error):
             return None
-        with suppress(OSError):
-            os.utime(self.path(name))  # eviction goes by last use
-        return entry
 
-    def write(self, name: str, fields: Any, data: bytes | Array = b"") -> None:
+    def write(
+        self, name: str, fields: Any, data: bytes | Array = b"", is_needed: bool = True
+    ) -> None:
+        """If it fails, that is worth a word only if a later process would have to compile."""
         if self.folder is None:
             return
         text = json.dumps(fields).encode()
@@ -116,7 +128,8 @@ class Cache:
             finally:
                 Path(draft).unlink(missing_ok=True)
         except OSError as error:
-            self._complain(f"cannot write to the cache {self.folder}: {error.strerror}")
+            if is_needed:
+                self._complain(f"cannot write to the cache {self.folder}: {error.strerror}")
 
     def groups(self) -> dict[str, list[tuple[Path, os.stat_result]]]:
         """The most recently used first."""
@@ -139,6 +152,16 @@ class Cache:
             for path, _ in groups[name]:
                 with suppress(OSError):
                     path.unlink()
+
+    def clear(self) -> list[int]:
+        """Remove every entry, and give their sizes. A process keeps what it has mapped."""
+        files = [file for group in self.groups().values() for file in group]
+        for path, _ in files:
+            try:
+                path.unlink(missing_ok=True)
+            except OSError as error:
+                raise FerruleError(f"cannot remove {path}: {error.strerror}") from error
+        return [status.st_size for _, status in files]
 
     def _distrust(self, path: Path) -> None:
         self._complain(f"not using the cache {self.folder}: another user could have written {path}")

@@ -5,15 +5,15 @@ from __future__ import annotations
 import hashlib
 import io
 import pickle
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ferrule.codegen import Target, llvm
-from ferrule.compiler.cache import SUFFIX, Cache, digest
+from ferrule.compiler.cache import OURS, Cache, digest
 from ferrule.compiler.weights import WeightStore
 from ferrule.errors import FerruleError
 from ferrule.formats.custom import UserOperator
@@ -26,7 +26,14 @@ def generator_digest() -> str:
     """Changes whenever the code that Ferrule would write might. `onnx` defines some operators."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     sources = [hashlib.sha256(file.read_bytes()).digest() for file in files]
-    return digest(llvm.VERSION, metadata.version("onnx"), sources)
+    return digest(llvm.VERSION, _onnx_release(), sources)
+
+
+def _onnx_release() -> str:
+    """The name of its metadata's folder, which has the version. `importlib.metadata` is slow."""
+    patterns = "onnx-*-info", "onnx_weekly-*-info"
+    found = (path for folder in sys.path for each in patterns for path in Path(folder).glob(each))
+    return next((path.name for path in found), "")
 
 
 class StoredProgram(NamedTuple):
@@ -86,10 +93,15 @@ class Stored:
         try:
             for name in self.cache.names(self.key):
                 self.cache.path(name).chmod(0o644)
-            if all(path.suffix == SUFFIX for path in folder.iterdir()):
+            if all(OURS.fullmatch(path.name) for path in folder.iterdir()):
                 folder.chmod(0o755)
         except OSError as error:
             raise FerruleError(f"cannot share the cache {folder}: {error.strerror}") from error
+
+    @property
+    def size(self) -> int:
+        """In bytes, without the kernels that it shares with other models."""
+        return sum(status.st_size for _, status in self.cache.groups().get(self.key, []))
 
     @property
     def _variant(self) -> str:
@@ -108,6 +120,32 @@ class Stored:
         for entry in filter(None, map(self.cache.read, names)):
             if takes_any or entry.fields["is_shipped"]:
                 yield _unpickled(entry.data, self.operators)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What the cache holds of one model."""
+
+    model: str  # where its file was
+    programs: int
+    targets: list[str]
+    bytes: int
+    is_current: bool  # whether this version of Ferrule stored it
+
+
+def summaries(cache: Cache) -> Iterator[Summary]:
+    """The most recently used first."""
+    for key, files in cache.groups().items():
+        if interface := cache.peek(f"{key}-interface"):
+            programs = filter(None, map(cache.peek, cache.names(f"{key}-program-")))
+            targets = [entry.fields["target"] for entry in programs]
+            yield Summary(
+                interface.fields["model"],
+                len(targets),
+                sorted(set(targets)),
+                sum(status.st_size for _, status in files),
+                interface.fields.get("generator") == generator_digest(),
+            )
 
 
 class _Pickler(pickle.Pickler):

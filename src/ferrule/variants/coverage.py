@@ -1,60 +1,35 @@
 """Compiling ahead of time every variant that a model's calls can need.
 
-Each trace, even one that fails, shows a *region* of calls that go the same way: those that pass its
-guards. So the search changes one size at a time, of an input or of a measurement, and traces only
-what lies in no region yet.
+The search starts from an example. It changes one size at a time, of an input or of a measurement,
+and traces only the calls that lie in no region yet.
 """
 
 from __future__ import annotations
 
-from collections import deque
+import heapq
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import count
 
 import numpy as np
 
 from ferrule.compiler.weights import WeightStore
 from ferrule.errors import FerruleError
+from ferrule.formats import TensorInfo
 from ferrule.graph import Array
-from ferrule.graph.formulas import holds, symbols_of
-from ferrule.variants.dispatch import MOST_VARIANTS
 from ferrule.variants.measuring import CallTrace
 from ferrule.variants.network import Network
-from ferrule.variants.symbols import Shapes, equated
+from ferrule.variants.regions import Point, Region
+from ferrule.variants.symbols import UNNAMED
 from ferrule.variants.tracing import Traced
 
-MOST_TRACES = 100
-SIZES = (
-    *range(1, 9),
-    15,
-    16,
-    17,
-    32,
-    33,
-    48,
-    63,
-    64,
-    100,
-    128,
-    224,
-    255,
-    256,
-    512,
-    1000,
-    1024,
-    4096,
-)
-
-
-@dataclass(frozen=True)
-class Candidate:
-    sizes: dict[str, int]  # of the inputs' symbols
-    seen: list[list[int]] = field(default_factory=list)  # the first measurements
+MOST_STORED, MOST_TRACES = 64, 400
 
 
 @dataclass
 class Coverage:
-    variants: list[Candidate] = field(default_factory=list)  # an example for each one stored
+    variants: list[str] = field(default_factory=list)  # a call that each stored one serves
     gaps: list[str] = field(default_factory=list)  # the calls that would still compile
 
 
@@ -65,124 +40,116 @@ def cover(network: Network, example: Sequence[Array]) -> Coverage:
 
 class _Search:
     def __init__(self, network: Network, example: Sequence[Array]) -> None:
-        self.builder, self.example, self.coverage = network.builder, example, Coverage()
+        self.builder, self.example, self.store = network.builder, example, WeightStore()
         self.shapes = self.builder.axes.abstract(example)
-        self.regions: list[CallTrace] = []
-        self.first_error: FerruleError | None = None
-        self.has_graph, self.store = False, WeightStore()
-        for info, array in zip(network.interface.inputs, example, strict=False):
-            if info.shape is None:
-                self._gap(f"input {info.name!r} with a rank other than {array.ndim}")
+        self.coverage = Coverage(gaps=list(_other_forms(network.interface.inputs, example)))
+        axes = (zip(dims, x.shape, strict=True) for dims, x in zip(self.shapes, example))  # noqa: B905
+        self.start = {dim: size for pairs in axes for dim, size in pairs if isinstance(dim, str)}
+        self.regions: list[Region] = []
+        self.fixed: dict[str, set[int]] = defaultdict(set)  # the sizes that are compiled in
+        self.unstorable: dict[str, Point] = {}  # the first call that met each obstacle
+        self.errors: list[FerruleError] = []
 
     def run(self) -> Coverage:
-        pairs = (
-            zip(dims, x.shape, strict=True)
-            for dims, x in zip(self.shapes, self.example, strict=True)
-        )
-        sizes = {dim: size for axes in pairs for dim, size in axes if isinstance(dim, str)}
-        usual, empty = deque([Candidate(sizes)]), deque[Candidate]()  # empty tensors come last
-        while usual or empty:
-            candidate = (usual or empty).popleft()
-            if any(_contains(region, candidate) for region in self.regions):
+        order = count()
+        queue = [((False, False), next(order), Point(tuple(self.start.items())))]
+        while queue:
+            point = heapq.heappop(queue)[-1]
+            if self._is_settled(point):
                 continue
-            if len(self.regions) >= MOST_TRACES or len(self.coverage.variants) >= MOST_VARIANTS:
-                self._gap(f"further paths through the model, such as for {self._text(candidate)}")
+            if len(self.regions) >= MOST_TRACES or len(self.coverage.variants) >= MOST_STORED:
+                self._gap(f"further paths through the model, such as for {self._text(point)}")
                 break
-            region = self._visit(candidate)
-            for near in _neighbours(candidate, self.shapes, region) if region else ():
-                is_empty = 0 in near.sizes.values()
-                (empty if is_empty else usual).append(near)
-        if self.first_error and not self.has_graph:
-            raise self.first_error
+            failures = len(self.errors)
+            region = self._visit(point)
+            for near in region.neighbours() if region else ():
+                rank = len(self.errors) > failures, self._is_large(near)  # the unlikely come last
+                heapq.heappush(queue, (rank, next(order), near))
+        if len(self.errors) == len(self.regions):
+            raise self.errors[0]
         return self.coverage
 
-    def _visit(self, candidate: Candidate) -> CallTrace | None:
+    def _is_large(self, point: Point) -> bool:
+        return any(size > self.start[name] for name, size in point.sizes)
+
+    def _is_settled(self, point: Point) -> bool:
+        moved = (name for name, size in point.sizes if size != self.start[name])
+        is_futile = any(len(self.fixed[name]) > 1 for name in moved)
+        return is_futile or any(point in region for region in reversed(self.regions))
+
+    def _visit(self, point: Point) -> Region | None:
         """Trace and compile it. The result is its region, if the search should go on from there."""
         attempts: list[CallTrace] = []
+        arrays, seen = self._arrays(point), list(map(list, point.seen))
         try:
             traced = self.builder.trace(
-                self._arrays(candidate),
-                self.shapes,
-                candidate.seen,
-                may_guess=True,
-                attempts=attempts,
+                arrays, self.shapes, seen, may_guess=True, attempts=attempts
             )
-        except FerruleError as error:
-            self.first_error = self.first_error or error
-            self.regions.append(attempts[-1])
-            return None if self.has_graph else attempts[-1]
-        self.has_graph = True
-        self.regions.append(region := attempts[-1])
-        if not traced.is_private:
+        except FerruleError as error:  # such calls are refused, and need no code
+            self.errors.append(error)
+            self.regions.append(region := Region(attempts[-1], self.shapes, point))
+            return region
+        obstacle = self.builder.why_unstorable(traced) or self._compile(traced)
+        self.regions.append(region := Region(attempts[-1], self.shapes, point))
+        if obstacle:
+            return self._blocked(region, obstacle)
+        self.coverage.variants.append(self._text(region.point))
+        self._note_limits(traced, region)
+        return region
+
+    def _compile(self, traced: Traced) -> str | None:
+        """The obstacle to storing it, if one shows only now."""
+        try:
             self.builder.compile(traced, self.store, "it is to be stored ahead of time")
-        return region if self._is_stored(traced, candidate) else None
+        except FerruleError as error:
+            if not self.coverage.variants:
+                raise
+            return str(error)
+        return self.builder.why_unstorable(traced)
 
-    def _is_stored(self, traced: Traced, candidate: Candidate) -> bool:
-        if obstacle := self.builder.why_unstorable(traced):
-            self._gap(f"calls such as {self._text(candidate)}: {obstacle}")
-            return False
-        if any(
-            guard[0] == "==" for guards in traced.scope.inner_guards().values() for guard in guards
-        ):
-            self._gap("calls in which a size inside a loop is steady at first, and then changes")
-        self.coverage.variants.append(candidate)
-        return True
+    def _blocked(self, region: Region, obstacle: str) -> None:
+        if obstacle not in self.unstorable:
+            self.unstorable[obstacle] = region.point
+            self._gap(f"calls such as {self._text(region.point)}: {obstacle}")
 
-    def _arrays(self, candidate: Candidate) -> list[Array]:
+    def _note_limits(self, traced: Traced, region: Region) -> None:
+        if traced.scope.inner:
+            self._gap("calls in which a size inside a loop varies irregularly, which unrolls it")
+        for name, size in region.point.sizes:
+            if name in region.fixed and size > 1:
+                self.fixed[name].add(size)
+            if len(self.fixed[name]) > 1:
+                self._gap(f"other sizes of the axis {name!r}: each needs code of its own")
+
+    def _arrays(self, point: Point) -> list[Array]:
         def resized(x: Array, dims: list[int | str]) -> Array:
-            shape = tuple(candidate.sizes[dim] if isinstance(dim, str) else dim for dim in dims)
+            shape = tuple(sizes[dim] if isinstance(dim, str) else dim for dim in dims)
             first = x.flat[0] if x.size else np.zeros((), x.dtype)
             return x if x.shape == shape else np.broadcast_to(first, shape)
 
+        sizes = dict(point.sizes)
         return list(map(resized, self.example, self.shapes))
 
-    def _text(self, candidate: Candidate) -> str:
-        shapes = [list(x.shape) for x in self._arrays(candidate)]
-        return f"inputs of {shapes}" + f" whose data gives {candidate.seen[-1:]}" * bool(
-            candidate.seen
-        )
+    def _text(self, point: Point) -> str:
+        sizes = ", ".join(f"{name}={size}" for name, size in point.sizes) or "the fixed shapes"
+        measured = [number for numbers in point.seen for number in numbers]
+        return f"{sizes}, where the data gives {measured}" if measured else sizes
 
     def _gap(self, text: str) -> None:
         if text not in self.coverage.gaps:
             self.coverage.gaps.append(text)
 
 
-def _contains(region: CallTrace, candidate: Candidate) -> bool:
-    """As far as the candidate says: what it leaves to be measured may be anything."""
-    sizes = dict(candidate.sizes)
-    for measured, numbers in zip(region.measured, candidate.seen, strict=False):
-        if measured.signs != [-1 if n < 0 else 1 for n in numbers]:
-            return False
-        sizes.update(zip(measured.symbols, map(abs, numbers), strict=True))
-    guards = (guard for guard in region.scope.guards if symbols_of(guard[1]) <= sizes.keys())
-    return all(holds(guard, sizes) for guard in guards)
-
-
-def _neighbours(candidate: Candidate, shapes: Shapes, region: CallTrace) -> Iterator[Candidate]:
-    examples = region.scope.examples
-    seen = [
-        [s * examples[n] for n, s in zip(m.symbols, m.signs, strict=True)] for m in region.measured
-    ]
-    for stage, measured in enumerate(region.measured):
-        for i, name in enumerate(measured.symbols):
-            for number in (0, 1) if measured.is_flag else (0, *_sizes(name, region), -1, -2):
-                changed = [number if j == i else n for j, n in enumerate(seen[stage])]
-                yield replace(candidate, seen=[*seen[:stage], changed])
-
-    fewer = equated(shapes, region.scope)
-    leaders = {
-        a: b for old, new in zip(shapes, fewer, strict=True) for a, b in zip(old, new, strict=True)
-    }
-    for name in candidate.sizes:
-        alike = [other for other in candidate.sizes if leaders[other] == leaders[name]]
-        for size in (*_sizes(name, region), 0):
-            for names in (alike, [name]):
-                yield replace(candidate, sizes=candidate.sizes | dict.fromkeys(names, size))
-
-
-def _sizes(name: str, region: CallTrace) -> list[int]:
-    """Usual ones, and those around the numbers that guards compare this symbol with."""
-    formulas = (formula for _, formula, _ in region.scope.guards if symbols_of(formula) == {name})
-    bounds = {abs(factor) for formula in formulas for atoms, factor in formula if not atoms}
-    near = (size for bound in bounds if bound < 1 << 20 for size in (bound - 1, bound, bound + 1))
-    return sorted({*SIZES, *near} - {0})
+def _other_forms(inputs: Sequence[TensorInfo], example: Sequence[Array]) -> Iterator[str]:
+    """Calls whose axes get other symbols than the example's."""
+    sizes, repeated = defaultdict(set), set()
+    for info, array in zip(inputs, example, strict=False):
+        if info.shape is None:
+            yield f"input {info.name!r} with a rank other than {array.ndim}"
+        for dim, size in zip(labels := info.shape or (), array.shape, strict=False):
+            if isinstance(dim, str) and dim != UNNAMED:
+                sizes[dim].add(size)
+                if labels.count(dim) > 1 or len(sizes[dim]) > 1:
+                    repeated.add(dim)
+    for name in sorted(repeated):
+        yield f"calls in which the axes named {name!r} agree or differ unlike the example's"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, Literal
@@ -61,6 +62,19 @@ class Options:
         cpu = Target.named(self.target)
         expect(cpu.runs_here, f"this CPU cannot run code for the target {self.target!r}")
         return cpu
+
+
+def parse_pins(texts: Iterable[str]) -> Pins:
+    """`load`'s `shapes`, from texts such as "input_ids=1,?"."""
+    pins = {}
+    for text in texts:
+        name, _, sizes = text.rpartition("=")
+        dims = [size.strip() for size in sizes.split(",")] if sizes else []
+        is_pin = name and all(re.fullmatch(r"\?|[0-9]{1,18}", dim) for dim in dims)
+        expect(is_pin, f"expected a name and sizes, such as input_ids=1,? and not {text!r}")
+        expect(name not in pins, f"{name!r} is given twice")
+        pins[name] = tuple(None if dim == "?" else int(dim) for dim in dims)
+    return pins
 
 
 def _names(option: str, names: Sequence[str] | None) -> tuple[str, ...] | None:

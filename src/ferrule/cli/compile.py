@@ -1,0 +1,74 @@
+"""`ferrule compile`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ferrule import formats
+from ferrule.cli import options, terminal
+from ferrule.cli.cache import strict_cache
+from ferrule.cli.feeds import Feeds
+from ferrule.compiler.cache import platform_folder
+from ferrule.errors import blame
+from ferrule.variants.coverage import cover
+from ferrule.variants.network import Network
+from ferrule.variants.options import Options, parse_pins
+
+Pins = Annotated[
+    list[str] | None,
+    Option(
+        "--pin",
+        metavar="NAME=1,?",
+        help="Compile for just these sizes, as load(shapes=) does. ? stays open. Repeatable.",
+    ),
+]
+
+
+def compile(
+    source: options.Source,
+    inputs: options.Inputs = None,
+    shapes: options.Shapes = None,
+    pins: Pins = None,
+    json: options.Json = False,
+    target: options.Target = None,
+    cache: options.Cache = None,
+    signature: options.Signature = None,
+    starts: options.Starts = None,
+    ends: options.Ends = None,
+    operators: options.Operators = None,
+) -> None:
+    """Fill a cache with the code for every call. Inputs and --shape are only an example."""
+    with blame("--pin"):
+        pinned = parse_pins(pins or ())
+    chosen = Options.checked(
+        inputs=starts, outputs=ends, signature=signature, target=target, shapes=pinned
+    )
+    disk = strict_cache(cache)
+    with terminal.showing_progress():
+        file = formats.fetch(source)
+        with blame(file.name):
+            network = Network(file, chosen, disk=disk)
+        interface = network.interface
+        feeds = Feeds(interface.inputs, inputs, shapes)
+        feeds.make_up_the_rest()
+        with feeds.explained(), blame(file.name):
+            coverage = cover(network, [*interface.check(feeds.arrays), *interface.state.values()])
+    if not _is_platforms(disk.folder):
+        network.builder.cache.share()
+
+    size, cpu = network.builder.cache.size, str(network.builder.target)
+    if json:
+        report = {"cache": str(disk.folder), "target": cpu, "bytes": size, "inputs": feeds.report()}
+        terminal.print_json(report | {"variants": coverage.variants, "gaps": coverage.gaps})
+        return
+    title = f"Stored in {disk.folder}, for {cpu}: {size:,} bytes, with a variant for calls like"
+    terminal.print_table(title, [[text] for text in coverage.variants or ["none"]])
+    if coverage.gaps:
+        terminal.print_table("These calls would still compile", [[gap] for gap in coverage.gaps])
+
+
+def _is_platforms(folder: Path | None) -> bool:
+    """That folder is its user's own, by whatever name it is given."""
+    own = platform_folder()
+    return bool(own and folder and own.resolve() == folder.resolve())
