@@ -11,12 +11,14 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from ferrule.errors import FerruleError
-from ferrule.model import Model, load
+from ferrule import formats
+from ferrule.compat.environment import open_network
+from ferrule.errors import FerruleError, blame
+from ferrule.model import Model
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-OPTIONS = ("threads", "engine", "target")
+OPTIONS = ("threads", "engine", "target", "shapes", "cache", "compile")
 
 
 class Prepared(base.BackendRep):
@@ -36,11 +38,13 @@ def supports_device(device: str) -> bool:
 
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
-    """`threads`, `engine` and `target` go to `ferrule.load`. Test runners pass other keywords."""
+    """The keywords in `OPTIONS` are those of `ferrule.load`. Test runners pass others."""
     if not supports_device(device):
         raise FerruleError(f"the device must be 'CPU', not {device!r}")
     options = {name: kwargs[name] for name in OPTIONS if name in kwargs}
-    return Prepared(load(model.SerializeToString(), **options))
+    file = formats.fetch(model.SerializeToString())
+    with blame(file.name):
+        return Prepared(Model(open_network(file, **options)))
 
 
 def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:

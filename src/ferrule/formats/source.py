@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from ferrule.graph import Array, DType, Value
 
@@ -37,6 +38,14 @@ class Selection:
     signature: str | None = None
 
 
+@dataclass(frozen=True)
+class Metadata:
+    """What a file says of itself, which running it does not need."""
+
+    properties: dict[str, Any] = field(default_factory=dict)
+    overridable: list[TensorInfo] = field(default_factory=list)  # the inputs that have a default
+
+
 class Source(ABC):
     """A parsed model file. Making one refuses, all at once, any operators that Ferrule lacks."""
 
@@ -46,6 +55,7 @@ class Source(ABC):
     operators: dict[str, int]  # how many of each the outputs need
     state: dict[str, Array]  # the tensors kept between calls, with their first values
     side_digest: str = ""  # a hash of whatever was read from other files
+    metadata = Metadata()
 
     @abstractmethod
     def build(self, feeds: Mapping[str, Value]) -> list[Value]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats import Source, TensorInfo
+from ferrule.formats.source import Metadata
 from ferrule.graph import Array
 
 
@@ -22,11 +23,17 @@ class Interface:
     outputs: list[TensorInfo]
     operators: dict[str, int]
     state: dict[str, Array]
+    metadata: Metadata
 
     @staticmethod
     def of(source: Source) -> Interface:
         return Interface(
-            source.format, source.inputs, source.outputs, source.operators, source.state
+            source.format,
+            source.inputs,
+            source.outputs,
+            source.operators,
+            source.state,
+            source.metadata,
         )
 
     def pinned(self, shapes: Mapping[str, Sequence[int | None]]) -> Interface:

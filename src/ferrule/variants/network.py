@@ -19,11 +19,12 @@ from ferrule.errors import FerruleError, blame
 from ferrule.formats import ModelFile, Source
 from ferrule.formats.custom import REGISTERED, UserOperator, read_using, recording_uses
 from ferrule.graph import Array
+from ferrule.graph.formulas import evaluate
 from ferrule.ops import expect
 from ferrule.variants.building import Builder
 from ferrule.variants.custom import are_unchanged, fingerprints
 from ferrule.variants.interface import Interface
-from ferrule.variants.options import Options
+from ferrule.variants.options import Options, Pins
 from ferrule.variants.symbols import Axes
 from ferrule.variants.tracing import Tracer
 
@@ -50,7 +51,8 @@ class Network:
 
         self.source = source  # it parses the file, which a warm start never does
         _recall_digest(file, disk)
-        key = digest(generator_digest(), file.digest, options.selection) if disk.folder else ""
+        generator = generator_digest() if disk.folder else ""
+        key = digest(generator, file.digest, options.selection)
         stored = _read_interface(disk, key, registered)
         with recording_uses() as uses:
             declared = stored or Interface.of(source())
@@ -64,7 +66,8 @@ class Network:
             # With side files, the model's own file does not say what it is.
             found = None if self.side_digest else fingerprints(uses)
             data = pickle.dumps((declared, set(self.operators), found))
-            disk.write(f"{key}-interface", {"model": str(file.path or file.name)}, data)
+            fields = {"model": str(file.path or file.name), "generator": generator}
+            disk.write(f"{key}-interface", fields, data, is_needed=disk.is_shipped)
 
         takes_lesser = bool(options.cache) or not options.compile
         self.builder = Builder(
@@ -76,6 +79,27 @@ class Network:
             may_compile=options.compile,
             is_host=options.target is None,
         )
+
+    def pin(self, shapes: Pins) -> None:
+        """Add to the option `shapes`, before the first call."""
+        self.interface = self.interface.pinned(shapes)
+        self.options = replace(self.options, shapes={**self.options.shapes, **shapes})
+        self.builder.axes = replace(self.builder.axes, pinned=self.interface.inputs)
+
+    def output_shapes(self, arrays: list[Array]) -> list[tuple[int, ...]]:
+        """For inputs of these shapes. There are none if any size depends on their contents."""
+        builder = self.builder
+        shapes = builder.axes.abstract(arrays)
+        for program, uses in builder.cache.programs(shapes, builder.target, builder.is_host):
+            sizes, (first, *later) = program.pattern.match(arrays), program.stages
+            if sizes is None or not are_unchanged(uses, self.operators):
+                continue
+            if later:
+                return []
+            if not first.is_irregular:
+                return [tuple(evaluate(dim, sizes) for dim in y.shape) for y in first.outputs]
+        traced = self.tracer.without_contents(arrays)
+        return [tuple(map(int, y.shape)) for y in traced.graph.outputs] if traced else []
 
     def allow_any_shape(self, names: Collection[str]) -> None:
         """Let these inputs differ from their declared shapes. The operators still check theirs."""
@@ -126,7 +150,7 @@ def _recall_digest(file: ModelFile, disk: Cache) -> None:
     if stamp and (entry := disk.read(name)):
         file.digest = entry.fields
     elif file.digest and stamp and stamp == file.stamp():
-        disk.write(name, file.digest)
+        disk.write(name, file.digest, is_needed=False)
 
 
 def _read_interface(

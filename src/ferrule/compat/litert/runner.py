@@ -8,6 +8,7 @@ import numpy as np
 import tflite
 
 from ferrule import formats
+from ferrule.compat.environment import open_network
 from ferrule.compat.litert.details import details
 from ferrule.compat.standin import BadCall, BadValue, raising
 from ferrule.errors import FerruleError, blame
@@ -19,7 +20,6 @@ from ferrule.graph import Array
 from ferrule.model import Model
 from ferrule.ops import expect
 from ferrule.variants.network import Network
-from ferrule.variants.options import Options
 
 Shape = tuple[int, ...]
 
@@ -128,7 +128,7 @@ class Runner:
     def _model(self) -> Model:
         loaded = self._loaded
         _expect_own_variables(self.graph, loaded.file)
-        network = Network(loaded.source, Options(loaded.threads, **vars(self._selection)))
+        network = open_network(loaded.source, threads=loaded.threads, **vars(self._selection))
         network.allow_any_shape(self._inputs)
         return Model(network)
 
@@ -159,9 +159,8 @@ def _output_shapes(network: Network, *shapes: Sequence[int]) -> Mapping[str, Sha
     face = network.interface
     blanks = (np.zeros((), x.dtype) for x in face.inputs)
     arrays = [*map(np.broadcast_to, blanks, shapes), *face.state.values()]
-    traced = network.tracer.without_contents(arrays)
-    pairs = zip(face.outputs, traced.graph.outputs if traced else (), strict=False)
-    return {info.name: tuple(map(int, x.shape)) for info, x in pairs}
+    pairs = zip(face.outputs, network.output_shapes(arrays), strict=False)
+    return {info.name: shape for info, shape in pairs}
 
 
 def _expect_own_variables(graph: Subgraph, file: File) -> None:

@@ -67,11 +67,11 @@ def get_version_string() -> str:
 
 
 def set_default_logger_severity(severity: int) -> None:
-    """Ferrule logs nothing."""
+    """Ferrule logs through Python's `ferrule` logger, which has its own level."""
 
 
 def set_default_logger_verbosity(verbosity: int) -> None:
-    """Ferrule logs nothing."""
+    """Ferrule logs through Python's `ferrule` logger, which has its own level."""
 
 
 def disable_telemetry_events() -> None:

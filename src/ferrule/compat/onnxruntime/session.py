@@ -9,23 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
 from ferrule import formats
+from ferrule.compat.environment import open_network
 from ferrule.compat.onnxruntime.binding import IOBinding
 from ferrule.compat.onnxruntime.errors import Fail, InvalidArgument, InvalidProtobuf, NoSuchFile
-from ferrule.compat.onnxruntime.metadata import ModelMetadata, NodeArg, overridable
+from ferrule.compat.onnxruntime.metadata import ModelMetadata, NodeArg
 from ferrule.compat.onnxruntime.options import RunOptions, SessionOptions
 from ferrule.compat.onnxruntime.values import OrtValue
 from ferrule.compat.standin import BadCall, BadValue, raising
 from ferrule.errors import FerruleError, blame
-from ferrule.formats.onnx.source import parse_model
-from ferrule.formats.onnx.tensors import describe
+from ferrule.formats import ModelFile, TensorInfo
 from ferrule.graph import Array
 from ferrule.model import Model
-from ferrule.variants.interface import Interface
+from ferrule.ops import expect
 from ferrule.variants.network import Network
-from ferrule.variants.options import MOST_THREADS, Options
+from ferrule.variants.options import MOST_THREADS, Pins
 
 PROVIDER = "CPUExecutionProvider"
 SIDE_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -49,26 +48,25 @@ class InferenceSession:
                 warnings.warn(f"Ferrule ignores {name}, and writes no file", stacklevel=2)
         self.set_providers(providers)
 
-        proto = _parse(path_or_bytes)
-        asked = options.intra_op_num_threads
+        asked, self._sizes = options.intra_op_num_threads, dict(options._sizes)
         threads = min(asked, MOST_THREADS) if asked > 0 else None
-        opened = partial(_load, path_or_bytes, options._entries.get(SIDE_FOLDER), threads)
+        file = _fetch(path_or_bytes, options._entries.get(SIDE_FOLDER))
+        opened = partial(_load, file, threads, self._sizes)
         self._model = opened()
-        with raising(Fail):
-            self._optional = [describe(x) for x in overridable(proto)]
+        metadata = self._model.network.interface.metadata
         self._inputs, self._outputs = self._model.inputs, self._model.outputs
-        self._metadata = ModelMetadata.of(proto)
+        self._optional, self._metadata = metadata.overridable, ModelMetadata(**metadata.properties)
         self._dtypes = {x.name: x.dtype for x in self._inputs + self._optional}
         self._overriding = lru_cache(4)(opened)
 
     def get_inputs(self) -> list[NodeArg]:
-        return [NodeArg.of(x, self._options._sizes) for x in self._inputs]
+        return [NodeArg.of(x, self._sizes) for x in self._inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [NodeArg.of(x, self._options._sizes) for x in self._outputs]
+        return [NodeArg.of(x, self._sizes) for x in self._outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [NodeArg.of(x, self._options._sizes) for x in self._optional]
+        return [NodeArg.of(x, self._sizes) for x in self._optional]
 
     def get_modelmeta(self) -> ModelMetadata:
         return self._metadata
@@ -166,36 +164,50 @@ class InferenceSession:
             raise BadCall(f"input {name!r}: expected an array: {error}") from error
 
 
-def _parse(source: Source) -> onnx.ModelProto:
-    if isinstance(source, bytes):
-        name, data = "the model", source
-    else:
-        try:
-            name, data = os.fspath(source), Path(source).read_bytes()
-        except (OSError, TypeError, ValueError) as error:
-            raise NoSuchFile(f"cannot read the model: {error}") from error
-    with raising(InvalidProtobuf), blame(name):
-        return parse_model(data)
+def _fetch(source: Source, folder: str | None) -> ModelFile:
+    """`folder` holds the side files."""
+    with raising(NoSuchFile):
+        # A `Path` is never taken for an address to download.
+        file = formats.fetch(Path(source) if isinstance(source, str) else source)
+    if folder:
+        file.folder = Path(folder).absolute()
+    return file
 
 
-def _load(source: Source, folder: str | None, threads: int | None, *inputs: str) -> Model:
-    """`folder` holds the side files. Any `inputs` replace the file's, and may be initializers."""
-    with raising(Fail):
-        file = formats.fetch(source)
-        if folder:
-            file.folder = Path(folder).absolute()
-        with blame(file.name):
-            network = Network(file, Options(threads, inputs=inputs or None))
+def _load(file: ModelFile, threads: int | None, sizes: Mapping[str, int], *inputs: str) -> Model:
+    """Any `inputs` replace the file's, and may be initializers."""
+    try:
+        with raising(Fail), blame(file.name):
+            network = open_network(file, threads=threads, inputs=inputs or None)
+            expect(network.interface.format == "onnx", "this is not an ONNX model")
+            network.pin(_overridden(network, sizes))
+    except Fail:
+        _expect_onnx(file)
+        raise
     # ONNX Runtime does not check a scalar's rank, and clients rely on that to pass `[16000]`.
     network.allow_any_shape([x.name for x in network.interface.inputs if x.shape == ()])
     return Model(network)
+
+
+def _overridden(network: Network, sizes: Mapping[str, int]) -> Pins:
+    def pins(x: TensorInfo) -> list[int | None]:
+        return [sizes.get(dim) if isinstance(dim, str) else dim for dim in x.shape or ()]
+
+    return {x.name: pins(x) for x in network.interface.inputs if sizes.keys() & set(x.shape or ())}
+
+
+def _expect_onnx(file: ModelFile) -> None:
+    from ferrule.formats.onnx.source import parse_model  # which a warm start does without
+
+    with raising(InvalidProtobuf), blame(file.name):
+        parse_model(file.read())
 
 
 def _kind_of_failure(model: Model, feeds: Mapping[str, Array]) -> type[FerruleError]:
     if any(x.name not in feeds for x in model.inputs):
         return BadValue
     try:
-        Interface(model.format, model.inputs, model.outputs, {}, {}).check(feeds)
+        model.network.interface.check(feeds)
     except FerruleError:
         return InvalidArgument
     return Fail

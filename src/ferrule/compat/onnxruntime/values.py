@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from ferrule.compat.onnxruntime.metadata import type_name
 from ferrule.compat.standin import BadCall
@@ -21,7 +20,9 @@ def expect_cpu(device_type: str) -> None:
 def dtype_of(element_type: Any) -> DType:
     """From a NumPy type, or from ONNX's number for one."""
     if isinstance(element_type, int):
-        element_type = onnx.helper.tensor_dtype_to_np_dtype(element_type)
+        from onnx import helper  # which a warm start does without
+
+        element_type = helper.tensor_dtype_to_np_dtype(element_type)
     dtype: DType = np.dtype(element_type)
     return dtype
 
@@ -68,7 +69,9 @@ class OrtValue:
         return type_name(self._array.dtype)
 
     def element_type(self) -> int:
-        return int(onnx.helper.np_dtype_to_tensor_dtype(self._array.dtype))
+        from onnx import helper
+
+        return int(helper.np_dtype_to_tensor_dtype(self._array.dtype))
 
     def tensor_size_in_bytes(self) -> int:
         return self._array.nbytes

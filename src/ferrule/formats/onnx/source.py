@@ -1,9 +1,10 @@
 """An ONNX file as a `Source`: its inputs and outputs, or those of a cut through it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -16,7 +17,7 @@ from ferrule.formats.onnx.parser import Parser, expect_supported, fed_names, ops
 from ferrule.formats.onnx.registry import as_value
 from ferrule.formats.onnx.scales import check_scales
 from ferrule.formats.onnx.tensors import TensorReader, describe, is_typed
-from ferrule.formats.source import Selection, Source, TensorInfo
+from ferrule.formats.source import Metadata, Selection, Source, TensorInfo
 from ferrule.graph import Scope, Sym, Value, placeholder
 from ferrule.ops import expect
 
@@ -47,6 +48,7 @@ class OnnxSource(Source):
         self.operators = dict(Counter(step.operator for step in self._block.walk()))
         self.state = {}
         self.side_digest = parser.tensors.digest
+        self.metadata = Metadata(_properties(model), list(_overridable(model)))
 
     def build(self, feeds: Mapping[str, Value]) -> list[Value]:
         results = list(map(as_value, self._block.call({}, *(feeds[x.name] for x in self.inputs))))
@@ -65,6 +67,26 @@ def parse_model(data: bytes) -> onnx.ModelProto:
     if not (model.HasField("graph") and model.opset_import):
         raise FerruleError(other_kind(data) or unreadable)
     return model
+
+
+def _properties(model: onnx.ModelProto) -> dict[str, Any]:
+    version = {"version": model.model_version} if model.HasField("model_version") else {}
+    return version | {
+        "producer_name": model.producer_name,
+        "graph_name": model.graph.name,
+        "domain": model.domain,
+        "description": model.doc_string,
+        "graph_description": model.graph.doc_string,
+        "custom_metadata_map": {entry.key: entry.value for entry in model.metadata_props},
+    }
+
+
+def _overridable(model: onnx.ModelProto) -> Iterator[TensorInfo]:
+    """Before IR version 4, every weight was listed as an input."""
+    stored = {x.name for x in model.graph.initializer if model.ir_version >= 4}
+    for x in (x for x in model.graph.input if x.name in stored):
+        with suppress(FerruleError):  # no call could give a type that Ferrule lacks
+            yield describe(x)
 
 
 def _find_types(
