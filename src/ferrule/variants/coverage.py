@@ -92,9 +92,11 @@ class _Search:
         obstacle = self.builder.why_unstorable(traced) or self._compile(traced)
         self.regions.append(region := Region(attempts[-1], self.shapes, point))
         if obstacle:
-            return self._blocked(region, obstacle)
+            first = self.unstorable.setdefault(obstacle, region.point)
+            self._gap(f"calls such as {self._text(first)}: {obstacle}")
+            return None
         self.coverage.variants.append(self._text(region.point))
-        self._note_limits(traced, region)
+        self._note_limits(point, attempts)
         return region
 
     def _compile(self, traced: Traced) -> str | None:
@@ -107,16 +109,11 @@ class _Search:
             return str(error)
         return self.builder.why_unstorable(traced)
 
-    def _blocked(self, region: Region, obstacle: str) -> None:
-        if obstacle not in self.unstorable:
-            self.unstorable[obstacle] = region.point
-            self._gap(f"calls such as {self._text(region.point)}: {obstacle}")
-
-    def _note_limits(self, traced: Traced, region: Region) -> None:
-        if traced.scope.inner:
+    def _note_limits(self, point: Point, attempts: list[CallTrace]) -> None:
+        if attempts[-1].scope.inner:
             self._gap("calls in which a size inside a loop varies irregularly, which unrolls it")
-        for name, size in region.point.sizes:
-            if name in region.fixed and size > 1:
+        for name, size in point.sizes:
+            if size > 1 and any(name in attempt.scope.fixed for attempt in attempts):
                 self.fixed[name].add(size)
             if len(self.fixed[name]) > 1:
                 self._gap(f"other sizes of the axis {name!r}: each needs code of its own")

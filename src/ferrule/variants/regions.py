@@ -32,7 +32,6 @@ class Region:
     def __init__(self, trace: CallTrace, shapes: Shapes, point: Point) -> None:
         self.measured, examples = trace.measured, trace.scope.examples
         self.guards = [guard for guard in sorted(trace.scope.guards) if not _is_limit(guard[1])]
-        self.fixed = trace.scope.fixed
         seen = (
             tuple(sign * examples[name] for name, sign in zip(m.symbols, m.signs, strict=True))
             for m in self.measured
