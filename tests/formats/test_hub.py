@@ -1,13 +1,16 @@
 """Addresses on the Hub, with its client replaced by one that copies from a folder."""
 
+import importlib
 import shutil
 from fnmatch import fnmatch
+from pathlib import Path
 
 import huggingface_hub
 import onnx
 import pytest
 
 import ferrule
+from ferrule.formats import ModelFile
 from tests.onnx_format.helpers import f32, parse
 from tests.tensorflow_format.test_files import counter, scaled
 
@@ -98,3 +101,14 @@ def test_a_saved_model_brings_the_variables_of_its_commit(hub):
 def test_an_address_with_a_part_missing(hub, rest):
     with pytest.raises(ferrule.FerruleError, match="owner/repo@revision/path"):
         answer(f"hf://owner/{rest}")
+
+
+def test_a_warm_start_does_not_read_the_file(hub, monkeypatch):
+    text = "g (float[2] x) => (float[2] y) {y = Add(x, w)}"
+    onnx.save(parse(text, w=f32(2, 3)), hub.folder / "m.onnx")
+    address, feeds = f"hf://owner/repo@{OLD}/v[1]/m.onnx", {"x": f32(1, 1)}
+    monkeypatch.setattr(importlib.import_module("ferrule.formats.fetch"), "LARGE", 16)
+    ferrule.load(address).run(feeds)
+    monkeypatch.delattr(ModelFile, "read")
+    monkeypatch.setattr(Path, "read_bytes", lambda path: pytest.fail(f"{path} was read"))
+    assert ferrule.load(address).run(feeds)["y"].tolist() == [3, 4]

@@ -87,6 +87,12 @@ def test_a_wrong_call_says_what_was_expected(engine, feeds, message):
         ({"threads": 0}, "threads must be"),
         ({"target": "z80"}, "unknown target 'z80'"),
         ({"outputs": [1]}, "list of tensor names"),
+        ({"cache": True}, "cache must be a folder or False"),
+        ({"compile": 0}, "compile must be True or False"),
+        ({"shapes": {"x": (-1, 3)}}, "shapes must map inputs"),
+        ({"shapes": {"y": (1, 3)}}, "unknown input 'y'"),
+        ({"shapes": {"x": (1, 4)}}, r"input 'x' is \[n, 3\], not \[1, 4\]"),
+        ({"shapes": {"x": (1,)}}, r"input 'x' is \[n, 3\], not \[1\]"),
         ({"source": "no/such.onnx"}, "no/such.onnx: cannot read"),
         ({"source": 3}, "not int"),
         ({"source": "hf://owner"}, "owner/repo/path"),
@@ -110,7 +116,21 @@ def test_the_first_call_compiles_for_every_size():
     assert model.run({"x": noise(0, 200)})["y"].shape == (0, 200)
 
 
-def test_an_input_that_decides_a_shape_is_part_of_the_variant(engine):
+def test_shapes_pins_some_sizes(engine):
+    text = "g (float[b, n] x, float[b, n] m) => (float[b, n] y) {y = Add(x, m)}"
+    model = ferrule.load(parse(text).SerializeToString(), engine=engine, shapes={"x": (2, None)})
+    assert model.inputs[0].shape == pickle.loads(pickle.dumps(model)).inputs[0].shape == (2, "n")
+    with compilations() as seen:
+        for x in (noise(2, 5), noise(2, 9)):
+            assert_array_equal(model.run({"x": x, "m": x})["y"], x + x)
+    assert len(seen) == (engine == "native")
+    with pytest.raises(FerruleError, match=r"expected shape \[2, n\], got \[3, 5\]"):
+        model.run({"x": noise(3, 5), "m": noise(3, 5)})
+    if engine == "native":
+        assert model._engine._executables[0].program.pattern.shapes == [[2, "n"], [2, "n"]]
+
+
+def test_an_input_may_decide_a_shape(engine):
     text = "g (float[12] x, int64[2] shape) => (float[a, b] y) {y = Reshape(x, shape)}"
     model, shape = ferrule.load(parse(text).SerializeToString(), engine=engine), np.zeros(2, int)
     for wanted in [(3, 4), (2, 6), (3, 4)]:

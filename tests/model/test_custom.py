@@ -10,9 +10,9 @@ from flatbuffers import flexbuffers
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ferrule
-from ferrule import FerruleError
-from ferrule.codegen import llvm
+from ferrule import FerruleError, formats
 from ferrule.formats.custom import REGISTERED
+from tests.model.compiling import compilations
 from tests.onnx_format.helpers import noise, parse
 from tests.tensorflow_format import graphs as tensorflow
 from tests.tflite_format import models as tflite
@@ -111,18 +111,55 @@ def test_the_error_for_an_unknown_operator_names_the_manual():
             ferrule.load(data)
 
 
-def test_the_cache_notices_a_change_even_in_what_an_operator_calls(monkeypatch):
-    data, x, settings = onnx_model("y = example.Scale(x)"), noise(2, 3), {}
-    ferrule.operator("example:Scale")(lambda x: x * settings["factor"])
-    for factor in (2, 3):
-        settings["factor"] = factor
-        assert_array_equal(ferrule.load(data).run({"x": x})["y"], x * factor)
-    monkeypatch.setattr(llvm, "compile_object", lambda *_: pytest.fail("it was not cached"))
-    assert_array_equal(ferrule.load(data).run({"x": x})["y"], x * 3)
+def register_scale(kind, settings):
+    """An operator whose own code never changes, but which reads `settings`."""
+
+    def scale(x):
+        return x * np.float32(settings["factor"])
+
+    def kernel(k, out, x):
+        *outer, count = out.shape
+        for place, start, span in k.vector_tasks(outer, count, k.lanes(x.dtype), cost=1):
+            out.store((*place, start), span, x.load((*place, start), span) * settings["factor"])
+
+    result = None if kind == "lowering" else same_type
+    ferrule.operator("example:Scale", result=result, kernel=kernel if kind == "kernel" else None)(
+        scale
+    )
 
 
-def test_a_model_keeps_the_operators_that_it_was_loaded_with():
-    data, x = onnx_model("y = Relu(x)"), noise(2, 3)
+@pytest.mark.parametrize("kind", ["lowering", "numpy", "kernel"])
+def test_an_operator_starts_warm_and_any_change_is_noticed(kind, tmp_path, monkeypatch):
+    def count(factor):
+        register_scale(kind, {"factor": factor})
+        with compilations() as seen:
+            assert_array_equal(ferrule.load(data, cache=tmp_path).run({"x": x})["y"], x * factor)
+        return len(seen)
+
+    data, x = onnx_model("y = example.Scale(x)"), noise(2, 3)
+    assert [count(2.0), count(3.0)] == [1, kind != "numpy"]  # that kind is called as it now is
+    monkeypatch.delattr(formats, "read")
+    assert count(3.0) == 0
+
+
+def test_a_new_kind_or_result_of_an_operator_is_noticed(tmp_path):
+    def run():
+        return ferrule.load(data, cache=tmp_path).run({"x": x})["y"]
+
+    data, x = onnx_model("y = example.Scale(x)"), noise(2, 3)
+    for factor, kind in enumerate(["numpy", "kernel", "lowering", "numpy"], 2):
+        register_scale(kind, {"factor": float(factor)})
+        assert_array_equal(run(), x * factor)
+    ferrule.operator("example:Scale", result=lambda x: (x.dtype, x.shape[::-1]))(lambda x: x.T)
+    assert_array_equal(run(), x.T)
+    del REGISTERED["example:Scale"]
+    with pytest.raises(FerruleError, match="example:Scale"):
+        run()
+
+
+def test_a_model_keeps_the_operators_that_it_was_loaded_with(tmp_path):
+    (data := tmp_path / "model.onnx").write_bytes(onnx_model("y = Relu(x)"))
+    x = noise(2, 3)
     ferrule.load(data).run({"x": x})
     before = ferrule.load(data)
     ferrule.operator("Relu")(lambda x: -x)

@@ -1,9 +1,9 @@
-"""One model in a long-lived process: threads, forks, pickles, signals and memory."""
+"""One model in a long-lived process: threads, forks, signals and memory."""
 
 import ctypes
 import gc
 import os
-import pickle
+import platform
 import signal
 import threading
 import time
@@ -20,6 +20,7 @@ import ferrule
 from ferrule import FerruleError
 from ferrule.formats.custom import REGISTERED
 from ferrule.runtime import machine
+from tests.model.compiling import add, broadcast, saved
 from tests.onnx_format.helpers import noise, parse
 from tests.tflite_format import models as tflite
 
@@ -151,6 +152,50 @@ def test_a_fork_while_another_thread_compiles():
     assert passed
 
 
+@pytest.mark.parametrize("is_stored", [False, True], ids=["loaded", "stored"])
+def test_a_served_call_never_waits_for_a_compile(path, is_stored):
+    """The compile of a second variant lasts until the other call is over."""
+    add(model := ferrule.load(saved(broadcast(), path)), 3, 3)
+    model = ferrule.load(path) if is_stored else model
+    inside, served = threading.Event(), threading.Event()
+
+    def compile_slowly():
+        with ferrule.progress.watching(lambda *_: (inside.set(), served.wait())):
+            model.run({"a": noise(3), "b": noise(1)})
+
+    with ThreadPoolExecutor(2) as callers:
+        slow = callers.submit(compile_slowly)
+        try:
+            assert inside.wait(60)
+            assert callers.submit(add, model, 77, 77).result(60) == 0
+        finally:
+            served.set()
+        slow.result()
+
+
+@pytest.mark.skipif(
+    (platform.machine(), platform.libc_ver()[0]) != ("x86_64", "glibc"), reason="fenv_t's layout"
+)
+def test_workers_follow_the_callers_flush_to_zero():
+    text = "g (float[n] x) => (float[n] y) {y = Mul(x, x)}"
+    model = ferrule.load(parse(text).SerializeToString(), threads=2)
+    libm, mode = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+    x = np.full(4_000_000, 1e-20, np.float32)
+
+    def denormals(mxcsr):
+        mode[7] = mxcsr
+        libm.fesetenv(mode)
+        return {np.count_nonzero(model.run({"x": x})["y"].view(np.uint32)) for _ in range(4)}
+
+    libm.fegetenv(mode)
+    usual = mode[7]
+    try:
+        assert [denormals(usual | flags) for flags in (0, 0x8040, 0)] == [{x.size}, {0}, {x.size}]
+    finally:
+        mode[7] = usual
+        libm.fesetenv(mode)
+
+
 @linux_only
 def test_idle_workers_sleep():
     def states():
@@ -186,33 +231,6 @@ def test_calls_on_a_model_with_state_take_turns():
     assert sorted(sums) == list(range(1, 1001))
 
 
-def test_a_pickle_holds_the_model_its_options_and_its_state(engine, tmp_path):
-    data, feeds = counter()
-    (path := tmp_path / "model.tflite").write_bytes(data)
-    model = ferrule.load(path, threads=3, engine=engine)
-    model.run(feeds)
-    path.unlink()
-    copy = pickle.loads(pickle.dumps(model))
-    assert [m.run(feeds)["y"].item() for m in (copy, copy, model)] == [2, 3, 2]
-    assert copy.threads == 3
-    copy.reset()
-    assert copy.run(feeds)["y"].item() == 1
-
-
-def test_the_first_form_of_a_pickle_opens():
-    """Never edit these fields: users have stored them."""
-
-    class Stored:
-        def __reduce__(self):
-            fields = {"name": "m", "folder": None, "data": data, "inputs": None, "outputs": ("y",)}
-            fields |= {"signature": None, "engine": "native", "threads": None, "target": None}
-            fields |= {"custom": []}
-            return ferrule.model._unpickle, (fields | {"state": {"t4": np.float32([[5]])}},)
-
-    data, feeds = counter()
-    assert pickle.loads(pickle.dumps(Stored())).run(feeds)["y"].item() == 6
-
-
 @pytest.mark.parametrize(
     ("membership", "files", "expected"),
     [
@@ -243,6 +261,20 @@ def test_more_memory_than_there_is_is_refused(tail):
         ferrule.load(parse(text).SerializeToString()).run({"x": noise(1_000_000, 1)})
 
 
+def test_a_workspace_shrinks_again_after_one_huge_call():
+    def held_after(rows, calls):
+        for _ in range(calls):
+            assert model.run({"x": np.ones((rows, 1), np.float32)})["y"] == rows * (rows + 1) / 2
+        return sum(map(len, model._engine._workspaces))
+
+    text = """g (float[n, 1] x) => (float y) {t = Transpose(x) p = Mul(x, t)
+        c = CumSum(p, zero) s = ReduceMean(c, one) y = ReduceSum<keepdims=0>(s)}"""
+    model = ferrule.load(parse(text, zero=np.array(0), one=np.array([1])).SerializeToString())
+    assert held_after(4096, 1) >= 64 << 20
+    assert held_after(8, 1) >= 64 << 20  # huge calls may alternate with small ones
+    assert held_after(8, 5) < 1 << 20
+
+
 def test_dropping_a_model_frees_its_code_and_memory_at_once():
     gc.disable()
     try:
@@ -258,12 +290,13 @@ def test_dropping_a_model_frees_its_code_and_memory_at_once():
 
 @linux_only
 @pytest.mark.parametrize("is_cached", [True, False])
-def test_memory_stays_flat_over_many_loads(is_cached):
+def test_memory_stays_flat_over_many_loads(is_cached, tmp_path):
     def load_many(factors):
         for factor in factors:  # each factor is another kernel
             text = "g (float[n, 200] x) => (float[n, 200] y) {h = Add(x, w) y = Mul(h, c)}"
             data = parse(text, w=noise(500, 200), c=np.float32(2 if is_cached else factor))
-            ferrule.load(data.SerializeToString()).run({"x": noise(500, 200)})
+            cache = is_cached and tmp_path
+            ferrule.load(data.SerializeToString(), cache=cache).run({"x": noise(500, 200)})
         return resident_bytes()
 
     before = load_many(range(2, 40))

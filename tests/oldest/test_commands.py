@@ -99,10 +99,15 @@ COMMANDS = {
         "{} x.npy --html r.html",
         lambda r: r["passed"] and "<svg" in Path("r.html").read_text(),
     ),
+    "compile": (
+        "{} x.npy --cache shipped",
+        lambda r: 0 < len(r["variants"]) == len(list(Path("shipped").glob("*-program-*"))),
+    ),
     "export": ("{} x.npy -o out", lambda r: b"net_run" in Path("out/net.o").read_bytes()),
     "convert": ("{} x.npy -o out.onnx", lambda r: is_right("out.onnx")),
     "selftest": ("softmax --effort 0", lambda r: r["passed"] and r["cases"]),
 }
+OTHERS = ["cache list", "cache clear"]
 
 
 @pytest.fixture
@@ -129,7 +134,8 @@ def test_the_versions_are_the_lowest():
 
 def test_every_command_is_listed():
     assert {command.callback.__name__ for command in app.registered_commands} == set(COMMANDS)
-    assert not app.registered_groups
+    groups = ((g.name, g.typer_instance.registered_commands) for g in app.registered_groups)
+    assert {f"{g} {c.name or c.callback.__name__}" for g, cs in groups for c in cs} == set(OTHERS)
 
 
 @pytest.mark.parametrize("make", [onnx_model, tflite_model, saved_model])
@@ -139,7 +145,18 @@ def test_a_command(cli, command, make):
     assert holds(json.loads(cli(f"{command} {arguments.format(make())} --json").out))
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("make", [onnx_model, tflite_model, saved_model])
+def test_the_cache_is_filled_listed_and_cleared(cli, make):
+    def listed():
+        return json.loads(cli("cache list --cache shipped --json").out)["models"]
+
+    cli(f"compile {(model := make())} x.npy --cache shipped")
+    y = ferrule.load(model, cache="shipped", compile=False).run({"x": np.float32(X)})["y"]
+    assert np.array_equal(y, X * W) and listed()[0]["programs"] >= 1
+    assert "Removed" in cli("cache clear --cache shipped").out and not listed()
+
+
+@pytest.mark.parametrize("command", [*COMMANDS, *OTHERS])
 def test_help_and_mistakes(cli, command):
     assert "Print JSON" in cli(f"{command} --help").out
     assert "No such option" in cli(f"{command} --nonsense", status=2).err
