@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import baseline, report
 from benchmarks.cases import CASES, Case
 from benchmarks.chart import chart
-from benchmarks.engines import FERRULE, PEERS
+from benchmarks.engines import FERRULE, PEERS, Engine, baseline_engine
 from benchmarks.models import CORPUS
 from benchmarks.operators import OPERATORS
 from benchmarks.race import Result, race
@@ -32,8 +32,8 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def table(cases: list[Case], threads: int, rounds: int) -> list[Result]:
-    engines, results = [FERRULE, *PEERS], []
+def table(cases: list[Case], engines: list[Engine], threads: int, rounds: int) -> list[Result]:
+    results = []
     print(report.header(engines), flush=True)
     for case in cases:
         results.append(race(case, engines, threads, rounds))
@@ -50,12 +50,14 @@ def main() -> None:
     parser.add_argument("--threads", type=positive, nargs="+", default=[1], help="a race each (1)")
     parser.add_argument("--rounds", type=positive, default=15, help="for each model (15)")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the speeds in")
+    baseline.add_option(parser)
     options = parser.parse_args()
     if not CORPUS.is_dir():
         parser.error(f"no corpus at {CORPUS}: set FERRULE_CORPUS")
 
     chosen = [c for c in EVERYTHING if any(c in cases for cases in options.models)] or CASES
-    results = {threads: table(chosen, threads, options.rounds) for threads in options.threads}
+    engines = [FERRULE, *([baseline_engine(options.baseline)] if options.baseline else []), *PEERS]
+    results = {n: table(chosen, engines, n, options.rounds) for n in options.threads}
     if options.chart:
         options.chart.write_text(chart(results))
 

@@ -9,11 +9,13 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.baseline import import_ferrule
 from benchmarks.cases import Array, Feeds
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -33,10 +35,9 @@ class Job:
         return self.path.suffix == ".onnx"
 
 
-def ferrule(job: Job) -> Run:
-    import ferrule
-
-    return ferrule.load(job.path, threads=job.threads).run
+def ferrule(job: Job, source: Path | None = None) -> Run:
+    run: Run = import_ferrule(source).load(job.path, threads=job.threads).run
+    return run
 
 
 def judge(job: Job, exact: bool = True) -> Run:
@@ -147,11 +148,12 @@ def mnn(job: Job) -> Run:
 @dataclass(frozen=True)
 class Engine:
     name: str
-    package: str
+    package: str | None  # None for a checkout, which has no version
     load: Callable[[Job], Run]
     formats: tuple[str, ...] = (".onnx", ".tflite")
 
 
+BASELINE = "Baseline"
 FERRULE = Engine("Ferrule", "ferrule", ferrule)
 PEERS = [
     Engine("ONNX Runtime", "onnxruntime", onnxruntime, (".onnx",)),
@@ -159,3 +161,8 @@ PEERS = [
     Engine("OpenVINO", "openvino", openvino),
     Engine("MNN", "MNN", mnn),
 ]
+
+
+def baseline_engine(source: Path) -> Engine:
+    """The Ferrule in another checkout. It is no peer."""
+    return Engine(BASELINE, None, partial(ferrule, source=source))

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.cases import Case, Feeds
-from benchmarks.engines import FERRULE, Engine, Job, judge
+from benchmarks.engines import BASELINE, FERRULE, Engine, Job, judge
 from benchmarks.worker import EngineError, Worker, answers, latency
 
 SAMPLES = 4  # inputs to check: on any single one a classifier may saturate
@@ -33,14 +33,17 @@ class Result:
 
     @property
     def fastest_peer(self) -> str | None:
-        return min(self.rounds.keys() - {FERRULE.name}, key=self.seconds, default=None)
+        return min(self.rounds.keys() - {FERRULE.name, BASELINE}, key=self.seconds, default=None)
 
     @property
     def speed(self) -> float | None:
-        """Ferrule's speed over the fastest peer's. Pairing rounds cancels a slow spell."""
-        if FERRULE.name not in self.rounds or self.fastest_peer is None:
+        return self.speed_over(self.fastest_peer)
+
+    def speed_over(self, other: str | None) -> float | None:
+        """Ferrule's speed over another engine's. Pairing rounds cancels a slow spell."""
+        if FERRULE.name not in self.rounds or other is None or other not in self.rounds:
             return None
-        pairs = zip(self.rounds[self.fastest_peer], self.rounds[FERRULE.name], strict=True)
+        pairs = zip(self.rounds[other], self.rounds[FERRULE.name], strict=True)
         return statistics.median(theirs / ours for theirs, ours in pairs)
 
 

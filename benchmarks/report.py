@@ -8,7 +8,7 @@ import textwrap
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.engines import Engine
+from benchmarks.engines import BASELINE, Engine
 from benchmarks.race import Result
 from ferrule.codegen import Target
 
@@ -39,11 +39,17 @@ def means(results: list[Result]) -> list[str]:
     lines = []
     for group in ("float", "int8"):
         members = [result for result in results if result.case.group == group]
-        if speeds := [result.speed for result in members if result.speed is not None]:
-            mean = statistics.geometric_mean(speeds)
-            counted = f"{len(speeds)} of {len(members)} models counted"
-            lines.append(f"- Geometric mean, {group}: **{mean:.2f}x** ({counted})")
+        lines += mean(group, [result.speed for result in members], 2)
+        over = [result.speed_over(BASELINE) for result in members]
+        lines += mean(f"{group}, of the speed over the baseline's", over, 3)
     return lines
+
+
+def mean(subject: str, speeds: list[float | None], digits: int) -> list[str]:
+    if not (known := [speed for speed in speeds if speed is not None]):
+        return []
+    figure, counted = statistics.geometric_mean(known), f"{len(known)} of {len(speeds)} models"
+    return [f"- Geometric mean, {subject}: **{figure:.{digits}f}x** ({counted} counted)"]
 
 
 def faults(results: list[Result]) -> list[str]:
@@ -55,7 +61,7 @@ def faults(results: list[Result]) -> list[str]:
 
 
 def conditions(engines: list[Engine], threads: int, rounds: int) -> str:
-    versions = ", ".join(f"{engine.name} {version(engine.package)}" for engine in engines)
+    versions = ", ".join(f"{e.name} {version(e.package)}" for e in engines if e.package)
     return (
         "Speed is the time of the fastest peer (bold) over Ferrule's: above 1, Ferrule is faster.\n"
         f"Threads: {threads}. Rounds: {rounds}. Hardware: {hardware()}.\n"
