@@ -8,23 +8,29 @@ from typing import Any
 import llvmlite.binding as llvm
 
 Settings = tuple[str, str, str, str]  # the triple, the CPU, its features and the relocation model
+UNOPTIMIZED = "noinline optnone"  # the attributes of a function that is not worth the time
 
 
 @cache
-def machine(settings: Settings) -> Any:
+def machine(settings: Settings, level: int = 2) -> Any:
     triple, cpu, features, reloc = settings
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu, features, opt=2, reloc=reloc, codemodel="small"
+        cpu, features, opt=level, reloc=reloc, codemodel="small"
     )
+
+
+def _parsed(text: str, settings: Settings, context: Any = None) -> Any:
+    module = llvm.parse_assembly(text, context or llvm.create_context())
+    module.triple, module.data_layout = settings[0], str(machine(settings).target_data)
+    module.verify()
+    return module
 
 
 def optimized(text: str, settings: Settings, context: Any = None) -> Any:
     """Kernels arrive vectorised and unrolled, so a clean-up is all that they need."""
-    module = llvm.parse_assembly(text, context or llvm.create_context())
-    module.triple, module.data_layout = settings[0], str(machine(settings).target_data)
-    module.verify()
+    module = _parsed(text, settings, context)
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
@@ -37,6 +43,8 @@ def optimized(text: str, settings: Settings, context: Any = None) -> Any:
 
 
 def compile_object(text: str, settings: Settings) -> bytes:
+    if UNOPTIMIZED in text:
+        return bytes(machine(settings, 0).emit_object(_parsed(text, settings)))
     return bytes(machine(settings).emit_object(optimized(text, settings)))
 
 

@@ -50,9 +50,10 @@ def _cut(dot: Dot, steps: Array, burst: int) -> Array:
     return part
 
 
-def best_byte_dot(target: Target, runs: Array) -> Dot:
-    """The quickest 8-bit form for weights of [runs, length, columns]."""
-    return min(byte_dots(target), key=lambda dot: _cost(target, dot, runs))
+def best_byte_dot(target: Target, runs: Array) -> int:
+    """Which of `byte_dots` is quickest for weights of [runs, length, columns]."""
+    dots = byte_dots(target)
+    return int(np.argmin([_cost(target, dot, runs) for dot in dots])) if len(dots) > 1 else 0
 
 
 def byte_speed(target: Target, runs: Array) -> float:

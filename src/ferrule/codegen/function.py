@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ferrule.codegen.backend import UNOPTIMIZED
 from ferrule.codegen.memory import CACHE_LINE, Pointer, Span
 from ferrule.codegen.target import Target
 from ferrule.codegen.vec import BOOL, INDEX, Index, Vec, ir_number, ir_type
@@ -43,6 +44,8 @@ class Variable:
 class Function:
     """Takes 64-bit integers, which may be addresses, and returns one: zero unless told."""
 
+    is_hot = True  # whether its own speed matters
+
     def __init__(self, target: Target, parameters: int) -> None:
         self.target = target
         self.parameters = [Vec(self, f"%p{i}", INDEX) for i in range(parameters)]
@@ -50,6 +53,8 @@ class Function:
         self._globals: dict[str, str] = {}
         self._entry: list[str] = []
         self._lines: list[str] = []
+        self._known_at_entry: dict[str, str] = {}
+        self._constants: dict[object, Vec] = {}
         self._known: dict[str, str] = {}  # results that are available at this point
 
     def fresh(self, instruction: str) -> str:
@@ -71,15 +76,20 @@ class Function:
     def at_entry(self) -> Iterator[None]:
         """Emit at the start of the function, so that the results are available everywhere."""
         saved = self._lines, self._known
-        self._lines, self._known = self._entry, {}
+        self._lines, self._known = self._entry, self._known_at_entry
         yield
         self._lines, self._known = saved
 
     def constant(self, number: Any, dtype: DTypeLike, lanes: int = 1) -> Vec:
-        dtype = np.dtype(dtype)
-        text = ir_number(number, dtype)
-        ref = text if lanes == 1 else f"splat ({ir_type(dtype)} {text})"
-        return Vec(self, ref, dtype, lanes, number)
+        key = (number, dtype, lanes) if type(number) is int else None  # most are small integers
+        if (known := self._constants.get(key)) is None:
+            dtype = np.dtype(dtype)
+            text = ir_number(number, dtype)
+            ref = text if lanes == 1 else f"splat ({ir_type(dtype)} {text})"
+            known = Vec(self, ref, dtype, lanes, number)
+            if key:
+                self._constants[key] = known
+        return known
 
     def index(self, index: Index) -> Vec:
         return index if isinstance(index, Vec) else self.constant(index, INDEX)
@@ -232,6 +242,7 @@ class Function:
         parameters = ", ".join(map(str, self.parameters))
         # Without the width, LLVM splits 512-bit vectors in two on some CPUs.
         attributes = f'nounwind "min-legal-vector-width"="{8 * self.target.vector_bytes}"'
+        attributes += f" {UNOPTIMIZED}" * (not self.is_hot)
         header = f"define i64 {_SELF}({parameters}) {attributes} {{"
         lines = [*self._globals.values(), header, *self._entry, *self._lines, "  ret i64 0", "}"]
         text = "\n".join(lines)

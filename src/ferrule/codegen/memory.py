@@ -53,7 +53,7 @@ class Span:
 SCALAR = Span(1)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Pointer:
     f: Function
     ref: str
@@ -66,7 +66,8 @@ class Pointer:
     def __add__(self, offset: Index) -> Pointer:
         if isinstance(offset, int) and offset == 0:
             return self
-        ref = self.f.pure(f"getelementptr {ir_type(self._stored)}, {self}, {self.f.index(offset)}")
+        count = offset if isinstance(offset, Vec) else f"i64 {offset}"
+        ref = self.f.pure(f"getelementptr {ir_type(self._stored)}, ptr {self.ref}, {count}")
         return Pointer(self.f, ref, self.dtype, self.frozen)
 
     def __getitem__(self, offset: Index) -> Vec:
@@ -77,7 +78,7 @@ class Pointer:
         (self + offset).store(x, Span(x.lanes))
 
     def view(self, dtype: DTypeLike) -> Pointer:
-        return replace(self, dtype=np.dtype(dtype))
+        return Pointer(self.f, self.ref, np.dtype(dtype), self.frozen)
 
     @property
     def address(self) -> Vec:

@@ -47,20 +47,14 @@ class Vec:
     """A number in each of `lanes` lanes. One lane is a plain scalar."""
 
     __array_ufunc__ = None
+    __slots__ = ("dtype", "f", "is_float", "lanes", "number", "ref", "type")
 
     def __init__(
         self, f: Function, ref: str, dtype: DType, lanes: int = 1, number: Any = None
     ) -> None:
         self.f, self.ref, self.dtype, self.lanes = f, ref, dtype, lanes
         self.number = number  # every lane's value, if this is a constant
-
-    @property
-    def type(self) -> str:
-        return ir_type(self.dtype, self.lanes)
-
-    @property
-    def is_float(self) -> bool:
-        return self.dtype.kind == "f"
+        self.type, self.is_float = ir_type(dtype, lanes), dtype.kind == "f"
 
     @property
     def bits(self) -> int:
@@ -88,9 +82,12 @@ class Vec:
         return x.emit(f"call {x.type} @llvm.{name}({', '.join(map(str, operands))}{flags})")
 
     def _binary(self, other: Number, floats: str, signed: str, unsigned: str = "") -> Vec:
-        a, b = align(self, other)
+        a, b = self, self.like(other)
+        if a.lanes != b.lanes or a.dtype != b.dtype:
+            a, b = align(a, b)
         opcode = floats if a.is_float else signed if a.dtype.kind == "i" else unsigned or signed
-        return a.emit(f"{opcode} {a}, {b.ref}", BOOL if "cmp" in opcode else None)
+        ref = a.f.pure(f"{opcode} {a.type} {a.ref}, {b.ref}")
+        return Vec(a.f, ref, BOOL if "cmp" in opcode else a.dtype, a.lanes)
 
     def _keeps(self, other: Number, neutral: int) -> bool:
         return not self.is_float and not isinstance(other, Vec) and other == neutral
@@ -257,10 +254,14 @@ Index: TypeAlias = Vec | int  # an int where it is known at compile time
 
 def align(*operands: Number) -> list[Vec]:
     """The operands as vectors of one type and width."""
-    vecs = [x for x in operands if isinstance(x, Vec)]
-    assert all(x.dtype == vecs[0].dtype for x in vecs), f"mixed types in {[x.dtype for x in vecs]}"
-    lanes = max(x.lanes for x in vecs)
-    return [vecs[0].like(x).splat(lanes) for x in operands]
+    first, lanes = None, 1
+    for x in operands:
+        if isinstance(x, Vec):
+            first, lanes = x if first is None else first, max(lanes, x.lanes)
+            assert x.dtype == first.dtype, f"mixed types {first.dtype} and {x.dtype}"
+    assert first is not None
+    constant, dtype = first.f.constant, first.dtype
+    return [x.splat(lanes) if isinstance(x, Vec) else constant(x, dtype, lanes) for x in operands]
 
 
 def from_lanes(scalars: Sequence[Vec], lanes: int) -> Vec:

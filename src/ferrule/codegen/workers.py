@@ -37,8 +37,8 @@ class Workers:
             heapq.heappush(self._waiting, (-len(text), text))
             self._changed.notify_all()
             backlog = -sum(length for length, _ in self._waiting)
-        if len(self._processes) < min(self._most, backlog // TEXT_PER_WORKER):
-            self._start()
+        if len(self._processes) < backlog // TEXT_PER_WORKER:
+            self.start()
 
     def take_back(self) -> str | None:
         """A text for the caller to compile, or None once all are done."""
@@ -55,7 +55,10 @@ class Workers:
         for process in self._processes:
             process.wait()
 
-    def _start(self) -> None:
+    def start(self) -> None:
+        """Add a worker, if there is a core for it."""
+        if len(self._processes) >= self._most:
+            return
         command = [
             sys.executable,
             "-I",

@@ -44,6 +44,7 @@ def build(
         return f"the graph up to {describe(ends)}"
 
     with compiling(outputs), Compiler(target, cache or Cache(None)) as compiler:
+        compiler.expect(len(graph.nodes))
         for text in runtime_functions(target).values():
             compiler.submit(text)
         emitted = emit(plan(graph, target, scope, measured), store, probe, compiler.submit)

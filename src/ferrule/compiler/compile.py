@@ -10,6 +10,8 @@ from ferrule.errors import compiling
 from ferrule.graph.graph import describe
 from ferrule.runtime import machine
 
+MANY_NODES = 100
+
 
 class Compiler:
     """Compiles what it is given in the background, on every usable core."""
@@ -19,6 +21,11 @@ class Compiler:
         self._workers = Workers(target, machine.cpu_count() - 1)
         self._cached: dict[str, bytes] = {}
         self._sources: dict[str, Sequence[str]] = {}
+
+    def expect(self, nodes: int) -> None:
+        """A large graph will need a worker, which can start while that is optimised."""
+        if nodes >= MANY_NODES:
+            self._workers.start()
 
     def __enter__(self) -> Self:
         return self

@@ -2,23 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from ferrule import kernels, progress
+from ferrule import progress
 from ferrule.codegen import Target
 from ferrule.codegen.python import Callback
 from ferrule.compiler.entry import EmittedKernel, Entry
 from ferrule.compiler.plan import Planned, PlannedStage
 from ferrule.compiler.steps import Branch, Launch, Nested, Read, flatten, views_of
+from ferrule.compiler.twins import KernelWriter
 from ferrule.compiler.views import View
 from ferrule.compiler.weights import WeightStore
-from ferrule.errors import compiling
-from ferrule.graph import Array, Scope, Sym, Type, Value, placeholder
+from ferrule.graph import Array, Scope, Type
 from ferrule.graph.dims import formula_of
 from ferrule.graph.formulas import Guard, symbols_of
-from ferrule.graph.graph import describe
 from ferrule.ops.known import ROOM
 from ferrule.runtime import Pattern, Stage
 from ferrule.runtime.program import StepInfo, Tensor
@@ -67,10 +65,10 @@ def emit(
             listener(text, sources)
         return name
 
-    launched = {}
+    writer, launched = KernelWriter(target), {}
     for launch in progress.track("Compiling", planned.launches):
-        k, views = write_kernel(launch, target)
-        launched[launch] = _described(finish(*k.finish(), launch.sources), k, views)
+        launched[launch], text = writer.write(launch)
+        finish(launched[launch].name, text, launch.sources)
     if probe:
         probe.attach(launched, planned.scope)
 
@@ -89,14 +87,6 @@ def emit(
         stages.append(_stage(finish(*entry.finish()), entry, stage, guards))
     weight_bytes = sum({places[buffer]: data.nbytes for buffer, data in constants.items()}.values())
     return Emitted(target, functions, pattern, stages, [*map(_info, launched)], weight_bytes)
-
-
-def write_kernel(launch: Launch, target: Target) -> tuple[kernels.Kernel, dict[Value, View]]:
-    result = placeholder(*launch.output.type)
-    views = dict(zip(launch.op.body.inputs, launch.inputs, strict=True)) | {result: launch.output}
-    layouts = {x: view.layout for x, view in views.items()}
-    with compiling(partial(describe, launch.sources)):
-        return kernels.emit(launch.op, result, layouts, target), views
 
 
 class _Guards:
@@ -142,16 +132,6 @@ def _stage(name: str, entry: Entry, stage: PlannedStage, guards: _Guards) -> Sta
         measures=measures,
         guards=guards.now_checkable(list(measures)),
     )
-
-
-def _described(name: str, k: kernels.Kernel, views: dict[Value, View]) -> EmittedKernel:
-    def resolve(argument: kernels.kernel.Argument) -> View | Sym | Callback:
-        if isinstance(argument, np.ndarray):
-            return View.new(Type(argument.dtype, argument.shape), data=argument)
-        return views[argument] if isinstance(argument, Value) else argument
-
-    arguments = [resolve(argument) for argument in k.arguments]
-    return EmittedKernel(name, arguments, k.task_count, k.work, k.scratch_bytes, k.errors)
 
 
 def _info(launch: Launch) -> StepInfo:

@@ -34,9 +34,9 @@ from ferrule.compiler.steps import (
     views_of,
 )
 from ferrule.compiler.views import Buffer, View
-from ferrule.graph import Dim, Scope, Sym
+from ferrule.graph import Dim, Scope, Sym, typical
 from ferrule.graph.dims import formula_of
-from ferrule.graph.formulas import Guard, evaluate, holds, symbols_of
+from ferrule.graph.formulas import Formula, Guard, evaluate, holds, symbols_of
 from ferrule.kernels.kernel import PARAMETERS
 from ferrule.ops.known import ROOM
 from ferrule.runtime.program import Extra, Slot, Status, Weights
@@ -44,6 +44,8 @@ from ferrule.runtime.program import Extra, Slot, Status, Weights
 WORTH_SHARING = 2500  # vector instructions a thread: less is over before helpers can join in
 CROWD = 8  # more threads than this are no slower to gather
 MOST_SHARED_TASKS = 2**31 - 1
+HEAVY_STEP = 20_000  # vector instructions, beside which those that launch a kernel do not count
+MOST_OPTIMIZED = 150  # launches. LLVM's time grows faster than their number.
 SIGNAL_TICKS = 1 << 26  # how often a loop looks for Ctrl-C: tens of milliseconds or more
 
 
@@ -82,6 +84,7 @@ class Entry(Function):
         self.extras: dict[Extra, Vec] = {}
         self.sizes: dict[str, Index] = {}  # the symbols that get their values here
         self.unknown, self.inner_guards = set(scope.inner), scope.inner_guards()
+        self.computed: dict[Formula, Vec] = {}  # at the start, from the frame's symbols alone
         self.offsets: dict[Buffer, Index] = {}
         self.top = Top(0, CACHE_LINE)
         self.errors: list[str] = []
@@ -92,6 +95,7 @@ class Entry(Function):
     ) -> None:
         """`guards` say what room the stage's loops need at least."""
         self.kernels = {step: kernels[step] for step in flatten(steps) if isinstance(step, Launch)}
+        self.is_hot = self._is_hot()
         self._allocate(steps)
         alone = self.top.used + self.top.scratch_stride
         self.workspace_bytes = alone if isinstance(alone, int) else None
@@ -100,6 +104,12 @@ class Entry(Function):
         self.arguments = self.stack(np.int64, most)
         self.last_look = Variable(self.index(0))
         self._steps(steps)
+
+    def _is_hot(self) -> bool:
+        """Optimising a long entry point takes seconds, to save microseconds of a long call."""
+        work = sum(typical(kernel.work) for kernel in self.kernels.values())
+        is_light = work < HEAVY_STEP * len(self.kernels)
+        return self.target.is_standalone or (is_light and len(self.kernels) <= MOST_OPTIMIZED)
 
     def _allocate(self, steps: Sequence[Step]) -> None:
         """Place the buffers whose sizes have become known, above those that have places."""
@@ -249,9 +259,16 @@ class Entry(Function):
     def _size(self, dim: Dim) -> Index:
         if not isinstance(dim, Sym):
             return int(dim)
-        known = {name: self._symbol(name) for name in sorted(symbols_of(dim.formula))}
-        size: Index = evaluate(dim.formula, known)
-        return size
+        if dim.formula in self.computed:
+            return self.computed[dim.formula]
+        if self.sizes.keys() & symbols_of(dim.formula):
+            return self._evaluate(dim)
+        with self.at_entry():
+            return self.computed.setdefault(dim.formula, self._evaluate(dim))
+
+    def _evaluate(self, dim: Sym) -> Vec:
+        symbols = {name: self._symbol(name) for name in sorted(symbols_of(dim.formula))}
+        return self.index(evaluate(dim.formula, symbols))
 
     def _symbol(self, name: str) -> Index:
         return self.sizes[name] if name in self.sizes else self._extra(name)

@@ -29,6 +29,7 @@ class Scope:
         self.fixed: set[str] = set()  # the symbols whose examples became numbers in the graph
         self.erratic: set[str] = set()  # those that come from data, for which guards would not last
         self.inner: list[str] = []  # those measured inside branches and loops, in order
+        self.is_tracing = True  # examples change only while evaluating
         self.checks: dict[str, list[Guard]] = {}  # `inner_guards`, while evaluating
         self._syms: dict[Formula, Sym] = {}  # equal ones are one object, and so share their memos
 
@@ -54,24 +55,26 @@ class Scope:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """The reference kernels read examples, which is no reason to assume anything of them."""
-        saved = self.guards, self.fixed, self.examples
-        self.checks = self.inner_guards()
+        saved, self.is_tracing = (self.guards, self.fixed, self.examples, self.is_tracing), False
+        self.checks = self.inner_guards() if self.inner and saved[-1] else self.checks
         self.guards, self.fixed, self.examples = set(), set(), dict(self.examples)
         try:
             yield
         finally:
-            self.guards, self.fixed, self.examples = saved
+            self.guards, self.fixed, self.examples, self.is_tracing = saved
 
 
 class Sym:
     """A dimension that is known only at run time."""
 
-    __slots__ = ("_memo", "formula", "scope")
+    __slots__ = ("_example", "_memo", "_text", "formula", "scope")
 
     def __init__(self, formula: Formula, scope: Scope) -> None:
         self.formula = formula
         self.scope = scope
-        self._memo: dict[tuple[object, ...], tuple[Dim, Dim]] = {}
+        self._memo: dict[tuple[object, ...], tuple[Any, Any]] = {}
+        self._example: int | None = None
+        self._text = ""
 
     def _sum(self, terms: Iterable[tuple[tuple[Atom, ...], int]]) -> Dim:
         total: dict[tuple[Atom, ...], int] = {}
@@ -91,7 +94,8 @@ class Sym:
             return NotImplemented  # type: ignore[no-any-return]
         if (known := self._memo.get(key)) is None:
             known = self._memo[key] = operation(self, other), other
-        return known[0]
+        result: Dim = known[0]
+        return result
 
     def _add(self, other: Dim) -> Dim:
         return self._sum(self.formula + formula_of(other))
@@ -157,16 +161,21 @@ class Sym:
     def _assume(self, relation: str, difference: Dim) -> bool:
         if not isinstance(difference, Sym):
             return bool(relates(relation, difference))
+        guards, key = self.scope.guards, (relation,)
+        if (known := difference._memo.get(key)) and known[1] is guards and self.scope.is_tracing:
+            return bool(known[0])
         if relation == "<" and all(factor >= 0 for _, factor in difference.formula):
-            return False
-        answer = bool(relates(relation, hint(difference)))
-        self.scope.guards.add((relation, difference.formula, answer))
+            answer = False
+        else:
+            answer = bool(relates(relation, hint(difference)))
+            guards.add((relation, difference.formula, answer))
+        difference._memo[key] = answer, guards
         return answer
 
     def __eq__(self, other: object) -> bool:
         if not hasattr(other, "__index__"):
             return NotImplemented
-        return self._assume("==", self - other)  # type: ignore[operator]
+        return self is other or self._assume("==", self - other)  # type: ignore[operator]
 
     def __lt__(self, other: Dim) -> bool:
         return self._assume("<", self - other)
@@ -193,7 +202,8 @@ class Sym:
         return hash(self.formula)
 
     def __repr__(self) -> str:
-        return text(self.formula)
+        self._text = self._text or text(self.formula)  # every check formats its message first
+        return self._text
 
 
 Dim: TypeAlias = int | Sym
@@ -206,7 +216,13 @@ def formula_of(dim: Dim) -> Formula:
 
 def hint(dim: Dim) -> int:
     """The example value: for messages, limits and reference kernels. It must not steer code."""
-    return int(evaluate(dim.formula, dim.scope.examples) if isinstance(dim, Sym) else dim)
+    if not isinstance(dim, Sym):
+        return int(dim)
+    if not dim.scope.is_tracing:
+        return int(evaluate(dim.formula, dim.scope.examples))
+    if dim._example is None:
+        dim._example = int(evaluate(dim.formula, dim.scope.examples))
+    return dim._example
 
 
 def typical(dim: Dim) -> int:
@@ -247,8 +263,8 @@ def ramp(dim: Dim) -> Dim:
 
 def same(a: Dim | Shape, b: Dim | Shape) -> bool:
     """Whether two dimensions, or two shapes, are equal at every size."""
-    if a is b:
-        return True
+    if a is b or (type(a) is int and type(b) is int):
+        return a is b or a == b
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(same, a, b))
     if isinstance(a, Sym) or isinstance(b, Sym):

@@ -5,11 +5,20 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 
 from ferrule.errors import blame, compiling
 from ferrule.graph.dims import hint
-from ferrule.graph.values import Array, Node, Type, Value, apply_many, compute, origin
+from ferrule.graph.values import (
+    Array,
+    Node,
+    Type,
+    Value,
+    apply_many,
+    compute,
+    current_sources,
+    origin,
+)
 
 KEPT_RESULTS, KEPT_BYTES = 4, 1 << 23
 
@@ -51,15 +60,16 @@ class Graph:
     def rewrite(self, rule: Rule) -> Graph:
         """A new graph in which `rule` has been offered every node, producers first."""
         new: dict[Value, Value] = {}
-        for node in self.nodes:
-            inputs = tuple(new.get(x, x) for x in node.inputs)
-            with origin(*node.sources), compiling(partial(describe, node.sources)):
+        with origin(), compiling(lambda: describe(current_sources.get())):
+            for node in self.nodes:
+                inputs = tuple([new.get(x, x) for x in node.inputs]) if new else node.inputs
+                current_sources.set(node.sources)
                 results = rule(node, inputs)
                 if results is None and inputs != node.inputs:
                     results = apply_many(node.op, *inputs)
-            if results is not None:
-                listed = results if isinstance(results, tuple) else (results,)
-                new.update(zip(node.outputs, listed, strict=True))
+                if results is not None:
+                    listed = results if isinstance(results, tuple) else (results,)
+                    new.update(zip(node.outputs, listed, strict=True))
         return self.replaced(new)
 
     def replaced(self, new: Mapping[Value, Value]) -> Graph:
@@ -106,14 +116,17 @@ class Graph:
                 nodes.append(node)
         return nodes[::-1]
 
-    def verify(self) -> None:
+    def verify(self, like: Graph | None = None) -> None:
         """Check what every pass must keep true. A failure here is a bug in Ferrule."""
+        inputs = set(self.inputs)
         for x in self.readers:
-            assert not x.is_input or x in self.inputs, f"{x} is not an input of the graph"
+            assert not x.is_input or x in inputs, f"{x} is not an input of the graph"
         for node in self.nodes:
             inferred = node.op.infer(*node.inputs)
             types = inferred if isinstance(inferred, list) else [inferred]
             assert example_types(types) == example_types(x.type for x in node.outputs), node.op
+        ours, theirs = (example_types(x.type for x in g.outputs) for g in (self, like or self))
+        assert ours == theirs, f"outputs of {theirs} have become {ours}"
 
     def __str__(self) -> str:
         names = {x: f"%{i}" for i, x in enumerate(self.inputs)}

@@ -202,17 +202,17 @@ class Node:
         return output
 
 
-_sources: ContextVar[tuple[str, ...]] = ContextVar("sources", default=())
+current_sources: ContextVar[tuple[str, ...]] = ContextVar("sources", default=())
 
 
 @contextmanager
 def origin(*sources: str) -> Iterator[None]:
     """Attribute the nodes made inside to these nodes of the model file."""
-    token = _sources.set(tuple(dict.fromkeys(sources)))
+    token = current_sources.set(tuple(dict.fromkeys(sources)))
     try:
         yield
     finally:
-        _sources.reset(token)
+        current_sources.reset(token)
 
 
 def placeholder(dtype: DTypeLike, shape: Sequence[Dim], name: str = "") -> Value:
@@ -248,7 +248,7 @@ def apply_many(op: Op, *inputs: Value) -> tuple[Value, ...]:
         return (simpler,)
     if op.folds and (folded := _fold(op, inputs, types)):
         return folded
-    node = Node(op, inputs, _sources.get())
+    node = Node(op, inputs, current_sources.get())
     node.outputs = tuple(Value(dtype, shape, node) for dtype, shape in types)
     return node.outputs
 

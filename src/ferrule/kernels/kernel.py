@@ -6,10 +6,10 @@ outputs, or equal values, and do not depend on who runs them: so neither do resu
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,16 +25,26 @@ PARAMETERS = 4
 Argument = Value | Array | Callback | Sym  # the address of one of the first three, or a size
 
 
+T = TypeVar("T")
+
+
+class Derivation(NamedTuple):
+    source: Value
+    function: Callable[[Any], object]
+    result: object
+
+
 class Kernel(Function):
     def __init__(self, target: Target, layouts: Mapping[Value, Layout]) -> None:
         super().__init__(target, PARAMETERS)
         self.layouts = layouts
         self.arguments: list[Argument] = []
+        self.derivations: list[Derivation] = []
         self.errors: list[str] = []  # status n stands for errors[n - 1]
         self.task_count: Dim = 0
         self.work: Dim = 0  # roughly the vector instructions of all tasks
         self.scratch_bytes: Dim = CACHE_LINE  # the first line belongs to `once`
-        self.parts: dict[Value, Tensor] = {}  # what a kernel within this one's task works on
+        self.parts: dict[Value, Tensor] = {}  # constants, and what an inner kernel works on
         self.in_task = False
         self._loaded: dict[Hashable, Vec] = {}
         self._blocks: dict[Index, tuple[Index, int, Index]] = {}
@@ -44,6 +54,15 @@ class Kernel(Function):
 
     def dim(self, dim: Dim) -> Index:
         return self._argument(dim, id(dim)) if isinstance(dim, Sym) else int(dim)
+
+    def derive(self, x: Value, function: Callable[[Array], T]) -> T:
+        """The one way to read a constant tensor. The result is arrays for `weights`, or choices.
+
+        A layer with other weights reuses this code if the same functions make the same choices.
+        """
+        assert x.data is not None
+        self.derivations.append(Derivation(x, function, result := function(x.data)))
+        return result
 
     def weights(self, array: Array) -> Pointer:
         """Constants, which are stored outside the code."""
@@ -57,7 +76,10 @@ class Kernel(Function):
         if x in self.parts:
             return self.parts[x]
         if x.data is not None:
-            return Tensor(self, self.weights(x.data), Layout.dense(x.shape))
+            self.parts[x] = Tensor(
+                self, self.weights(self.derive(x, np.ndarray.view)), Layout.dense(x.shape)
+            )
+            return self.parts[x]
         with self.at_entry():
             pointer = Pointer.at(self._argument(x, x), x.dtype, frozen=not written)
         return Tensor(self, pointer, self.layouts[x])
@@ -120,6 +142,8 @@ class Kernel(Function):
     def unravel(self, flat: Index, shape: Iterable[Dim]) -> list[Index]:
         """The coordinates of element number `flat`."""
         dims, coordinates = list(shape), list[Index]()
+        if len(dims) == 1:
+            return [0 if same(dims[0], 1) else flat]
         if flat in self._blocks and dims:
             start, block, i = self._blocks[flat]
             if same(dims[-1] % block, 0):  # a block lies in one row, so it can share its divisions
@@ -192,6 +216,8 @@ class Tensor:
         return self.k.dim(runs[0][1]) if runs else 0
 
     def offset(self, axes: Sequence[int], flat: Index) -> Index:
+        if isinstance(flat, int) and flat == 0:
+            return 0
         runs = self.layout.runs(axes)
         parts = zip(self.k.unravel(flat, (size for size, _ in runs)), runs, strict=True)
         offset: Any = sum(i * self.k.dim(stride) for i, (_, stride) in parts if not same(stride, 0))

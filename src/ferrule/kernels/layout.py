@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ferrule.graph import Dim, Shape, same, size_of
 
@@ -19,6 +20,15 @@ class Layout:
 
     def runs(self, axes: Iterable[int]) -> list[tuple[Dim, Dim]]:
         """These axes as (size, stride), merged wherever one simply continues the next."""
+        if (runs := self._runs.get(axes := tuple(axes))) is None:
+            runs = self._runs[axes] = self._merged(axes)
+        return runs
+
+    @cached_property
+    def _runs(self) -> dict[tuple[int, ...], list[tuple[Dim, Dim]]]:
+        return {}
+
+    def _merged(self, axes: Iterable[int]) -> list[tuple[Dim, Dim]]:
         runs: list[tuple[Dim, Dim]] = []
         for axis in axes:
             size, stride = self.shape[axis], self.strides[axis]

@@ -5,35 +5,40 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ferrule.codegen import Index, Pointer, Span, Vec, minimum, select
+from ferrule.codegen import Index, Pointer, Span, Target, Vec, minimum, select
 from ferrule.codegen.convert import cast
 from ferrule.codegen.dot import Dot
 from ferrule.codegen.fitting import fit
 from ferrule.codegen.memory import CACHE_LINE
-from ferrule.graph import Array, ceil_div, same
+from ferrule.graph import Array, Value, ceil_div, same
 from ferrule.kernels.kernel import Kernel, Tensor
 from ferrule.kernels.tiles import Depth, Panel, Tile
 
 FEWEST_COPIED_USES = 4
 
 
-class Words:
-    """Constant operands of a `Dot`. A microcontroller keeps them as narrow as the model did."""
+def stored_form(target: Target, dot: Dot, words: Array) -> tuple[Array, int]:
+    """With the number to add to each. A microcontroller keeps them as narrow as the model did."""
+    stored = np.ascontiguousarray(words).view(dot.right)
+    if target.is_microcontroller and dot.right == np.int16:
+        low = int(stored.min(initial=0))
+        if int(stored.max(initial=0)) - low <= 255:
+            return (stored - low).astype(np.uint8), low
+    elif target.is_microcontroller and dot.right == np.float32:
+        halves = stored.clip(-65504, 65504).astype(np.float16)
+        return halves if np.array_equal(halves, stored) else stored, 0
+    return stored, 0
 
-    def __init__(self, k: Kernel, dot: Dot, words: Array) -> None:
-        self.dot, self.low = dot, 0
-        stored = np.ascontiguousarray(words).view(dot.right)
-        if k.target.is_microcontroller and dot.right == np.int16:
-            low = int(stored.min(initial=0))
-            if int(stored.max(initial=0)) - low <= 255:
-                stored, self.low = (stored - low).astype(np.uint8), low
-        elif k.target.is_microcontroller and dot.right == np.float32:
-            halves = stored.clip(-65504, 65504).astype(np.float16)
-            stored = halves if np.array_equal(halves, stored) else stored
-        self.pointer = k.weights(stored)
+
+class Words:
+    """Constant operands of a `Dot`, in their `stored_form`."""
+
+    def __init__(self, k: Kernel, dot: Dot, stored: Array, low: int) -> None:
+        self.dot, self.low, self.pointer = dot, low, k.weights(stored)
 
     def at(self, word: Index) -> Pointer:
         return self.pointer + word * self.dot.group
@@ -48,20 +53,37 @@ class Words:
 class Packed:
     """Constant matrices, stored in the order that tiles read them."""
 
-    def __init__(self, k: Kernel, depth: Depth, tile: Tile, matrices: Array) -> None:
-        self.count, _, columns = matrices.shape
+    def __init__(
+        self,
+        k: Kernel,
+        depth: Depth,
+        tile: Tile,
+        weights: Value,
+        count: int,
+        arrange: Callable[[Array], Array],
+    ) -> None:
+        """`arrange` makes `count` matrices of the weights."""
         self.k, self.tile, self.words, self.steps = k, tile, int(depth.words), int(depth.steps)
-        dot, runs = depth.dot, matrices.reshape(self.count * depth.runs, -1, columns)
-        steps, repeats, extra = fit(dot, dot.panels(runs, tile.width))
-        self.stored = Words(k, dot, words := dot.words(steps))
-        self.is_large = words.nbytes > k.target.cache_bytes // 8 and not k.target.is_microcontroller
-        self.extra = Words(k, dot, dot.words(extra)) if len(extra) else None
+        self.count, dot = count, depth.dot
+
+        def pack(data: Array) -> tuple[Any, ...]:
+            matrices = arrange(data)
+            runs = matrices.reshape(count * depth.runs, -1, matrices.shape[-1])
+            steps, repeats, extra = fit(dot, dot.panels(runs, tile.panel_vectors * tile.lanes))
+            firsts = repeats.searchsorted(np.arange(0, len(steps) + 1, self.steps)).astype("i4")
+            places = np.stack(divmod(repeats % self.steps, self.words), 1, dtype="i4")
+            usual, rest = (stored_form(k.target, dot, dot.words(x)) for x in (steps, extra))
+            return *usual, bool(len(extra)), *rest, firsts, places
+
+        stored, low, has_extra, extra, extra_low, firsts, places = k.derive(weights, pack)
+        self.stored = Words(k, dot, stored, low)
+        self.is_large = (
+            stored.nbytes > k.target.cache_bytes // 8 and not k.target.is_microcontroller
+        )
+        self.extra = Words(k, dot, extra, extra_low) if has_extra else None
         if self.extra:
-            firsts = repeats.searchsorted(np.arange(0, len(steps) + 1, self.steps))
-            self.firsts = k.weights(firsts.astype(np.int32))  # each panel's first extra step
-            self.places = k.weights(
-                np.stack(divmod(repeats % self.steps, self.words), 1, dtype="i4")
-            )
+            self.firsts = k.weights(firsts)  # each panel's first extra step
+            self.places = k.weights(places)
 
     def uses(
         self, matrix: Index, column: Index, spans: Sequence[Span], turns: int
@@ -76,7 +98,8 @@ class Packed:
         Large weights come from far away, and the first use would wait for them. So each use also
         fetches its share of the next panel.
         """
-        width, lanes, size = self.tile.width, self.tile.lanes, self.steps * self.tile.width
+        lanes, each = self.tile.lanes, self.tile.panel_vectors
+        width, size = each * lanes, self.steps * each * lanes
         number = column // width * self.count + matrix
         start = number * size
         share = ceil_div(width, turns)
@@ -85,11 +108,14 @@ class Packed:
 
         def vectors(run: Index, word: Index) -> list[Vec]:
             step = run * self.words + word
-            if self.is_large and turns > 1:
+            if self.is_large and turns > 1 and each == self.tile.vectors:
                 for offset in range(0, share, CACHE_LINE // stored.dot.word.itemsize):
                     (ahead + (step * share + offset) * stored.dot.group).prefetch()
             row = first + step * (width * stored.dot.group)
-            return [stored.load(row, i * lanes, span.lanes) for i, span in enumerate(spans)]
+            places = (i // each * self.count * size + i % each * lanes for i in range(len(spans)))
+            return [
+                stored.load(row, at, span.lanes) for at, span in zip(places, spans, strict=True)
+            ]
 
         return Panel(vectors, self._extra_steps(self.extra, number, spans) if self.extra else ())
 

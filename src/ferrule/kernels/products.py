@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ferrule.codegen import Index, Pointer, Span, Vec, minimum
-from ferrule.codegen.dot import Dot, choose_dot
+from ferrule.codegen.dot import Dot, byte_dots, choose_dot
 from ferrule.codegen.fitting import best_byte_dot
 from ferrule.codegen.vec import concatenate
-from ferrule.graph import Dim, Value, ceil_div, same, size_of
+from ferrule.graph import Array, Dim, Value, ceil_div, same, size_of
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import Layout
 from ferrule.kernels.panels import InPlace, Packed
@@ -20,7 +20,9 @@ from ferrule.kernels.tiles import Depth, Tile, multiply
 from ferrule.ops.products import Conv, MatMul
 
 FEWEST_TASKS = 8  # so that threads can share them evenly
-LONG_EPILOGUE = 24  # from this cost on, a tile's rows share one copy of the epilogue
+# From either of these on, a tile's rows share one copy of the epilogue, which compiles sooner.
+LONG_EPILOGUE = 24  # its cost
+LONG_DEPTH = 192  # steps
 
 
 @dataclass
@@ -102,7 +104,8 @@ class Product:
         def store(i: Index, j: int, x: Vec) -> None:
             self.out.store(self.locate(matrix, self._row(top, i), column + j * lanes), spans[j], x)
 
-        if self.out.cost < LONG_EPILOGUE:
+        is_deep = not isinstance(self.depth.steps, int) or self.depth.steps >= LONG_DEPTH
+        if self.out.cost < LONG_EPILOGUE and not is_deep:
             for j in range(len(spans)):  # by column, so that a bias is loaded once
                 for i, row in enumerate(sums):
                     store(i, j, row[j])
@@ -118,7 +121,10 @@ class Product:
 def _dot(k: Kernel, x: Value, weights: Value, runs: int) -> Dot:
     """With no `runs`, the weights will not be packed."""
     if runs and x.dtype.itemsize == 1 and weights.data is not None:
-        return best_byte_dot(k.target, weights.data.reshape(runs, -1, weights.data.shape[-1]))
+        best = k.derive(
+            weights, lambda w: best_byte_dot(k.target, w.reshape(runs, -1, w.shape[-1]))
+        )
+        return byte_dots(k.target)[best]
     return choose_dot(k.target, x.dtype, weights.dtype)
 
 
@@ -135,7 +141,7 @@ def emit_matmul(
     product = Product(k, out, count, rows, depth, columns, lambda *at: at)
 
     if b.data is not None and b.rank == 2:
-        product.emit(left.at, Packed(k, depth, product.tile, b.data[None]))
+        product.emit(left.at, Packed(k, depth, product.tile, b, 1, lambda w: w[None]))
     else:
         matrices = k.tensor(b).broadcast((*out.shape[: len(batch)], length, columns))
         matrices = matrices.grouped(batch, [-2], [-1])
@@ -172,8 +178,11 @@ def emit_patches(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -
     out.group(range(last), [last])
     product = Product(k, out, op.groups, size_of(out.shape[:-1]), depth, width, locate)
     if weights.data is not None:
-        matrices = weights.data.reshape(-1, op.groups, width).swapaxes(0, 1)
-        product.emit(left.at, Packed(k, depth, product.tile, matrices))
+
+        def by_group(w: Array) -> Array:
+            return w.reshape(-1, op.groups, width).swapaxes(0, 1)
+
+        product.emit(left.at, Packed(k, depth, product.tile, weights, op.groups, by_group))
     else:
         product.emit(
             left.at, InPlace(depth, locate, k.tensor(weights).grouped(range(last), [last]))

@@ -11,10 +11,10 @@ import numpy as np
 from ferrule.codegen import Index, Span, Variable, Vec, minimum
 from ferrule.codegen.dot import choose_dot
 from ferrule.codegen.memory import CACHE_LINE
-from ferrule.graph import Value, ceil_div, size_of
+from ferrule.graph import Array, Value, ceil_div, size_of
 from ferrule.kernels.blocked import MOST_TERMS, blocks, drifts
 from ferrule.kernels.kernel import Kernel
-from ferrule.kernels.panels import Words
+from ferrule.kernels.panels import Words, stored_form
 from ferrule.kernels.pixels import PixelTable
 from ferrule.kernels.pointwise import EMITTERS, Epilogue
 from ferrule.kernels.tiles import even_part
@@ -153,15 +153,18 @@ def emit_pool(k: Kernel, out: Epilogue, op: Pool, x: Value) -> None:
 
 
 def emit_depthwise(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> None:
-    assert weights.data is not None
     dot = choose_dot(k.target, x.dtype, weights.dtype)
     slider, lanes = Slider(k, out, op.window, x, op.fill, dot.group), k.lanes(dot.word)
     bands, members, across = slider.bands, slider.members, slider.across
 
-    taps = weights.data.reshape(slider.rows, across, -1)
-    taps = np.pad(taps, [(0, bands * members - slider.rows), (0, 0), (0, -taps.shape[2] % lanes)])
-    words = dot.words(dot.panels(taps.reshape(bands, members, -1), taps[0].size))
-    packed = Words(k, dot, words.reshape(bands * across, -1, lanes).swapaxes(0, 1))
+    def pack(data: Array) -> tuple[Array, int]:
+        taps = data.reshape(slider.rows, across, -1)
+        pads = [(0, bands * members - slider.rows), (0, 0), (0, -taps.shape[2] % lanes)]
+        taps = np.pad(taps, pads)
+        words = dot.words(dot.panels(taps.reshape(bands, members, -1), taps[0].size))
+        return stored_form(k.target, dot, words.reshape(bands * across, -1, lanes).swapaxes(0, 1))
+
+    packed = Words(k, dot, *k.derive(weights, pack))
 
     def updater(channel: Index, band: Index, width: int) -> Update:
         start = packed.at(channel * (bands * across) + band * (across * lanes))

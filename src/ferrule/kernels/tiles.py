@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ferrule.codegen import Index, Pointer, Span, Variable, Vec, minimum
 from ferrule.codegen.dot import Dot
-from ferrule.graph import Dim, ceil_div, same
+from ferrule.graph import Dim, ceil_div, same, typical
 from ferrule.kernels.blocked import MOST_TERMS, blocks, drifts
 from ferrule.kernels.kernel import Kernel
 
@@ -32,19 +32,26 @@ class Tile:
     rows: int
     vectors: int
     lanes: int
+    panel_vectors: int  # of the packed weights. A tile of one row may span several such panels.
 
     @staticmethod
     def choose(k: Kernel, dot: Dot, rows: Dim, columns: Dim) -> Tile:
         lanes, registers = k.lanes(dot.word), k.target.registers
-        # With one row, only more vectors can keep enough sums in flight.
-        widest = min(8, registers // 2) if same(rows, 1) else registers // 8
+        # With one row, only more vectors can keep enough accumulators in flight.
+        in_flight = min(8, registers // 2)
+        widest = in_flight if same(rows, 1) and dot.group > 1 else registers // 8
         vectors = widest
         if isinstance(columns, int):
             needed = ceil_div(columns, lanes)
             vectors = ceil_div(needed, ceil_div(needed, widest + (needed == 3)))
+        if same(rows, 1):  # floats are packed alike for one row and for many
+            panels = max(in_flight // vectors, 1) if dot.group == 1 else 1
+            return Tile(1, vectors * panels, lanes, vectors)
         spare = dot.burst * (vectors + 1) + dot.temporaries
         most = max(min((registers - spare) // vectors, MOST_ROWS), 1)
-        return Tile(even_part(rows, most), vectors, lanes)
+        if not isinstance(rows, int):
+            most = min(most, max(typical(rows), ceil_div(in_flight, vectors)))
+        return Tile(even_part(rows, most), vectors, lanes, vectors)
 
     @property
     def width(self) -> int:

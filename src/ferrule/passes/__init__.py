@@ -1,7 +1,7 @@
 """The optimiser: rewrites that keep a graph's meaning and leave it ready for kernels."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 from ferrule.codegen import Target
 from ferrule.graph import Graph, Node, Value, apply_many
@@ -47,10 +47,9 @@ def pipeline(target: Target) -> dict[str, Pass]:
 
 def optimize(graph: Graph, target: Target) -> Graph:
     """The result holds only views, concats, pads, control flow and `Fused` nodes."""
-    for run in pipeline(target).values():
-        graph = run(graph)
-        graph.verify()
-    return graph
+    optimized = reduce(lambda graph, run: run(graph), pipeline(target).values(), graph)
+    optimized.verify(like=graph)
+    return optimized
 
 
 def _rewrite(rule: Rule) -> Pass:

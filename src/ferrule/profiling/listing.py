@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ferrule.codegen import Target, llvm
-from ferrule.compiler.emit import Probe, write_kernel
+from ferrule.compiler.emit import Probe
 from ferrule.compiler.steps import Launch
+from ferrule.compiler.twins import write_kernel
 from ferrule.graph import Array
 from ferrule.model import Model
 

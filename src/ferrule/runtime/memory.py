@@ -22,7 +22,7 @@ MOST_WASTE = 256 << 20  # the bytes of oversize workspaces, summed over calls in
 class Segment:
     """The weights that one variant was the first to need."""
 
-    offsets: dict[str, int]  # by the hash of each array
+    offsets: dict[str, int]  # by the checksum of each array
     data: Array
 
     @cached_property

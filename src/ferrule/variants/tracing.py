@@ -12,7 +12,7 @@ from ferrule.formats.custom import Use, recording_uses
 from ferrule.graph import Array, Graph, Scope, constant
 from ferrule.ops.known import Irregular, Measured, NeedsValues, tracing
 from ferrule.variants.measuring import NATIVE, CallTrace, Policy
-from ferrule.variants.symbols import Shapes, declare, equated
+from ferrule.variants.symbols import Shapes, declare, equated, single_out_one_row
 
 MOST_DECIDING_ELEMENTS = 1024  # in an input whose contents are compiled in
 
@@ -105,6 +105,7 @@ class Tracer:
         """As `trace`; and again if sizes turn out equal, since one symbol fuses better than two."""
         attempts = [] if attempts is None else attempts
         traced = self.trace(arrays, policy, shapes, seen, may_guess=may_guess, attempts=attempts)
+        single_out_one_row(traced.graph)
         if (fewer := equated(shapes, traced.scope)) == shapes:
             return traced
         traced = self.trace(arrays, policy, fewer, seen, may_guess=may_guess, attempts=attempts)

@@ -1,20 +1,19 @@
-"""Function bodies: a model's own, and those by which the standard defines an operator."""
+"""Expanding the body of a function."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping, Set
+from typing import TypeAlias
 
-import onnx
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, defs, helper
-
-from ferrule.errors import FerruleError
-from ferrule.formats.onnx.tensors import code_of
-from ferrule.graph import Value
+from ferrule.formats.onnx.messages import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    ValueInfoProto,
+)
 from ferrule.ops import expect
 
-Schema: TypeAlias = Any  # an `OpSchema`, whose stubs leave out its function bodies
 Key: TypeAlias = tuple[str, str, str]  # a function's domain, name and overload
 MAX_NESTING = 32  # of graphs and functions
-RANDOM = {"Bernoulli"}  # has a body, but one that draws random numbers
 
 
 def expanded_size(nodes: Iterable[NodeProto], local: Mapping[Key, FunctionProto]) -> int:
@@ -48,8 +47,8 @@ def instantiate(function: FunctionProto, node: NodeProto) -> GraphProto:
         attributes[attribute.name] = attribute
     inputs, outputs = _present(function.input, node.input), _present(function.output, node.output)
     graph = GraphProto(node=function.node)
-    graph.input.extend(map(helper.make_empty_tensor_value_info, inputs))
-    graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+    graph.input.extend(ValueInfoProto(name=name) for name in inputs)
+    graph.output.extend(ValueInfoProto(name=name) for name in outputs)
     _substitute(graph, attributes, set(function.input) - set(inputs))
     return graph
 
@@ -70,58 +69,3 @@ def _substitute(graph: GraphProto, given: Mapping[str, AttributeProto], absent: 
                 node.attribute.remove(attribute)
             elif attribute.type == AttributeProto.GRAPH:
                 _substitute(attribute.g, given, absent)
-
-
-def schema_with_body(node: NodeProto, opset: int) -> Schema | None:
-    known = isinstance(node.op_type, str) and 0 < opset < 2**31 and defs.has(node.op_type, opset)
-    if not known or node.op_type in RANDOM:
-        return None
-    schema = defs.get_schema(node.op_type, opset)
-    return schema if any(version <= opset for version in _versions(schema)) else None
-
-
-def standard_body(
-    schema: Schema, node: NodeProto, opset: int, inputs: Sequence[Value | None]
-) -> FunctionProto:
-    """Some bodies depend on the types of the inputs. Sizes that vary are left unnamed in those."""
-    _check(node, opset)
-    version = max(version for version in _versions(schema) if version <= opset)
-    try:
-        if schema.has_context_dependent_function:
-            types = [_type_of(x).SerializeToString() for x in inputs]
-            body = schema.get_context_dependent_function_with_opset_version(
-                version, node.SerializeToString(), types
-            )
-        else:
-            body = schema.get_function_with_opset_version(version)
-    except (RuntimeError, ValueError, onnx.shape_inference.InferenceError) as error:
-        raise FerruleError(f"the standard does not define it for these inputs: {error}") from error
-    expect(body, "the standard does not define it for these inputs and attributes")
-    function: FunctionProto = FunctionProto.FromString(body)
-    function.attribute[:] = schema.attributes
-    defaults = (a.default_value for a in schema.attributes.values())
-    function.attribute_proto.extend(default for default in defaults if default.name)
-    return function
-
-
-def _check(node: NodeProto, opset: int) -> None:
-    """The library's body builders take a valid node for granted."""
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.domain: opset}
-    try:
-        onnx.checker.check_node(node, context)
-    except (onnx.checker.ValidationError, ValueError) as error:
-        raise FerruleError(str(error).splitlines()[0]) from error
-
-
-def _versions(schema: Schema) -> list[int]:
-    if schema.has_context_dependent_function:
-        return list(schema.context_dependent_function_opset_versions)
-    return list(schema.function_opset_versions)
-
-
-def _type_of(x: Value | None) -> TypeProto:
-    if x is None:
-        return TypeProto()
-    shape = [dim if isinstance(dim, int) else None for dim in x.shape]
-    return helper.make_tensor_type_proto(code_of(x.dtype), shape)

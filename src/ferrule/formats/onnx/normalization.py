@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 import numpy as np
-from onnx import TensorProto
 
 from ferrule import ops
 from ferrule.formats.onnx.arguments import along, channels_first, widened
+from ferrule.formats.onnx.messages import TensorProto
 from ferrule.formats.onnx.registry import Ints, expect_one_of, importer
 from ferrule.formats.onnx.tensors import dtype_of
 from ferrule.graph import Value

@@ -7,14 +7,19 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, helper
-
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.custom import HELP, UserOperator, find_custom
 from ferrule.formats.limits import expect_nodes
 from ferrule.formats.onnx import functions
 from ferrule.formats.onnx.blocks import Block, Step
 from ferrule.formats.onnx.functions import MAX_NESTING
+from ferrule.formats.onnx.messages import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    OperatorSetIdProto,
+)
 from ferrule.formats.onnx.registry import Importer, Item, Subgraph, as_value, find_importer
 from ferrule.formats.onnx.tensors import TensorReader
 from ferrule.graph import Value
@@ -114,14 +119,16 @@ class Parser:
 
     def defined_by_body(self, step: Step, node: NodeProto, opset: int) -> Step:
         """An operator that the standard defines by other ones. Any other stays unsupported."""
-        if (schema := functions.schema_with_body(node, opset)) is None:
+        from ferrule.formats.onnx import schemas
+
+        if (schema := schemas.schema_with_body(node, opset)) is None:
             return step
         if not schema.has_context_dependent_function:
-            return self.call(step, node, functions.standard_body(schema, node, opset, []))
+            return self.call(step, node, schemas.standard_body(schema, node, opset, []))
         node = copy.deepcopy(node)  # or it would keep the whole file in memory
 
         def expand(*inputs: Value | None) -> list[Value | None]:
-            function = functions.standard_body(schema, node, opset, inputs)
+            function = schemas.standard_body(schema, node, opset, inputs)
             call = replace(self, counter=count()).call(step, node, function)
             body: Block = call.attributes["body"]
             expect_supported(body)
@@ -141,6 +148,14 @@ class Parser:
                 return attribute.s.decode(errors="replace")
             case AttributeProto.STRINGS:
                 return [text.decode(errors="replace") for text in attribute.strings]
+            case AttributeProto.INT | AttributeProto.FLOAT:
+                return attribute.i if attribute.type == AttributeProto.INT else attribute.f
+            case AttributeProto.INTS | AttributeProto.FLOATS:
+                return list(
+                    attribute.ints if attribute.type == AttributeProto.INTS else attribute.floats
+                )
+        from onnx import helper
+
         return helper.get_attribute_value(attribute)
 
 

@@ -12,10 +12,9 @@ from functools import cached_property
 from types import NoneType, UnionType
 from typing import Any, Protocol, TypeVar, get_args
 
-from onnx import TypeProto
-
 from ferrule.errors import FerruleError
 from ferrule.formats.onnx.affine import Quantized, real
+from ferrule.formats.onnx.messages import TypeProto
 from ferrule.graph import Value
 from ferrule.ops import expect
 

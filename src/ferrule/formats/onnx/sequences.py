@@ -1,10 +1,9 @@
 """Sequences and optionals, which are resolved while the graph is built."""
 
-from onnx import TypeProto
-
 from ferrule import ops
 from ferrule.formats.limits import part_count
 from ferrule.formats.onnx.arguments import dim_of
+from ferrule.formats.onnx.messages import TypeProto
 from ferrule.formats.onnx.registry import Item, Items, Nothing, importer
 from ferrule.graph import Value, constant
 

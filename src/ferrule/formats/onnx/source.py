@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import onnx
 from google.protobuf.message import DecodeError
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.detect import other_kind
 from ferrule.formats.limits import expect_nodes
 from ferrule.formats.onnx.functions import expanded_size
+from ferrule.formats.onnx.messages import GraphProto, ModelProto, TensorProto, ValueInfoProto
 from ferrule.formats.onnx.parser import Parser, expect_supported, fed_names, opsets_of
 from ferrule.formats.onnx.registry import as_value
 from ferrule.formats.onnx.scales import check_scales
@@ -56,10 +56,10 @@ class OnnxSource(Source):
         return results
 
 
-def parse_model(data: bytes) -> onnx.ModelProto:
+def parse_model(data: bytes) -> ModelProto:
     unreadable = "this is not an ONNX, TFLite or TensorFlow model, or it is damaged or cut short"
     try:
-        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
+        model: ModelProto = ModelProto.FromString(data)
     except DecodeError as error:
         raise FerruleError(other_kind(data) or unreadable) from error
     if not (model.HasField("graph") and model.opset_import):
@@ -67,12 +67,12 @@ def parse_model(data: bytes) -> onnx.ModelProto:
     return model
 
 
-def _find_types(
-    model: onnx.ModelProto, parser: Parser, names: Sequence[str]
-) -> dict[str, TensorInfo]:
+def _find_types(model: ModelProto, parser: Parser, names: Sequence[str]) -> dict[str, TensorInfo]:
     """As declared; failing that, as ONNX infers them; failing that, as importing them shows."""
     infos = _declared(model.graph, names)
     if infos.keys() < set(names):
+        import onnx
+
         with suppress(
             onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError
         ):
@@ -83,18 +83,23 @@ def _find_types(
     return infos
 
 
-def _declared(graph: onnx.GraphProto, names: Sequence[str]) -> dict[str, TensorInfo]:
+def _declared(graph: GraphProto, names: Sequence[str]) -> dict[str, TensorInfo]:
     wanted = set(names)
-    stored = [
-        onnx.helper.make_tensor_value_info(x.name, x.data_type, x.dims)
-        for x in graph.initializer
-        if x.name in wanted
-    ]
+    stored = [_declaration(x) for x in graph.initializer if x.name in wanted]
     listed = [*stored, *graph.value_info, *graph.output, *graph.input]
     return {x.name: describe(x) for x in listed if x.name in wanted and is_typed(x)}
 
 
-def _imported(graph: onnx.GraphProto, parser: Parser, names: list[str]) -> dict[str, TensorInfo]:
+def _declaration(tensor: TensorProto) -> ValueInfoProto:
+    info = ValueInfoProto(name=tensor.name)
+    info.type.tensor_type.elem_type = tensor.data_type
+    info.type.tensor_type.shape.SetInParent()
+    for size in tensor.dims:
+        info.type.tensor_type.shape.dim.add(dim_value=size)
+    return info
+
+
+def _imported(graph: GraphProto, parser: Parser, names: list[str]) -> dict[str, TensorInfo]:
     block = parser.block(graph, fed_names(graph), names)
     expect_supported(block)
     declared, size = _declared(graph, block.inputs), Scope().symbol("?", EXAMPLE_SIZE)

@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-from onnx import TensorProto
 
 from ferrule import ops
 from ferrule.formats.onnx.arguments import along, widened
 from ferrule.formats.onnx.attention import in_heads, joined, shared_product
+from ferrule.formats.onnx.messages import TensorProto
 from ferrule.formats.onnx.registry import expect_one_of, importer
 from ferrule.graph import Dim, DType, Operand, Value
 

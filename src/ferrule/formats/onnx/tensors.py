@@ -6,19 +6,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.limits import expect_shape
+from ferrule.formats.onnx.messages import TensorProto, ValueInfoProto
 from ferrule.formats.side_files import read_side_file
 from ferrule.formats.source import TensorInfo
 from ferrule.graph import Array, DType, Value, constant
 from ferrule.ops import expect
 
 TYPE_NAMES = {code: name for name, code in TensorProto.DataType.items()}
-PLAIN = {"BOOL", "FLOAT16", "FLOAT", "DOUBLE"} | {
-    f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
+PLAIN = {"BOOL": "bool", "FLOAT16": "float16", "FLOAT": "float32", "DOUBLE": "float64"} | {
+    f"{sign}int{bits}".upper(): f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+LISTS = {"FLOAT": "float_data", "DOUBLE": "double_data", "INT64": "int64_data"}  # else int32_data
+LISTS |= dict.fromkeys(["UINT32", "UINT64"], "uint64_data")
 NARROW = {"INT4": (-8, 7), "UINT4": (0, 15), "INT2": (-2, 1), "UINT2": (0, 3)}
 
 
@@ -32,11 +34,11 @@ class Widened(Value):
 def dtype_of(code: int) -> DType:
     name = TYPE_NAMES.get(code, str(code))
     expect(name in PLAIN, f"tensors of type {name} are not supported")
-    return np.dtype(helper.tensor_dtype_to_np_dtype(code))
+    return np.dtype(PLAIN[name])
 
 
 def code_of(dtype: DType) -> int:
-    return int(helper.np_dtype_to_tensor_dtype(dtype))
+    return next(int(code) for code, name in TYPE_NAMES.items() if PLAIN.get(name) == dtype.name)
 
 
 def from_array(array: Array, code: int) -> Value:
@@ -93,7 +95,7 @@ class TensorReader:
             try:
                 if tensor.data_location == TensorProto.EXTERNAL:
                     tensor = self._fetch(tensor)
-                array = numpy_helper.to_array(tensor)
+                array = _decoded(tensor)
             except (ValueError, TypeError) as error:
                 raise FerruleError(f"its data is damaged: {error}") from error
             if array.dtype == bool:
@@ -112,6 +114,23 @@ class TensorReader:
             data = read_side_file(self.folder, location, offset, length)
         self.digests[location, offset, length] = hashlib.sha256(data).hexdigest()
         return TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+
+
+def _decoded(tensor: TensorProto) -> Array:
+    expect(not tensor.HasField("segment"), "it is stored in segments, which is not supported")
+    name, count = TYPE_NAMES[tensor.data_type], math.prod(tensor.dims)
+    dtype = np.dtype(PLAIN.get(name, np.uint8))
+    if tensor.HasField("raw_data"):
+        flat = np.frombuffer(tensor.raw_data, dtype)
+    else:  # float16 is listed as its bits
+        listed = np.array(getattr(tensor, LISTS.get(name, "int32_data")))
+        flat = listed.astype(np.uint16 if name == "FLOAT16" else dtype).view(dtype)
+    if name in NARROW:  # the low bits of each byte come first
+        low, high = NARROW[name]
+        bits = (high - low).bit_length()
+        fields = (flat[:, None] >> np.arange(0, 8, bits, dtype=np.uint8) & high - low).reshape(-1)
+        flat = (fields[:count].view(np.int8) ^ -low) + low
+    return flat.reshape(tuple(tensor.dims))
 
 
 def _byte_count(tensor: TensorProto) -> int:

@@ -6,11 +6,14 @@ Over many channels, each of those points is a matrix product. The price is large
 few more roundings, so a cost model decides layer by layer, and `guard.py` patch by patch.
 """
 
+from functools import partial
+
 import numpy as np
 
+from ferrule.codegen import Target
 from ferrule.codegen.dot import byte_dot
 from ferrule.codegen.fitting import byte_speed
-from ferrule.graph import Array, Value, ceil_div, typical
+from ferrule.graph import Array, DType, Shape, Value, ceil_div, typical
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.pointwise import Epilogue
 from ferrule.kernels.winograd.kernel import Winograd
@@ -30,15 +33,19 @@ def choose_scheme(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) 
     """The scheme that should be fastest, or None where the plain product should."""
     if not op.suits_winograd or weights.data is None or k.target.is_microcontroller:
         return None
+    return k.derive(weights, partial(_fastest, k.target, out.shape, op, x.dtype))
+
+
+def _fastest(target: Target, shape: Shape, op: Conv, dtype: DType, weights: Array) -> Scheme | None:
     schemes = [s for s in SCHEMES if op.window.strides == (s.stride, s.stride)]
     plain_speed, weight_bytes = 1.0, 4
-    if x.dtype == np.uint8 and not byte_dot(k.target):  # that would make the plain one quicker
-        schemes, weight_bytes = [s for s in schemes if s.is_exact_for(weights.data)], 2
-        plain_speed = byte_speed(k.target, weights.data.reshape(3, -1, weights.data.shape[-1]))
-    elif x.dtype != np.float32 or not _look_trained(weights.data):
+    if dtype == np.uint8 and not byte_dot(target):  # that would make the plain one quicker
+        schemes, weight_bytes = [s for s in schemes if s.is_exact_for(weights)], 2
+        plain_speed = byte_speed(target, weights.reshape(3, -1, weights.shape[-1]))
+    elif dtype != np.float32 or not _look_trained(weights):
         return None
-    batch, height, width, outputs = map(typical, out.shape)
-    lanes, channels = k.target.lanes, int(weights.shape[-2])
+    batch, height, width, outputs = map(typical, shape)
+    lanes, channels = target.lanes, int(weights.shape[-2])
     in_vectors, out_vectors = ceil_div(channels, lanes), ceil_div(outputs, lanes)
 
     def cost(scheme: Scheme | None) -> float:

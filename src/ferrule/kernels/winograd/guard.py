@@ -70,18 +70,16 @@ class Energies:
 
 class Guard:
     def __init__(
-        self, k: Kernel, out: Epilogue, x: Value, weights: Array, scheme: Scheme, tile: Tile
+        self, k: Kernel, out: Epilogue, x: Value, weights: Value, scheme: Scheme, tile: Tile
     ) -> None:
         self.k, self.out, self.scheme, self.image = k, out, scheme, k.tensor(x)
-        self.channels, outputs = weights.shape[-2:]
-        squares = np.einsum("ijco,ijco->c", weights, weights)
-        importance = np.maximum(squares / (squares.max() or 1), LEAST_IMPORTANCE)
-        self.importance = k.weights(np.pad(importance, (0, k.target.lanes)).astype(np.float32))
+        self.channels, outputs = map(int, weights.shape[-2:])
+        self.importance = k.weights(k.derive(weights, lambda w: _importance(w, k.target.lanes)))
         taps, dot = self.image, choose_dot(k.target, x.dtype, x.dtype)
         self.depth = Depth(
             dot, self.channels, 1, 9, lambda i: i // 3 * taps.stride(1) + i % 3 * taps.stride(2)
         )
-        self.weights = Packed(k, self.depth, tile, weights.reshape(1, -1, outputs))
+        self.weights = Packed(k, self.depth, tile, weights, 1, lambda w: w.reshape(1, -1, outputs))
 
     def energies(self) -> Energies:
         return Energies(self.k, self.scheme, self.importance)
@@ -121,3 +119,10 @@ class Guard:
                 for start, span in k.vectors(sum(span.reach for span in spans), lanes):
                     x = (results + pixel * (len(spans) * lanes) + start).load(span)
                     self.out.store((batch, row, left + pixel, column + start), span, x)
+
+
+def _importance(weights: Array, padding: int) -> Array:
+    """Of each input channel: the sum of its weights' squares, with 1 for the largest."""
+    squares = np.einsum("ijco,ijco->c", weights, weights)
+    importance = np.maximum(squares / (squares.max() or 1), LEAST_IMPORTANCE)
+    return np.pad(importance, (0, padding)).astype(np.float32)

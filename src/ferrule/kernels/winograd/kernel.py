@@ -7,7 +7,7 @@ import numpy as np
 from ferrule.codegen import Index, Pointer, Span, Vec, minimum
 from ferrule.codegen.dot import choose_dot
 from ferrule.codegen.memory import CACHE_LINE
-from ferrule.graph import Value, ceil_div, size_of
+from ferrule.graph import Array, Value, ceil_div, size_of
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.panels import Packed
 from ferrule.kernels.pixels import PixelTable
@@ -19,10 +19,9 @@ from ferrule.kernels.winograd.schemes import Scheme, Transform
 
 class Winograd:
     def __init__(self, k: Kernel, out: Epilogue, x: Value, weights: Value, scheme: Scheme) -> None:
-        assert weights.data is not None
         self.k, self.out, self.scheme = k, out, scheme
         self.side = side = len(scheme.filter)
-        self.channels, self.outputs = weights.data.shape[-2:]
+        self.channels, self.outputs = map(int, weights.shape[-2:])
         self.grid = (out.shape[0], *(ceil_div(n, scheme.size) for n in out.shape[1:3]))
         self.patches = size_of(self.grid)
         dot = choose_dot(k.target, x.dtype, x.dtype)
@@ -30,9 +29,7 @@ class Winograd:
         self.tile = tile = Tile.choose(k, dot, self.patches, self.outputs)
 
         self.factors = None if x.dtype.kind == "f" else k.weights(scheme.factors())
-        rows = np.divide(scheme.filter, 1 if self.factors else np.c_[scheme.divisors])
-        filters = np.kron(rows, rows).astype(np.float32) @ weights.data.reshape(9, -1)
-        self.weights = Packed(k, self.summed, tile, filters.reshape(side**2, self.channels, -1))
+        self.weights = Packed(k, self.summed, tile, weights, side**2, self._transform_filters)
         self.table = PixelTable(k, x, 0, side, range(side))
 
         self.depth = ceil_div(self.channels, self.lanes) * self.lanes
@@ -43,8 +40,17 @@ class Winograd:
         self.inputs = k.scratch(dot.left, side**2 * self.input_plane)
         self.sums = k.scratch(dot.word, side**2 * self.output_plane)
         # Integer transforms are exact, and need no guard.
-        self.guard = None if self.factors else Guard(k, out, x, weights.data, scheme, tile)
+        self.guard = None if self.factors else Guard(k, out, x, weights, scheme, tile)
         self.passed = k.scratch(bool, self.block)
+
+    def _transform_filters(self, weights: Array) -> Array:
+        """A product for each channel: one large product would leave NumPy's threads spinning."""
+        rows = np.divide(self.scheme.filter, 1 if self.factors else np.c_[self.scheme.divisors])
+        taps = np.ascontiguousarray(weights, np.float32).reshape(9, self.channels, -1)
+        filters = np.empty((self.side**2, *taps.shape[1:]), np.float32)
+        transform = np.kron(rows, rows).astype(np.float32)
+        np.matmul(transform, taps.swapaxes(0, 1), out=filters.swapaxes(0, 1))
+        return filters
 
     def _block_patches(self) -> int:
         """Enough patches to repay reading the weights, and few enough to stay in the cache."""
