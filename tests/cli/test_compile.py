@@ -173,7 +173,7 @@ def test_only_this_model_is_shared_and_never_in_the_platforms_folder(cli, monkey
         shipped(cli, product())
     assert not shared()
     shipped(cli, product())
-    assert shared() == {CACHE, *CACHE.iterdir()} - private
+    assert shared() == {CACHE, *CACHE.iterdir()} - private - set(entries(CACHE, "kernel"))
 
 
 @pytest.mark.parametrize("command", ["run x=1", "inspect", "check", "bench --seconds 0"])

@@ -112,7 +112,7 @@ def test_the_first_call_compiles_for_every_size():
             result = model.run(feeds)["y"]
         counts.append(len(seen))
         np.testing.assert_allclose(result, reference.run(feeds)["y"], rtol=1e-4)
-    assert counts == [1, 0, 0, 0, 0, 0, 0]
+    assert counts == [1, 0, 0, 1, 0, 0, 0]  # a small model has a variant for a batch of one
     assert model.run({"x": noise(0, 200)})["y"].shape == (0, 200)
 
 

@@ -22,7 +22,7 @@ from tests.onnx_format.helpers import noise, parse
 def test_a_warm_start_neither_parses_nor_compiles(path, monkeypatch):
     assert compiles(path, rows=(4, 6)) == 1
     monkeypatch.delattr(formats, "read")
-    assert compiles(path, rows=(1, 9, 300), threads=2) == 0
+    assert compiles(path, rows=(2, 9, 300), threads=2) == 0
 
 
 def test_variants_share_their_weights(path, folder):

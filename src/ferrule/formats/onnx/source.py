@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import onnx
 from google.protobuf.message import DecodeError
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.detect import other_kind
 from ferrule.formats.limits import expect_nodes
 from ferrule.formats.onnx.functions import expanded_size
+from ferrule.formats.onnx.messages import GraphProto, ModelProto, TensorProto, ValueInfoProto
 from ferrule.formats.onnx.parser import Parser, expect_supported, fed_names, opsets_of
 from ferrule.formats.onnx.registry import as_value
 from ferrule.formats.onnx.scales import check_scales
@@ -58,10 +58,10 @@ class OnnxSource(Source):
         return results
 
 
-def parse_model(data: bytes) -> onnx.ModelProto:
+def parse_model(data: bytes) -> ModelProto:
     unreadable = "this is not an ONNX, TFLite or TensorFlow model, or it is damaged or cut short"
     try:
-        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
+        model: ModelProto = ModelProto.FromString(data)
     except DecodeError as error:
         raise FerruleError(other_kind(data) or unreadable) from error
     if not (model.HasField("graph") and model.opset_import):
@@ -69,7 +69,7 @@ def parse_model(data: bytes) -> onnx.ModelProto:
     return model
 
 
-def _properties(model: onnx.ModelProto) -> dict[str, Any]:
+def _properties(model: ModelProto) -> dict[str, Any]:
     version = {"version": model.model_version} if model.HasField("model_version") else {}
     return version | {
         "producer_name": model.producer_name,
@@ -81,7 +81,7 @@ def _properties(model: onnx.ModelProto) -> dict[str, Any]:
     }
 
 
-def _overridable(model: onnx.ModelProto) -> Iterator[TensorInfo]:
+def _overridable(model: ModelProto) -> Iterator[TensorInfo]:
     """Before IR version 4, every weight was listed as an input."""
     stored = {x.name for x in model.graph.initializer if model.ir_version >= 4}
     for x in (x for x in model.graph.input if x.name in stored):
@@ -89,12 +89,12 @@ def _overridable(model: onnx.ModelProto) -> Iterator[TensorInfo]:
             yield describe(x)
 
 
-def _find_types(
-    model: onnx.ModelProto, parser: Parser, names: Sequence[str]
-) -> dict[str, TensorInfo]:
+def _find_types(model: ModelProto, parser: Parser, names: Sequence[str]) -> dict[str, TensorInfo]:
     """As declared; failing that, as ONNX infers them; failing that, as importing them shows."""
     infos = _declared(model.graph, names)
     if infos.keys() < set(names):
+        import onnx
+
         with suppress(
             onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError
         ):
@@ -105,18 +105,23 @@ def _find_types(
     return infos
 
 
-def _declared(graph: onnx.GraphProto, names: Sequence[str]) -> dict[str, TensorInfo]:
+def _declared(graph: GraphProto, names: Sequence[str]) -> dict[str, TensorInfo]:
     wanted = set(names)
-    stored = [
-        onnx.helper.make_tensor_value_info(x.name, x.data_type, x.dims)
-        for x in graph.initializer
-        if x.name in wanted
-    ]
+    stored = [_declaration(x) for x in graph.initializer if x.name in wanted]
     listed = [*stored, *graph.value_info, *graph.output, *graph.input]
     return {x.name: describe(x) for x in listed if x.name in wanted and is_typed(x)}
 
 
-def _imported(graph: onnx.GraphProto, parser: Parser, names: list[str]) -> dict[str, TensorInfo]:
+def _declaration(tensor: TensorProto) -> ValueInfoProto:
+    info = ValueInfoProto(name=tensor.name)
+    info.type.tensor_type.elem_type = tensor.data_type
+    info.type.tensor_type.shape.SetInParent()
+    for size in tensor.dims:
+        info.type.tensor_type.shape.dim.add(dim_value=size)
+    return info
+
+
+def _imported(graph: GraphProto, parser: Parser, names: list[str]) -> dict[str, TensorInfo]:
     block = parser.block(graph, fed_names(graph), names)
     expect_supported(block)
     declared, size = _declared(graph, block.inputs), Scope().symbol("?", EXAMPLE_SIZE)
