@@ -10,6 +10,11 @@ class FerruleError(Exception):
     """A bad model, input or option. The message names the place and the cause."""
 
 
+def expect(condition: object, message: str) -> None:
+    if not condition:
+        raise FerruleError(message)
+
+
 @contextmanager
 def blame(place: str) -> Iterator[None]:
     """Prefix any `FerruleError` raised inside with the file, node or input it concerns."""

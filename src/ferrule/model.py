@@ -7,7 +7,7 @@ import os
 from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import fields as fields_of
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -21,7 +21,9 @@ from ferrule.runtime import Plan, Runner, machine
 from ferrule.variants.dispatch import MOST_VARIANTS, Variants
 from ferrule.variants.network import Network
 from ferrule.variants.options import MOST_THREADS, Options, Pins
-from ferrule.variants.reference import Reference
+
+if TYPE_CHECKING:
+    from ferrule.variants.reference import Reference
 
 
 def load(
@@ -85,6 +87,14 @@ def _unpickle(fields: dict[str, Any]) -> Model:
     return model
 
 
+def _engine(network: Network, threads: int) -> Variants | Reference:
+    if network.options.engine == "native":
+        return Variants(network.shelf, lambda: network.builder, threads)
+    from ferrule.variants.reference import Reference
+
+    return Reference(network.tracer)
+
+
 class Model:
     """A loaded model. `load` makes one."""
 
@@ -93,10 +103,7 @@ class Model:
         self._threads = options.threads or min(machine.cpu_count(), MOST_THREADS)
         self._input_names = [info.name for info in network.interface.inputs]
         self._output_names = [info.name for info in network.interface.outputs]
-        is_native = options.engine == "native"
-        self._engine = (
-            Variants(network.builder, self._threads) if is_native else Reference(network.tracer)
-        )
+        self._engine = _engine(network, self._threads)
         self._runners: dict[Hashable, Runner] = {}
         self._latest: tuple[list[tuple[str, tuple[int, ...], DType]], Runner | None] = [], None
         self._state = list(network.interface.state.values())

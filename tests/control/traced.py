@@ -9,6 +9,7 @@ from ferrule.formats import TensorInfo
 from ferrule.variants.building import Builder
 from ferrule.variants.dispatch import Variants
 from ferrule.variants.reference import Reference
+from ferrule.variants.shelf import Shelf
 from ferrule.variants.symbols import Axes
 from ferrule.variants.tracing import Tracer
 
@@ -19,8 +20,9 @@ class Traced:
         names = function.__code__.co_varnames[: function.__code__.co_argcount]
         tracer, infos = Tracer(lambda: self, names), [TensorInfo(n, None, None) for n in names]
         stored = Stored(Cache(None), "", {})
-        builder = Builder("model", tracer, Axes(infos, infos), Target.host(), stored)
-        self.engine = Variants(builder, threads) if engine == "native" else Reference(tracer)
+        shelf = Shelf("model", Axes(infos, infos), Target.host(), stored)
+        native = Variants(shelf, lambda: Builder(shelf, tracer), threads)
+        self.engine = native if engine == "native" else Reference(tracer)
 
     def build(self, feeds):
         self.builds += 1

@@ -55,9 +55,9 @@ def compile(
         with feeds.explained(), blame(file.name):
             coverage = cover(network, [*interface.check(feeds.arrays), *interface.state.values()])
     if not _is_platforms(disk.folder):
-        network.builder.cache.share()
+        network.shelf.stored.share()
 
-    size, cpu = network.builder.cache.size, str(network.builder.target)
+    size, cpu = network.shelf.stored.size, str(network.shelf.target)
     if json:
         report = {"cache": str(disk.folder), "target": cpu, "bytes": size, "inputs": feeds.report()}
         terminal.print_json(report | {"variants": coverage.variants, "gaps": coverage.gaps})

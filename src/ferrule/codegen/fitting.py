@@ -66,6 +66,6 @@ def _cost(target: Target, dot: Dot, runs: Array) -> float:
     """Of a sample of the columns, in panels of the usual width."""
     if ceil_div(runs.shape[1], dot.group) % dot.burst:
         return np.inf
-    width = target.lanes * target.registers // 8
+    width = target.panel_width
     fitted = fit(dot, dot.panels(runs[..., : SAMPLED_PANELS * width], width))
     return dot.cost * (len(fitted.steps) + EXTRA_STEP * len(fitted.repeats))

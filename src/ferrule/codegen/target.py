@@ -98,6 +98,11 @@ class Target:
         return 32 if self.has("avx512bw") or self.architecture == "aarch64" else 16
 
     @property
+    def panel_width(self) -> int:
+        """The columns of 32-bit weights that a wide product packs together."""
+        return self.lanes * (self.registers // 8)
+
+    @property
     def cache_bytes(self) -> int:
         """One core's level 2 cache: a typical size, so that equal CPUs get equal code."""
         return 1 << 20 if self.has("avx512bw") else 1 << 19

@@ -4,9 +4,8 @@ import os
 from typing import Any, Literal
 
 from ferrule.compiler.cache import default_folder
-from ferrule.errors import blame
+from ferrule.errors import blame, expect
 from ferrule.formats import ModelFile
-from ferrule.ops import expect
 from ferrule.variants.network import Network
 from ferrule.variants.options import Options, parse_pins
 

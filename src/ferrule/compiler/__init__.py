@@ -1,5 +1,7 @@
 """From a graph to a program, in four stages: `plan`, `emit`, `compile` and `assemble`."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,12 +11,12 @@ from ferrule.compiler.weights import WeightStore
 from ferrule.errors import compiling
 from ferrule.graph import Graph, Scope
 from ferrule.graph.graph import describe
-from ferrule.ops.known import Measured
 from ferrule.runtime import Executable, Program
 from ferrule.runtime.native import runtime_functions
 
 if TYPE_CHECKING:
     from ferrule.compiler.emit import Emitted, Probe
+    from ferrule.ops.known import Measured
 
 __all__ = ["assemble", "build", "compile_graph"]
 
@@ -31,7 +33,7 @@ def build(
     store: WeightStore,
     measured: Sequence[Measured] = (),
     cache: Cache | None = None,
-    probe: "Probe | None" = None,
+    probe: Probe | None = None,
 ) -> Built:
     """All four stages. It reads the cache, and leaves writing that to the caller."""
     # A warm start needs none of these.
@@ -52,7 +54,7 @@ def build(
     return Built(assemble(emitted, objects), new)
 
 
-def assemble(emitted: "Emitted", objects: Mapping[str, bytes]) -> Program:
+def assemble(emitted: Emitted, objects: Mapping[str, bytes]) -> Program:
     """The last stage. `objects` has the code for each text."""
     code, runtime = (
         [objects[text] for text in functions.values()]

@@ -16,8 +16,7 @@ from ferrule.compiler.views import View
 from ferrule.compiler.weights import WeightStore
 from ferrule.graph import Array, Scope, Type
 from ferrule.graph.dims import formula_of
-from ferrule.graph.formulas import Guard, symbols_of
-from ferrule.ops.known import ROOM
+from ferrule.graph.formulas import ROOM, Guard, symbols_of
 from ferrule.runtime import Pattern, Stage
 from ferrule.runtime.program import StepInfo, Tensor
 

@@ -36,9 +36,8 @@ from ferrule.compiler.steps import (
 from ferrule.compiler.views import Buffer, View
 from ferrule.graph import Dim, Scope, Sym, typical
 from ferrule.graph.dims import formula_of
-from ferrule.graph.formulas import Formula, Guard, evaluate, holds, symbols_of
+from ferrule.graph.formulas import ROOM, Formula, Guard, evaluate, holds, symbols_of
 from ferrule.kernels.kernel import PARAMETERS
-from ferrule.ops.known import ROOM
 from ferrule.runtime.program import Extra, Slot, Status, Weights
 
 WORTH_SHARING = 2500  # vector instructions a thread: less is over before helpers can join in

@@ -10,11 +10,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ferrule.errors import FerruleError
+from ferrule.errors import FerruleError, expect
 from ferrule.formats.source import Source
 from ferrule.graph import Sym, Type, Value, apply
-from ferrule.ops import contents, expect
-from ferrule.ops.custom import Custom
 
 F = TypeVar("F", bound=Callable[..., Any])
 HELP = "to add one, see docs/custom-operators.md"  # ends the list of unsupported operators
@@ -32,6 +30,8 @@ class UserOperator:
         return inspect.signature(self.function).parameters
 
     def __call__(self, inputs: Sequence[Value | None], given: Mapping[str, Any]) -> list[Value]:
+        from ferrule.ops import contents  # a warm start needs no primitives
+
         attributes = {name: contents(x) if isinstance(x, Value) else x for name, x in given.items()}
         _uses.get([]).append(Use(self, inputs, attributes))
         try:
@@ -49,6 +49,8 @@ class UserOperator:
         return results
 
     def _build(self, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> list[Value]:
+        from ferrule.ops.custom import Custom
+
         if self.result is None:
             results = self.function(*inputs, **attributes)
             return list(results) if isinstance(results, list | tuple) else [results]

@@ -8,7 +8,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from ferrule.errors import FerruleError, blame
@@ -37,7 +37,7 @@ class ModelFile:
         self.folder = folder  # where side files would lie
         self.path, self.is_from_disk, self._file = path, is_from_disk, file
         self._download_side_files = download_side_files
-        self._first_stamp = self.stamp()
+        self.size, self._first_stamp = file.seek(0, os.SEEK_END), self.stamp()
         weakref.finalize(self, file.close)
 
     @cached_property
@@ -45,8 +45,8 @@ class ModelFile:
         """Of the contents when it is first asked for. `read` holds the file to it."""
         if isinstance(self._file, io.BytesIO):
             return _digest([self._file.getvalue()])
-        size, read = os.fstat(self._file.fileno()).st_size, partial(os.pread, self._file.fileno())
-        return _digest(read(LARGE, start) for start in range(0, size, LARGE))
+        starts = range(0, self.size, LARGE)
+        return _digest(os.pread(self._file.fileno(), LARGE, start) for start in starts)
 
     def stamp(self) -> object:
         """What changes whenever a large file does. None where the system's times cannot tell."""

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from ferrule.errors import expect
 from ferrule.graph import Dim, DType
 from ferrule.graph.values import MOST_AXES, MOST_ELEMENTS
-from ferrule.ops import expect
 
 MAX_NODES = 1_000_000  # once functions are expanded
 MAX_EXPANDED_BYTES = 1 << 31  # of a tensor that its file does not hold in full

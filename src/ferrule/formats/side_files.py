@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ferrule.errors import FerruleError
+from ferrule.errors import FerruleError, expect
 from ferrule.formats.detect import SNIFFED, failed_download, tensorflow_start
-from ferrule.ops import expect
 
 
 def read_side_file(folder: Path, name: str, offset: int, size: int | None) -> bytes:

@@ -12,6 +12,12 @@ Atom: TypeAlias = tuple[Any, ...]
 Formula: TypeAlias = tuple[tuple[tuple[Atom, ...], int], ...]
 Guard: TypeAlias = tuple[str, Formula, bool]  # formula "==" or "<" zero, and the answer given
 
+ROOM = "loop.room"  # the symbol for how far a loop's state may grow. A call raises it as needed.
+
+
+class Irregular(Exception):
+    """A size inside a branch or a loop broke a guard, so the path of this call must be unrolled."""
+
 
 def evaluate(formula: Formula, sizes: Mapping[str, Any]) -> Any:
     """A formula's value, given its symbols as integers or as anything with their arithmetic."""

@@ -39,7 +39,9 @@ class Tile:
         lanes, registers = k.lanes(dot.word), k.target.registers
         # With one row, only more vectors can keep enough accumulators in flight.
         in_flight = min(8, registers // 2)
-        widest = in_flight if same(rows, 1) and dot.group > 1 else registers // 8
+        widest = (
+            in_flight if same(rows, 1) and dot.group > 1 else k.target.panel_width // k.target.lanes
+        )
         vectors = widest
         if isinstance(columns, int):
             needed = ceil_div(columns, lanes)

@@ -3,14 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from ferrule.errors import FerruleError
+from ferrule.errors import expect as expect
 from ferrule.graph import Dim, DType, Shape, Value, same
 
 _KINDS = {"b": "bool", "i": "signed integer", "u": "unsigned integer", "f": "float"}
-
-
-def expect(condition: object, message: str) -> None:
-    if not condition:
-        raise FerruleError(message)
 
 
 def expect_kind(name: str, x: Value, kinds: str) -> None:

@@ -14,12 +14,11 @@ from dataclasses import dataclass, field
 
 from ferrule.errors import FerruleError
 from ferrule.graph import Array, Dim, Graph, Op, Scope, Type, Value, hint
-from ferrule.graph.formulas import holds, symbols_of
+from ferrule.graph.formulas import ROOM, Irregular, holds, symbols_of
 from ferrule.graph.values import next_serial
 from ferrule.ops.checks import expect, expect_kind
 
 MOST_LISTED = 1 << 14
-ROOM = "loop.room"  # the symbol for how far a loop's state may grow. A call raises it as needed.
 
 
 class NeedsValues(FerruleError):
@@ -28,10 +27,6 @@ class NeedsValues(FerruleError):
     def __init__(self, names: list[str]) -> None:
         super().__init__(f"a shape or a branch depends on the contents of the inputs {names}")
         self.names = names
-
-
-class Irregular(Exception):
-    """A size inside a branch or a loop broke a guard, so the path of this call must be unrolled."""
 
 
 @dataclass(frozen=True, eq=False)

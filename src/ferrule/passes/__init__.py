@@ -14,6 +14,7 @@ from ferrule.passes.layout import sink_reshapes, sink_transpose
 from ferrule.passes.repeats import multiply_repeats_once
 from ferrule.passes.rescaling import simplify_rescales
 from ferrule.passes.sums import shorten_sum
+from ferrule.passes.tied import gather_from_panels
 
 Pass = Callable[[Graph], Graph]
 
@@ -39,6 +40,7 @@ def pipeline(target: Target) -> dict[str, Pass]:
         "pointwise_convolution": _rewrite(lower.pointwise_convolution),
         "multiply_repeats_once": _rewrite(multiply_repeats_once),
         "expose_padding": _rewrite(lower.expose_padding),
+        "gather_from_panels": partial(gather_from_panels, target=target),
         "sink_reshapes": sink_reshapes,
         "optimize_bodies": _rewrite(optimize_body),
         "fuse": fuse,

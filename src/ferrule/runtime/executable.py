@@ -13,8 +13,7 @@ import numpy as np
 from ferrule.codegen.llvm import Library
 from ferrule.errors import NO_MEMORY, FerruleError
 from ferrule.graph import Array
-from ferrule.graph.formulas import evaluate
-from ferrule.ops.known import ROOM, Irregular
+from ferrule.graph.formulas import ROOM, Irregular, evaluate
 from ferrule.runtime.memory import NO_WORKSPACE, Segment, Workspaces, expect_room
 from ferrule.runtime.native import load_runtime
 from ferrule.runtime.pool import shared_pool

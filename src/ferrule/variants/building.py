@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ferrule.codegen import Target
-from ferrule.compiler.stored import Stored
+from ferrule.compiler import build
 from ferrule.compiler.weights import WeightStore
 from ferrule.errors import FerruleError
 from ferrule.graph import Array
 from ferrule.runtime import Executable, Pattern, Program, Runner, Workspaces
-from ferrule.variants.custom import are_unchanged, fingerprints
+from ferrule.variants.custom import fingerprints
 from ferrule.variants.measuring import NATIVE, REFERENCE, UNROLLED, CallTrace
 from ferrule.variants.reference import evaluated
-from ferrule.variants.symbols import Axes, Shapes
+from ferrule.variants.shelf import Shelf
+from ferrule.variants.symbols import Shapes
 from ferrule.variants.tracing import Traced, Tracer
 
 if TYPE_CHECKING:
@@ -28,37 +28,15 @@ log = logging.getLogger("ferrule")
 
 @dataclass
 class Builder:
-    name: str  # the model's
+    shelf: Shelf
     tracer: Tracer
-    axes: Axes
-    target: Target
-    cache: Stored
     may_compile: bool = True
-    is_host: bool = False  # whether the target is only a default, for which a lesser one will do
-
-    @property
-    def why_not_stored(self) -> str:
-        folder = self.cache.cache.folder
-        if folder is None:
-            return "no cache is in use"
-        return f"the cache {folder} has no code for it, from this version of Ferrule, for this CPU"
 
     def why_unstorable(self, traced: Traced) -> str | None:
         if traced.is_private:
             return "the code holds the contents of an input, and those are never stored"
         if fingerprints(traced.uses, traced.shapes) is None:
             return "a custom operator gets a size from data, or attributes that are not plain data"
-        return None
-
-    def stored(
-        self, shapes: Shapes, suits: Callable[[Program], bool], store: WeightStore
-    ) -> Program | None:
-        """The best stored program that suits, with its weights added to `store`."""
-        for entry in self.cache.programs(shapes, self.target, self.is_host):
-            is_fit = suits(entry.program) and are_unchanged(entry.uses, self.cache.operators)
-            if is_fit and self.cache.read_weights(entry.program, store):
-                log.debug("%s: using stored code for %s", self.name, entry.program.target)
-                return entry.program
         return None
 
     def trace(
@@ -104,31 +82,38 @@ class Builder:
         is_unrolled: bool = False,
         start: float | None = None,
     ) -> Program:
-        from ferrule.compiler import build  # a warm start needs no compiler
-
         start = start or time.perf_counter()
-        log.info("%s: compiling for inputs of %s, since %s", self.name, traced.shapes, reason)
-        self.cache.read_all_weights(store)  # so that the cache holds each of them once
+        log.info("%s: compiling for inputs of %s, since %s", self.shelf.name, traced.shapes, reason)
+        self.shelf.stored.read_all_weights(store)  # so that the cache holds each of them once
         built = build(
-            traced.graph, self.target, traced.scope, store, traced.measured, self.cache.cache
+            traced.graph,
+            self.shelf.target,
+            traced.scope,
+            store,
+            traced.measured,
+            self.shelf.stored.cache,
         )
         program = _serving(built.program, traced, is_unrolled)
         if not traced.is_private:  # only now is that known, since kernels may fix sizes too
-            self.cache.write(program, fingerprints(traced.uses, traced.shapes), store, built.new)
-        kernels = f"{len(built.new)} of {len(program.objects)} functions"
+            self.shelf.stored.write(
+                program, fingerprints(traced.uses, traced.shapes), store, built.new
+            )
+        kernels = f"{len(built.new)} of {len(program.objects + program.runtime)} functions"
         seconds = time.perf_counter() - start
-        log.info("%s: compiled %s for %s in %.2f s", self.name, kernels, self.target, seconds)
+        log.info(
+            "%s: compiled %s for %s in %.2f s", self.shelf.name, kernels, self.shelf.target, seconds
+        )
         return program
 
     def probed(self, arrays: list[Array], probe: Probe, threads: int) -> Runner:
         """The variant for these inputs, built again to report to `probe`. It is never stored."""
-        from ferrule.compiler import build
-
-        shapes, store = self.axes.abstract(arrays), WeightStore()
+        shapes, store = self.shelf.axes.abstract(arrays), WeightStore()
         traced = self.trace(arrays, shapes, may_guess=False)
         if traced.scope.inner and not evaluated(self.tracer, arrays)[0].scope.inner:
             traced = self.trace(arrays, shapes, is_unrolled=True, may_guess=False)
-        built = build(traced.graph, self.target, traced.scope, store, traced.measured, probe=probe)
+        built = build(
+            traced.graph, self.shelf.target, traced.scope, store, traced.measured, probe=probe
+        )
         executable = Executable(_serving(built.program, traced, False), store.segments)
         call = executable.bind(arrays, threads, Workspaces())
         assert call

@@ -41,7 +41,7 @@ def cover(network: Network, example: Sequence[Array]) -> Coverage:
 class _Search:
     def __init__(self, network: Network, example: Sequence[Array]) -> None:
         self.builder, self.example, self.store = network.builder, example, WeightStore()
-        self.shapes = self.builder.axes.abstract(example)
+        self.shapes = network.shelf.axes.abstract(example)
         self.coverage = Coverage(gaps=list(_other_forms(network.interface.inputs, example)))
         axes = (zip(dims, x.shape, strict=True) for dims, x in zip(self.shapes, example))  # noqa: B905
         self.start = {dim: size for pairs in axes for dim, size in pairs if isinstance(dim, str)}

@@ -66,13 +66,6 @@ def fingerprints(uses: Sequence[Use], shapes: Shapes | None = None) -> Fingerpri
     return list(found.values())
 
 
-def are_unchanged(uses: Fingerprints, operators: Mapping[str, UserOperator]) -> bool:
-    try:
-        return all(replay.fingerprint(operators) == known for replay, known in uses)
-    except Exception:  # importing the model will report it
-        return False
-
-
 def _replay(use: Use) -> Replay:
     inputs: list[tuple[DType, list[Formula], Array | None] | None] = []
     examples: dict[str, int] = {}

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from ferrule.compiler.weights import WeightStore
 from ferrule.errors import FerruleError
 from ferrule.graph import Array
+from ferrule.graph.formulas import Irregular
 from ferrule.locks import new_lock
-from ferrule.ops.known import Irregular
 from ferrule.runtime import (
     Call,
     Executable,
@@ -22,8 +22,11 @@ from ferrule.runtime import (
     StagedCall,
     Workspaces,
 )
-from ferrule.variants.building import Builder
+from ferrule.variants.shelf import Shelf
 from ferrule.variants.symbols import Shapes
+
+if TYPE_CHECKING:
+    from ferrule.variants.building import Builder
 
 MOST_VARIANTS = 16
 
@@ -48,8 +51,8 @@ class Search:
 
 
 class Variants:
-    def __init__(self, builder: Builder, threads: int) -> None:
-        self._builder, self._threads = builder, threads
+    def __init__(self, shelf: Shelf, builder: Callable[[], Builder], threads: int) -> None:
+        self._shelf, self._builder, self._threads = shelf, builder, threads
         self._executables: list[Executable] = []  # latest use first; replaced, never changed
         self._lock = new_lock()  # never held for long
         self._compiling = new_lock()
@@ -73,7 +76,7 @@ class Variants:
         return self._serve(arrays, lambda call: call.plan(arrays))
 
     def _serve(self, arrays: list[Array], use: Callable[[Call | StagedCall], T]) -> T:
-        search = Search(arrays, self._builder.axes.abstract(arrays))
+        search = Search(arrays, self._shelf.axes.abstract(arrays))
         while True:
             executable = self._loaded(search) or self._stored(search) or self._compiled(search)
             search.tried.add(executable.program.identity)
@@ -94,7 +97,7 @@ class Variants:
 
     def _stored(self, search: Search) -> Executable | None:
         store = self._store()
-        program = self._builder.stored(search.shapes, search.suits, store)
+        program = self._shelf.take(search.shapes, search.suits, store)
         return self._touch(Executable(program, store.segments)) if program else None
 
     def _compiled(self, search: Search) -> Executable:
@@ -102,7 +105,7 @@ class Variants:
             if executable := self._loaded(search):  # another thread has made it meanwhile
                 return executable
             store, reason = self._store(), self._reason(search)
-            program = self._builder.build(
+            program = self._builder().build(
                 search.arrays, search.shapes, store, reason, search.seen, search.is_irregular
             )
             if program.identity in search.tried:
@@ -116,7 +119,7 @@ class Variants:
             return "a size or a branch that depends on data takes a new path"
         if self._executables:
             return "these inputs take a path through the model that no code so far covers"
-        return self._builder.why_not_stored
+        return self._shelf.why_empty
 
     def _store(self) -> WeightStore:
         """The weights that are loaded already, for another variant to share."""

@@ -16,11 +16,11 @@ from ferrule import ops
 from ferrule.errors import FerruleError
 from ferrule.graph import Array, Dim, Graph, Scope, Value, apply, constant, hint
 from ferrule.graph.dims import TYPICAL_SIZE
-from ferrule.graph.formulas import Guard, symbols_of
+from ferrule.graph.formulas import ROOM, Guard, symbols_of
 from ferrule.graph.values import MOST_ELEMENTS
 from ferrule.ops.control import Control
 from ferrule.ops.elementwise import Cast, Elementwise
-from ferrule.ops.known import ROOM, Measure, Measured, NeedsValues, Trace, inputs_of
+from ferrule.ops.known import Measure, Measured, NeedsValues, Trace, inputs_of
 from ferrule.ops.movement import Concat
 from ferrule.ops.views import Reshape
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import pickle
+import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,21 +16,20 @@ from ferrule import formats
 from ferrule.codegen import Target
 from ferrule.compiler.cache import Cache, default_folder, digest
 from ferrule.compiler.stored import Stored, generator_digest
-from ferrule.errors import FerruleError, blame
+from ferrule.errors import FerruleError, blame, expect
 from ferrule.formats import ModelFile, Source
 from ferrule.formats.custom import REGISTERED, UserOperator, read_using, recording_uses
 from ferrule.graph import Array
 from ferrule.graph.formulas import evaluate
-from ferrule.ops import expect
-from ferrule.variants.building import Builder
-from ferrule.variants.custom import are_unchanged, fingerprints
 from ferrule.variants.interface import Interface
 from ferrule.variants.options import Options, Pins
+from ferrule.variants.shelf import Shelf, are_unchanged
 from ferrule.variants.symbols import Axes
-from ferrule.variants.tracing import Tracer
 
 if TYPE_CHECKING:
     from ferrule.compiler.emit import Probe
+    from ferrule.variants.building import Builder
+    from ferrule.variants.tracing import Tracer
 
 
 class Network:
@@ -50,9 +50,9 @@ class Network:
             return read_using(registered, read)
 
         self.source = source  # it parses the file, which a warm start never does
-        _recall_digest(file, disk)
+        _find_digest(file, disk, source)
         generator = generator_digest() if disk.folder else ""
-        key = digest(generator, file.digest, options.selection)
+        key = _size_mark(file) + digest(generator, file.digest, options.selection)[8:]
         stored = _read_interface(disk, key, registered)
         with recording_uses() as uses:
             declared = stored or Interface.of(source())
@@ -60,8 +60,9 @@ class Network:
         self.side_digest = "" if stored else source().side_digest
         self.operators = {name: op for name, op in registered.items() if name in declared.operators}
 
-        self.tracer = Tracer(source, [*(x.name for x in declared.inputs), *declared.state])
         if not stored:
+            from ferrule.variants.custom import fingerprints
+
             self._check_if_static()
             # With side files, the model's own file does not say what it is.
             found = None if self.side_digest else fingerprints(uses)
@@ -70,29 +71,41 @@ class Network:
             disk.write(f"{key}-interface", fields, data, is_needed=disk.is_shipped)
 
         takes_lesser = bool(options.cache) or not options.compile
-        self.builder = Builder(
+        self.shelf = Shelf(
             file.name,
-            self.tracer,
             Axes(declared.inputs, self.interface.inputs),
             Target.named(options.target),
             Stored(disk, key, self.operators, self.side_digest, takes_lesser),
-            may_compile=options.compile,
             is_host=options.target is None,
         )
+
+    # A warm start builds no graph, and so does not import what would.
+
+    @cached_property
+    def tracer(self) -> Tracer:
+        from ferrule.variants.tracing import Tracer
+
+        return Tracer(
+            self.source, [*(x.name for x in self.interface.inputs), *self.interface.state]
+        )
+
+    @cached_property
+    def builder(self) -> Builder:
+        from ferrule.variants.building import Builder
+
+        return Builder(self.shelf, self.tracer, self.options.compile)
 
     def pin(self, shapes: Pins) -> None:
         """Add to the option `shapes`, before the first call."""
         self.interface = self.interface.pinned(shapes)
         self.options = replace(self.options, shapes={**self.options.shapes, **shapes})
-        self.builder.axes = replace(self.builder.axes, pinned=self.interface.inputs)
+        self.shelf.axes = replace(self.shelf.axes, pinned=self.interface.inputs)
 
     def output_shapes(self, arrays: list[Array]) -> list[tuple[int, ...]]:
         """For inputs of these shapes. There are none if any size depends on their contents."""
-        builder = self.builder
-        shapes = builder.axes.abstract(arrays)
-        for program, uses in builder.cache.programs(shapes, builder.target, builder.is_host):
+        for program in self.shelf.programs(self.shelf.axes.abstract(arrays), lambda _: True):
             sizes, (first, *later) = program.pattern.match(arrays), program.stages
-            if sizes is None or not are_unchanged(uses, self.operators):
+            if sizes is None:
                 continue
             if later:
                 return []
@@ -144,12 +157,22 @@ def _chosen_cache(file: ModelFile, options: Options) -> Cache:
     return Cache(default_folder() if file.is_from_disk else None)
 
 
-def _recall_digest(file: ModelFile, disk: Cache) -> None:
+def _size_mark(file: ModelFile) -> str:
+    """Keys start with this, so that a model may be known to be new before it is hashed."""
+    return digest(file.size)[:8]
+
+
+def _find_digest(file: ModelFile, disk: Cache, parse: Callable[[], object]) -> None:
     """Hashing a large file takes longer than the rest of a warm start, so it is done only once."""
     name = f"digest-{digest(stamp := file.stamp())}"
     if stamp and (entry := disk.read(name)):
         file.digest = entry.fields
-    elif file.digest and stamp and stamp == file.stamp():
+        return
+    if stamp and not disk.names(_size_mark(file)):
+        (hasher := threading.Thread(target=lambda: file.digest, daemon=True)).start()
+        parse()
+        hasher.join()
+    if file.digest and stamp and stamp == file.stamp():
         disk.write(name, file.digest, is_needed=False)
 
 

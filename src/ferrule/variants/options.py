@@ -12,9 +12,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ferrule.codegen import Target
-from ferrule.errors import FerruleError
+from ferrule.errors import FerruleError, expect
 from ferrule.formats import Selection
-from ferrule.ops import expect
 
 ENGINES = ("native", "reference")
 MOST_THREADS = 256

@@ -7,7 +7,7 @@ import numpy as np
 
 from ferrule.errors import NO_MEMORY, FerruleError
 from ferrule.graph import Array
-from ferrule.ops.known import Irregular
+from ferrule.graph.formulas import Irregular
 from ferrule.runtime import Runner
 from ferrule.variants.measuring import REFERENCE
 from ferrule.variants.tracing import Traced, Tracer

@@ -1,20 +1,14 @@
 """Which axes of a call's inputs are symbols."""
 
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from ferrule.formats import TensorInfo
-from ferrule.graph import Array, Graph, Scope, Sym, Value, placeholder
-from ferrule.graph.dims import TYPICAL_SIZE, formula_of
-from ferrule.graph.formulas import evaluate
-from ferrule.ops.control import all_nodes
-from ferrule.ops.products import Conv, MatMul
+from ferrule.graph import Array, Scope, Value, placeholder
+from ferrule.graph.dims import TYPICAL_SIZE
 
 Shapes = list[list[int | str]]  # a string is a symbol
 UNNAMED = "?"
-FEW_ELEMENTS = 4096  # in a mean tensor, for one example
 
 
 @dataclass(frozen=True)
@@ -58,23 +52,6 @@ def declare(
             dims.append(scope.symbol(str(dim), size, likely) if is_open else size)
         inputs.append(placeholder(array.dtype, dims, name))
     return inputs
-
-
-def single_out_one_row(graph: Graph) -> None:
-    """Give a batch of one a variant of its own, if each example's tensors are small.
-
-    Code for any batch works on several rows at once, and would repeat such a model's only one.
-    """
-    firsts = (x.shape[0] for x in graph.inputs if x.rank > 1)
-    if not isinstance(batch := next(firsts, 0), Sym):
-        return
-    sizes = batch.scope.typical | {str(batch): 1}
-    elements = [formula_of(node.outputs[0].size) for node in all_nodes(graph)]
-    with suppress(ZeroDivisionError):
-        total = sum(n * evaluate(formula, sizes) for formula, n in Counter(elements).items())
-        has_products = any(isinstance(node.op, Conv | MatMul) for node in all_nodes(graph))
-        if has_products and total < FEW_ELEMENTS * len(elements):
-            bool(batch == 1)  # a guard, which `equated` acts on
 
 
 def equated(shapes: Shapes, scope: Scope) -> Shapes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,11 +10,16 @@ from dataclasses import dataclass, replace
 from ferrule.errors import NO_MEMORY, FerruleError
 from ferrule.formats import Source
 from ferrule.formats.custom import Use, recording_uses
-from ferrule.graph import Array, Graph, Scope, constant
-from ferrule.ops.known import Irregular, Measured, NeedsValues, tracing
+from ferrule.graph import Array, Graph, Scope, Sym, constant
+from ferrule.graph.dims import formula_of
+from ferrule.graph.formulas import Irregular, evaluate
+from ferrule.ops.control import all_nodes
+from ferrule.ops.known import Measured, NeedsValues, tracing
+from ferrule.ops.products import Conv, MatMul
 from ferrule.variants.measuring import NATIVE, CallTrace, Policy
-from ferrule.variants.symbols import Shapes, declare, equated, single_out_one_row
+from ferrule.variants.symbols import Shapes, declare, equated
 
+FEW_ELEMENTS = 4096  # in a mean tensor, for one example
 MOST_DECIDING_ELEMENTS = 1024  # in an input whose contents are compiled in
 
 
@@ -105,7 +111,7 @@ class Tracer:
         """As `trace`; and again if sizes turn out equal, since one symbol fuses better than two."""
         attempts = [] if attempts is None else attempts
         traced = self.trace(arrays, policy, shapes, seen, may_guess=may_guess, attempts=attempts)
-        single_out_one_row(traced.graph)
+        _single_out_one_row(traced.graph)
         if (fewer := equated(shapes, traced.scope)) == shapes:
             return traced
         traced = self.trace(arrays, policy, fewer, seen, may_guess=may_guess, attempts=attempts)
@@ -132,6 +138,23 @@ class Tracer:
             limit = f"which may have at most {MOST_DECIDING_ELEMENTS} elements each"
             raise FerruleError(f"{needs}, {limit}") from None
         return {i: arrays[i].copy() for i in asked}
+
+
+def _single_out_one_row(graph: Graph) -> None:
+    """Give a batch of one a variant of its own, if each example's tensors are small.
+
+    Code for any batch works on several rows at once, and would repeat such a model's only one.
+    """
+    firsts = (x.shape[0] for x in graph.inputs if x.rank > 1)
+    if not isinstance(batch := next(firsts, 0), Sym):
+        return
+    sizes = batch.scope.typical | {str(batch): 1}
+    elements = [formula_of(node.outputs[0].size) for node in all_nodes(graph)]
+    with suppress(ZeroDivisionError):
+        total = sum(n * evaluate(formula, sizes) for formula, n in Counter(elements).items())
+        has_products = any(isinstance(node.op, Conv | MatMul) for node in all_nodes(graph))
+        if has_products and total < FEW_ELEMENTS * len(elements):
+            bool(batch == 1)  # a guard, which `equated` acts on
 
 
 def _own_shapes(arrays: Sequence[Array]) -> Shapes:

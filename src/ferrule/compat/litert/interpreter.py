@@ -11,10 +11,9 @@ import numpy as np
 from ferrule import formats
 from ferrule.compat.litert.runner import Loaded, Runner
 from ferrule.compat.standin import BadValue, raising
-from ferrule.errors import blame
+from ferrule.errors import blame, expect
 from ferrule.formats.tflite.reader import Signature, read_file
 from ferrule.graph import Array
-from ferrule.ops import expect
 from ferrule.variants.options import MOST_THREADS
 
 Details = dict[str, Any]

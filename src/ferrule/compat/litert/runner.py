@@ -11,14 +11,13 @@ from ferrule import formats
 from ferrule.compat.environment import open_network
 from ferrule.compat.litert.details import details
 from ferrule.compat.standin import BadCall, BadValue, raising
-from ferrule.errors import FerruleError, blame
+from ferrule.errors import FerruleError, blame, expect
 from ferrule.formats import Selection
 from ferrule.formats.tflite.flatten import resources_of
 from ferrule.formats.tflite.reader import DAMAGE, File, Subgraph
 from ferrule.formats.tflite.tensors import Spec
 from ferrule.graph import Array
 from ferrule.model import Model
-from ferrule.ops import expect
 from ferrule.variants.network import Network
 
 Shape = tuple[int, ...]

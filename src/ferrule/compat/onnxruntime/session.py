@@ -18,11 +18,10 @@ from ferrule.compat.onnxruntime.metadata import ModelMetadata, NodeArg
 from ferrule.compat.onnxruntime.options import RunOptions, SessionOptions
 from ferrule.compat.onnxruntime.values import OrtValue
 from ferrule.compat.standin import BadCall, BadValue, raising
-from ferrule.errors import FerruleError, blame
+from ferrule.errors import FerruleError, blame, expect
 from ferrule.formats import ModelFile, TensorInfo
 from ferrule.graph import Array
 from ferrule.model import Model
-from ferrule.ops import expect
 from ferrule.variants.network import Network
 from ferrule.variants.options import MOST_THREADS, Pins
 
