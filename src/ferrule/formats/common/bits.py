@@ -34,7 +34,7 @@ def _power(dtype: DType, steps: Value) -> Value:
 
 
 def _float_bits(x: Value) -> Value:
-    info, wide = np.finfo(x.dtype), ops.cast(x, np.float64)
+    info, wide = np.finfo(x.dtype), ops.cast(ops.rounded(x), np.float64)
     size = abs(ops.check(wide, ops.equal(wide, wide), "the bits of a NaN cannot be read"))
     logarithm = ops.log(ops.clip(size, float(info.tiny), float(info.max))) / math.log(2)
     guess = ops.cast(ops.round_even(logarithm), np.int64) - info.minexp

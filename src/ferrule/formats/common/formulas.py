@@ -2,15 +2,8 @@
 
 import math
 
-import numpy as np
-
 from ferrule import ops
 from ferrule.graph import Value
-
-
-def widened(x: Value) -> Value:
-    """In float32 at least, for a formula whose steps float16 would round or overflow."""
-    return ops.cast(x, np.float32) if x.dtype == np.float16 else x
 
 
 def with_sign(magnitude: Value, x: Value) -> Value:
@@ -72,12 +65,11 @@ def elu(x: Value, *, alpha: float = 1.0) -> Value:
 def selu(
     x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805
 ) -> Value:
-    return ops.as_type(elu(widened(x), alpha=alpha) * gamma, x.dtype)
+    return elu(x, alpha=alpha) * gamma
 
 
 def softplus(x: Value) -> Value:
-    wide = widened(x)
-    return ops.as_type(ops.maximum(wide, 0) + ops.log1p(ops.exp(-abs(wide))), x.dtype)
+    return ops.maximum(x, 0) + ops.log1p(ops.exp(-abs(x)))
 
 
 def softsign(x: Value) -> Value:

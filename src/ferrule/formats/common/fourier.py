@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph import Array, Value, constant
+from ferrule.graph import Array, Value
 
 LONGEST_DIRECT = 512  # a longer transform is split into two shorter ones
 LARGEST_FACTOR = 4096  # its matrix takes 256 MiB
@@ -45,7 +45,7 @@ def _transform(x: Value, sign: int, count: int) -> Value:
     ops.expect(n <= LARGEST_FACTOR, f"its length has a prime factor over {LARGEST_FACTOR}")
     cos, sin = _roots(n, count, sign, n)
     matrix = np.stack([np.stack([cos, sin], -1), np.stack([-sin, cos], -1)][:parts], 1)
-    weights = constant(matrix.reshape(n * parts, count * 2), x.dtype)
+    weights = ops.as_value(matrix.reshape(n * parts, count * 2), x.dtype)
     return ops.reshape(ops.matmul(ops.reshape(x, [*batch, n * parts]), weights), [*batch, count, 2])
 
 

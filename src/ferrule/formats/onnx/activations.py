@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common import formulas
-from ferrule.formats.onnx.arguments import floating, widened
+from ferrule.formats.onnx.arguments import floating
 from ferrule.formats.onnx.registry import expect_one_of, importer
 from ferrule.graph import Value
 
@@ -55,13 +55,13 @@ importer("Selu")(formulas.selu)
 
 @importer("Celu")
 def celu(x: Value, *, alpha: float = 1.0) -> Value:
-    return ops.where(x < 0, ops.as_type(ops.expm1(widened(x) / alpha) * alpha, x.dtype), x)
+    return ops.where(x < 0, ops.expm1(x / alpha) * alpha, x)
 
 
 @importer("HardSigmoid")
 def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     ops.expect_kind("HardSigmoid", x, "f")
-    return ops.as_type(ops.clip(widened(x) * alpha + beta, 0, 1), x.dtype)
+    return ops.clip(x * alpha + beta, 0, 1)
 
 
 @importer("HardSwish")
@@ -71,8 +71,7 @@ def hard_swish(x: Value) -> Value:
 
 @importer("Swish")
 def swish(x: Value, *, alpha: float = 1.0) -> Value:
-    wide = widened(x)
-    return ops.as_type(wide * ops.sigmoid(wide * alpha), x.dtype)
+    return x * ops.sigmoid(x * alpha)
 
 
 importer("Softplus")(formulas.softplus)
@@ -81,24 +80,20 @@ importer("Softsign")(formulas.softsign)
 
 @importer("Mish")
 def mish(x: Value) -> Value:
-    wide = widened(x)
-    return ops.as_type(wide * ops.tanh(formulas.softplus(wide)), x.dtype)
+    return x * ops.tanh(formulas.softplus(x))
 
 
 @importer("Gelu", "com.microsoft:Gelu")
 def gelu(x: Value, *, approximate: str = "none") -> Value:
     expect_one_of("approximate", approximate, "none", "tanh")
-    wide = widened(x)
     if approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel
-        share = ops.sigmoid(wide * (wide * wide * 0.044715 + 1) * math.sqrt(8 / math.pi))
-    else:
-        share = _normal_share(wide)
-    return ops.as_type(wide * share, x.dtype)
+        return x * ops.sigmoid(x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi))
+    return x * _normal_share(x)
 
 
 def _normal_share(x: Value) -> Value:
     """The normal distribution's share below x. In float32, 1 + erf would lose the lower tail."""
-    if x.dtype != np.float32:
+    if x.dtype == np.float64:
         return (ops.erf(x * math.sqrt(0.5)) + 1) * 0.5
     t = TAIL_SCALE / (abs(x) + TAIL_SCALE)
     fit = ops.as_value(TAIL_FIT[-1], x.dtype)

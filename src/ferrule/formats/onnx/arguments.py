@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.common.formulas import widened as widened
 from ferrule.graph import Dim, Value, same
 
 
 def floating(x: Value) -> Value:
-    """As `widened`, but integers become floats too."""
-    return widened(x) if x.dtype.kind == "f" else ops.cast(x, np.float64)
+    """Integers become float64."""
+    return x if x.dtype.kind == "f" else ops.cast(x, np.float64)
 
 
 def scalar(x: Value) -> Value:

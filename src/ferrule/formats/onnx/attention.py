@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common.checks import expect_axes
-from ferrule.formats.onnx.arguments import along, dim_of, given, widened
+from ferrule.formats.onnx.arguments import along, dim_of, given
 from ferrule.formats.onnx.fused import plus
 from ferrule.formats.onnx.registry import Ints, importer
 from ferrule.graph import Dim, Value, same
@@ -27,15 +27,15 @@ def shared_product(a: Value, b: Value) -> Value:
     """A product in which neighbouring heads of `a` may share one head of `b`."""
     batch, heads, tokens, width = a.shape
     grouped = ops.reshape(a, [batch, b.shape[1], heads // b.shape[1] * tokens, width])
-    return ops.reshape(ops.matmul(grouped, widened(b)), [batch, heads, tokens, b.shape[3]])
+    return ops.reshape(ops.matmul(grouped, b), [batch, heads, tokens, b.shape[3]])
 
 
 def scores_of(q: Value, k: Value, scale: float) -> Value:
-    return shared_product(widened(q), ops.move_axis(k, 3, 2)) * (scale or int(q.shape[3]) ** -0.5)
+    return shared_product(q, ops.move_axis(k, 3, 2)) * (scale or int(q.shape[3]) ** -0.5)
 
 
 def attended(scores: Value, v: Value) -> Value:
-    return ops.as_type(joined(shared_product(ops.softmax(scores), v)), v.dtype)
+    return joined(shared_product(ops.softmax(scores), v))
 
 
 def padded(scores: Value, mask: Value | None, penalty: float) -> Value:
@@ -92,7 +92,7 @@ def multi_head_attention(
         past = past_keys.shape[2]
         k, v = ops.concat([past_keys, k], 2), ops.concat([past_values, v], 2)
     scores = padded(scores_of(q, k, scale), mask, mask_filter_value)
-    scores = scores if score_bias is None else scores + widened(score_bias)
+    scores = scores if score_bias is None else scores + score_bias
     if unidirectional:
         queries, keys = ops.positions(scores.shape[2:])
         seen = keys <= queries + past
@@ -139,13 +139,12 @@ def rotated(x: Value, positions: Value, cos: Value, sin: Value, interleaved: int
     half, axis = cos.shape[1], 4 if interleaved else 3
     pairs, rest = ops.split(x, 3, [2 * half, x.shape[3] - 2 * half])
     layout = [half, 2] if interleaved else [2, half]
-    a, b = ops.split(ops.reshape(widened(pairs), [*x.shape[:3], *layout]), axis, [1, 1])
+    a, b = ops.split(ops.reshape(pairs, [*x.shape[:3], *layout]), axis, [1, 1])
     c, s = (
-        ops.unsqueeze(widened(ops.gather(table, positions, negative=False)), [1, axis])
+        ops.unsqueeze(ops.gather(table, positions, negative=False), [1, axis])
         for table in (cos, sin)
     )
-    turned = ops.as_type(ops.concat([a * c - b * s, a * s + b * c], axis), x.dtype)
-    turned = ops.reshape(turned, pairs.shape)
+    turned = ops.reshape(ops.concat([a * c - b * s, a * s + b * c], axis), pairs.shape)
     return ops.concat([turned, rest], 3) if rest.shape[3] else turned
 
 
@@ -229,7 +228,7 @@ def group_query_attention(
 
     scores = scores_of(q, ops.narrow(k, 2, 0, length), scale)
     scores = ops.tanh(scores / softcap) * softcap if softcap > 0 else scores
-    scores = scores if (score_bias := given(score_bias)) is None else scores + widened(score_bias)
+    scores = scores if (score_bias := given(score_bias)) is None else scores + score_bias
     ages = ops.unsqueeze(ops.minimum(places, lasts), [1, 3]) - ops.iota(length)
     seen = (ages >= 0) & (ages < local_window_size) if local_window_size > 0 else ages >= 0
     return [attended(ops.where(seen, scores, -math.inf), ops.narrow(v, 2, 0, length)), k, v]

@@ -10,7 +10,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.errors import FerruleError
 from ferrule.formats.common import formulas
-from ferrule.formats.onnx.arguments import floating, scalar, widened
+from ferrule.formats.onnx.arguments import floating, scalar
 from ferrule.formats.onnx.reductions import spelled_log_softmax
 from ferrule.formats.onnx.registry import Items, Tensor, expect_one_of, importer
 from ferrule.formats.onnx.tensors import Widened, dtype_of
@@ -41,11 +41,11 @@ def variadic(name: str, function: Callable[[Value, Value], Value]) -> None:
 
 
 def formula(name: str, function: Callable[[Value], Value]) -> None:
-    """A function of several float steps, which float16 takes in float32."""
+    """A function of floats whose steps might take integers too."""
 
     def one(x: Value) -> Value:
         ops.expect_kind(name, x, "f")
-        return ops.as_type(function(widened(x)), x.dtype)
+        return function(x)
 
     importer(name)(one)
 
@@ -108,20 +108,19 @@ def subtract(a: Value, b: Value) -> Value:
 
 @importer("Mean")
 def mean(first: Value, *rest: Value) -> Value:
-    total = functools.reduce(operator.add, map(widened, rest), widened(first))
-    return ops.as_type(total / (1 + len(rest)), first.dtype)
+    return functools.reduce(operator.add, rest, first) / (1 + len(rest))
 
 
 @importer("Pow")
 def power(x: Value, y: Value) -> Value:
     exponent = ops.scalar_of(y)
     if exponent in (2, 3):  # as norms and GELU are exported
-        base = ops.with_rank(widened(x), y.rank)
-        return ops.as_type(base * base if exponent == 2 else base * base * base, x.dtype)
+        base = ops.with_rank(x, y.rank)
+        return base * base if exponent == 2 else base * base * base
     if x.dtype == y.dtype:
         return ops.power(x, y)
     if x.dtype.kind == "f" and y.dtype.kind != "f":
-        return ops.as_type(_whole_power(widened(x), y), x.dtype)
+        return ops.as_type(_whole_power(x, y), x.dtype)
     wide = np.result_type(floating(x).dtype, y.dtype) if y.dtype.kind == "f" else np.int64
     return ops.as_type(ops.power(ops.cast(x, wide), ops.cast(y, wide)), x.dtype)
 
@@ -172,7 +171,7 @@ def clip_by_attributes(x: Value, *, min: float = -LARGEST, max: float = LARGEST)
 @importer("Clip", since=11)
 def clip(x: Value, low: Value | None, high: Value | None) -> Value:
     """A bound that is left out is the largest finite number, so it still clips an infinity."""
-    limit = float(np.finfo(widened(x).dtype).max) if x.dtype.kind == "f" else None
+    limit = float(np.finfo(np.promote_types(x.dtype, "f4")).max) if x.dtype.kind == "f" else None
     least = (limit and -limit) if low is None else scalar(low)
     return ops.clip(x, least, limit if high is None else scalar(high))
 
@@ -195,9 +194,9 @@ def bit_cast(x: Value, *, to: int) -> Value:
     ops.expect(dtype.itemsize == x.dtype.itemsize, f"{x.dtype} and {dtype} differ in width")
     if dtype == x.dtype or "f" not in (dtype.kind, x.dtype.kind):
         return ops.cast(x, dtype)
-    if x.data is None:
+    if (stored := ops.rounded(x).data) is None:
         raise FerruleError("reading the bits of a float is supported only for constants")
-    return constant(x.data.view(dtype))
+    return constant(stored.view(dtype))
 
 
 @importer("Identity")

@@ -5,7 +5,6 @@ import numpy as np
 from ferrule import ops
 from ferrule.formats.common.formulas import softplus
 from ferrule.formats.onnx.activations import gelu, swish
-from ferrule.formats.onnx.arguments import widened
 from ferrule.formats.onnx.normalization import layer_normalization
 from ferrule.formats.onnx.products import gemm
 from ferrule.formats.onnx.registry import IMPORTERS, Floats, Ints, expect_one_of, importer
@@ -34,12 +33,12 @@ ACTIVATIONS = {
 
 @importer("ParametricSoftplus")
 def parametric_softplus(x: Value, *, alpha: float, beta: float) -> Value:
-    return ops.as_type(softplus(widened(x) * beta) * alpha, x.dtype)
+    return softplus(x * beta) * alpha
 
 
 @importer("ScaledTanh")
 def scaled_tanh(x: Value, *, alpha: float, beta: float) -> Value:
-    return ops.as_type(ops.tanh(widened(x) * beta) * alpha, x.dtype)
+    return ops.tanh(x * beta) * alpha
 
 
 def activated(x: Value, name: str, parameters: Floats) -> Value:
@@ -150,10 +149,9 @@ def skip_rms_normalization(
     x: Value, skip: Value, gamma: Value, bias: Value | None, *, epsilon: float = 1e-12
 ) -> list[Value]:
     total = plus(x + skip, bias)
-    wide = widened(total)
-    inverse = ops.rsqrt(ops.mean(wide * wide, -1, True) + epsilon)
-    y = ops.as_type(wide * inverse * widened(gamma), x.dtype)
-    return [y, ops.full(inverse.shape, 0, inverse.dtype), inverse, total]
+    inverse = ops.rsqrt(ops.mean(total * total, -1, True) + epsilon)
+    shown = ops.cast(inverse, np.promote_types(x.dtype, np.float32))
+    return [total * inverse * gamma, ops.full(shown.shape, 0, shown.dtype), shown, total]
 
 
 @importer("com.microsoft:EmbedLayerNormalization")

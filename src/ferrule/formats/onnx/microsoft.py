@@ -7,7 +7,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common.formulas import leaky_relu
-from ferrule.formats.onnx.arguments import channels_first, widened
+from ferrule.formats.onnx.arguments import channels_first
 from ferrule.formats.onnx.arguments import channels_last as to_channels_last
 from ferrule.formats.onnx.products import expect_8_bit, matmul, scaled
 from ferrule.formats.onnx.quantized import (
@@ -225,7 +225,7 @@ def matmul_n_bits(
     ops.expect(order is None, "reordered blocks are not supported")
     ops.expect(min(K, N, block_size) > 0, "its sizes must be positive")
     blocks = ceil_div(K, block_size)
-    scale = ops.reshape(widened(scales), [N, blocks])
+    scale = ops.reshape(scales, [N, blocks])
     if zeros is None:
         zero = constant(2 ** (bits - 1), np.uint8)
     else:

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from ferrule import ops
-from ferrule.formats.onnx.arguments import along, channels_first, widened
+from ferrule.formats.onnx.arguments import along, channels_first
 from ferrule.formats.onnx.registry import Ints, expect_one_of, importer
 from ferrule.formats.onnx.tensors import dtype_of
 from ferrule.graph import Value
@@ -22,7 +22,7 @@ def standardize(x: Value, axes: Iterable[int], epsilon: float) -> tuple[Value, V
 
 
 def stashed(x: Value, stash_type: int) -> Value:
-    return ops.cast(x, np.float64) if stash_type == TensorProto.DOUBLE else widened(x)
+    return ops.cast(x, np.float64) if stash_type == TensorProto.DOUBLE else x
 
 
 def per_channel(parameter: Value, x: Value) -> Value:
@@ -47,19 +47,18 @@ def batch_normalization(
     outputs: int,
 ) -> Value:
     ops.expect(not training_mode and outputs == 1, "training mode is not supported")
-    wide = widened(x)
     scale, bias, mean, variance = (
-        per_channel(p, wide) if spatial or p.rank == 1 else ops.as_type(p, wide.dtype)
+        per_channel(p, x) if spatial or p.rank == 1 else ops.as_type(p, x.dtype)
         for p in (scale, bias, mean, variance)
     )
     factor = scale * ops.rsqrt(variance + epsilon)
-    return ops.as_type(wide * factor + (bias - mean * factor), x.dtype)
+    return x * factor + (bias - mean * factor)
 
 
 @importer("InstanceNormalization")
 def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
-    y, _, _ = standardize(widened(x), range(2, x.rank), epsilon)
-    return ops.as_type(y * per_channel(scale, y) + per_channel(bias, y), x.dtype)
+    y, _, _ = standardize(x, range(2, x.rank), epsilon)
+    return y * per_channel(scale, y) + per_channel(bias, y)
 
 
 def standardize_groups(x: Value, groups: int, epsilon: float) -> Value:
@@ -73,10 +72,8 @@ def standardize_groups(x: Value, groups: int, epsilon: float) -> Value:
 def group_normalization_scaling_groups(
     x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5
 ) -> Value:
-    y = standardize_groups(widened(x), num_groups, epsilon)
-    return ops.as_type(
-        ops.reshape(y * per_channel(scale, y) + per_channel(bias, y), x.shape), x.dtype
-    )
+    y = standardize_groups(x, num_groups, epsilon)
+    return ops.reshape(y * per_channel(scale, y) + per_channel(bias, y), x.shape)
 
 
 @importer("GroupNormalization", since=21)
@@ -125,19 +122,17 @@ def rms_normalization(
 def mean_variance_normalization(
     x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
 ) -> Value:
-    wide = widened(x)
-    centred = wide - ops.mean(wide, axes or None, True)
+    centred = x - ops.mean(x, axes or None, True)
     deviation = ops.sqrt(ops.mean(centred * centred, axes or None, True))
-    return ops.as_type(centred / (deviation + epsilon), x.dtype)
+    return centred / (deviation + epsilon)
 
 
 @importer("LpNormalization")
 def lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
     expect_one_of("p", p, 1, 2)
-    wide = widened(x)
-    total = ops.reduce("add", abs(wide) if p == 1 else wide * wide, axis, True)
+    total = ops.reduce("add", abs(x) if p == 1 else x * x, axis, True)
     norm = total if p == 1 else ops.sqrt(total)
-    return ops.as_type(ops.where(ops.equal(norm, 0), 0, wide / norm), x.dtype)
+    return ops.where(ops.equal(norm, 0), 0, x / norm)
 
 
 @importer("LRN")

@@ -10,7 +10,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.onnx.affine import Quantized, real
-from ferrule.formats.onnx.arguments import along, channels_first, widened
+from ferrule.formats.onnx.arguments import along, channels_first
 from ferrule.formats.onnx.products import expect_8_bit
 from ferrule.formats.onnx.registry import Ints, Tensor, importer
 from ferrule.formats.onnx.tensors import Widened, dtype_of, from_array
@@ -47,7 +47,7 @@ def saturate(steps: Value, zero: Value, axis: int | None = None) -> Value:
     ops.expect_kind("a zero point", zero, "iu")
     info = np.iinfo(zero.dtype)
     low, high = zero.limits if isinstance(zero, Widened) else (info.min, info.max)
-    whole = ops.round_even(widened(steps))
+    whole = ops.round_even(steps)
     shifted = whole + ops.as_type(spread(zero, steps, axis), whole.dtype)
     return ops.as_type(ops.clip(shifted, low, high), zero.dtype)
 
@@ -55,7 +55,9 @@ def saturate(steps: Value, zero: Value, axis: int | None = None) -> Value:
 def quantize(x: Tensor, scale: Value, zero: Value, axis: int | None = None) -> Value:
     if isinstance(x, Quantized) and x.is_coded_as(scale, zero) and not isinstance(zero, Widened):
         return x.stored
-    return saturate(ops.as_type(real(x), scale.dtype) / spread(scale, x, axis), zero, axis)
+    # The standard divides in the scale's type. In float16, its rounding can move a whole step.
+    steps = ops.cast(ops.rounded(real(x)), scale.dtype) / spread(scale, x, axis)
+    return saturate(ops.rounded(steps), zero, axis)
 
 
 def requantize(sums: Value, a_scale: Value, b_scale: Value, scale: Value, zero: Value) -> Value:
@@ -108,8 +110,8 @@ def quantize_linear(
     if zero is None:
         zero = from_array(np.zeros(()), output_dtype) if output_dtype else constant(0, np.uint8)
     if precision or y_scale.dtype.kind != "f":
-        y_scale = ops.as_type(y_scale, dtype_of(precision) if precision else np.float64)
-    y_scale = _nonzero(y_scale)
+        y_scale = ops.cast(y_scale, dtype_of(precision) if precision else np.float64)
+    y_scale = _nonzero(ops.rounded(y_scale))
     if not block_size:
         return quantize(x, y_scale, zero, axis)
     stored = in_blocks(partial(quantize, axis=axis), real(x), y_scale, zero, axis, block_size)
@@ -129,11 +131,10 @@ def dequantize_linear(
     dtype = dtype_of(output_dtype) if output_dtype else x_scale.dtype
     if block_size:
         zero = constant(0, x.dtype) if zero is None else zero
-        wide = widened(x_scale)
-        y = in_blocks(lambda q, s, z: coded(q, s, z, axis).real, x, wide, zero, axis, block_size)
+        y = in_blocks(lambda q, s, z: coded(q, s, z, axis).real, x, x_scale, zero, axis, block_size)
         return ops.as_type(y, dtype)
     if dtype != x_scale.dtype:
-        return ops.as_type(coded(x, widened(x_scale), zero, axis).real, dtype)
+        return ops.as_type(coded(x, x_scale, zero, axis).real, dtype)
     return coded(x, x_scale, zero, axis)
 
 

@@ -1,4 +1,7 @@
-"""RNN, GRU and LSTM: the input is projected once, and only the recurrence runs in a scan."""
+"""RNN, GRU and LSTM: the input is projected once, and only the recurrence runs in a scan.
+
+A scan rounds its states, so float16 layers are widened to float32 as a whole.
+"""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -11,9 +14,9 @@ from ferrule import ops
 from ferrule.errors import FerruleError
 from ferrule.formats.common import formulas
 from ferrule.formats.onnx import activations as standard
-from ferrule.formats.onnx.arguments import widened
 from ferrule.formats.onnx.registry import Floats, Strings, expect_one_of, importer
 from ferrule.graph import Dim, Value
+from ferrule.ops.halves import widened
 
 Activation = Callable[[Value], Value]
 # Given a direction, a step's projected input and the states, a cell gives the next states.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ferrule import ops
 from ferrule.formats.common.picks import arg_extreme
-from ferrule.formats.onnx.arguments import dim_of, floating, given, widened
+from ferrule.formats.onnx.arguments import dim_of, floating, given
 from ferrule.formats.onnx.registry import Ints, importer
 from ferrule.graph import Value, size_of
 from ferrule.ops.elementwise import Elementwise
@@ -38,8 +38,7 @@ def total(x: Value, axes: tuple[int, ...]) -> Value:
 
 
 def sum_of_squares(x: Value, axes: tuple[int, ...]) -> Value:
-    wide = widened(x)
-    return total(wide * wide, axes)
+    return total(x * x, axes)
 
 
 def log_sum_exp(x: Value, axes: tuple[int, ...]) -> Value:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.onnx.arguments import along, channels_first, channels_last, floating, widened
+from ferrule.formats.onnx.arguments import along, channels_first, channels_last, floating
 from ferrule.formats.onnx.registry import Ints, expect_one_of, importer
 from ferrule.formats.onnx.resize import cubic
 from ferrule.formats.onnx.windows import filter_size, plain_window, with_bias
@@ -120,20 +120,20 @@ def deform_conv(
     ops.expect(channels == depth * group, f"{channels} channels in {group} groups of {depth}")
 
     shape = (batch, offset_group, *window.size, *pixels)
-    shifts = ops.reshape(widened(offsets), [*shape[: rank + 2], rank, *pixels])
+    shifts = ops.reshape(offsets, [*shape[: rank + 2], rank, *pixels])
     positions, axes = ops.positions(shape), []
     for i, shift in enumerate(ops.split(shifts, rank + 2, [1] * rank)):
         plain = positions[2 + i] * window.dilations[i] + positions[i - rank] * window.strides[i]
         place = ops.as_type(plain - window.pads[i][0], shift.dtype) + ops.reshape(shift, shape)
         axes.append(_linear_taps(place, spatial[i]))
-    image = ops.reshape(widened(x), [batch, offset_group, channels // offset_group, *spatial])
+    image = ops.reshape(x, [batch, offset_group, channels // offset_group, *spatial])
     seen = functools.reduce(operator.add, _terms(ops.move_axis(image, 2, -1), positions[:2], axes))
     if mask is not None:
-        seen *= ops.reshape(widened(mask), (*shape, 1))
+        seen *= ops.reshape(mask, (*shape, 1))
 
     columns = ops.reshape(ops.move_axis(seen, -1, 2), [batch, group, depth * taps, size_of(pixels)])
-    y = ops.matmul(ops.reshape(widened(w), [group, filters // group, depth * taps]), columns)
-    y = ops.as_type(ops.reshape(y, [batch, filters, *pixels]), x.dtype)
+    y = ops.matmul(ops.reshape(w, [group, filters // group, depth * taps]), columns)
+    y = ops.reshape(y, [batch, filters, *pixels])
     return channels_first(with_bias(channels_last(y), bias))
 
 
@@ -182,10 +182,10 @@ def roi_align(
     ops.expect(fits, f"regions of {list(rois.shape)} for {batches.size} of {list(x.shape)}")
     ops.expect(min(output_height, output_width) > 0, "its output size must be positive")
     centred, bins = coordinate_transformation_mode == "half_pixel", (output_width, output_height)
-    starts, ends = ops.split(widened(rois) * spatial_scale - centred / 2, 1, [2, 2])
+    starts, ends = ops.split(rois * spatial_scale - centred / 2, 1, [2, 2])
     steps = (ends - starts if centred else ops.maximum(ends - starts, 1)) / np.array(bins)
     counts, finest = _sample_counts(steps, sampling_ratio)
-    image = channels_last(widened(x))
+    image = channels_last(x)
 
     def pool(_: list[Value], entries: list[Value]) -> tuple[list[Value], list[Value]]:
         batch, *pairs = entries
@@ -201,7 +201,7 @@ def roi_align(
         return [], [_pooled(terms, is_used, mode)]
 
     _, (y,) = ops.scan(pool, [], [batches, starts, steps, counts])
-    return channels_first(ops.as_type(y, x.dtype))
+    return channels_first(y)
 
 
 def _sample_counts(steps: Value, ratio: int) -> tuple[Value, list[Dim]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.onnx.affine import Quantized, moved, real
-from ferrule.formats.onnx.arguments import dim_of, distinct_axes, given, scalar, widened
+from ferrule.formats.onnx.arguments import dim_of, distinct_axes, given, scalar
 from ferrule.formats.onnx.registry import Floats, Ints, Tensor, expect_one_of, importer
 from ferrule.formats.onnx.tensors import dtype_of
 from ferrule.graph import Dim, Value, ceil_div, constant, same, size_of
@@ -46,9 +46,8 @@ def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
 
 @importer("Range")
 def range_of(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
-    dtype, count = start.dtype, max(_range_count(start, limit, delta), 0)
-    start, delta = widened(scalar(start)), widened(scalar(delta))
-    return ops.as_type(ops.as_type(ops.iota(count), start.dtype) * delta + start, dtype)
+    count = max(_range_count(start, limit, delta), 0)
+    return ops.as_type(ops.iota(count), start.dtype) * scalar(delta) + scalar(start)
 
 
 def _range_count(*bounds: Value) -> Dim:
@@ -58,7 +57,7 @@ def _range_count(*bounds: Value) -> Dim:
         ops.expect(delta != 0, "its step is zero")
         span: Dim = ceil_div(limit - start, delta) if delta > 0 else ceil_div(start - limit, -delta)
         return span
-    first, last, step = (ops.contents(widened(scalar(x))) for x in bounds)
+    first, last, step = (ops.contents(scalar(x)) for x in bounds)
     ops.expect(step != 0, "its step is zero")
     count = float(last - first) / float(step)
     ops.expect(math.isfinite(count), f"the steps from {first} to {last} cannot be counted")

@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common import fourier
-from ferrule.formats.onnx.arguments import along, dim_of, scalar, widened
+from ferrule.formats.onnx.arguments import along, dim_of, scalar
 from ferrule.formats.onnx.registry import importer
 from ferrule.formats.onnx.tensors import dtype_of
 from ferrule.graph import Value, constant
@@ -17,11 +17,11 @@ def dft_by_attribute(
     x: Value, length: Value | None, *, axis: int = 1, inverse: int = 0, onesided: int = 0
 ) -> Value:
     ops.expect(ops.wrap_axis(axis, x.rank) < x.rank - 1, "the last axis holds a number's parts")
-    rows = ops.move_axis(widened(x), axis, -2)
+    rows = ops.move_axis(x, axis, -2)
     usual = 2 * (rows.shape[-2] - 1) if inverse and onesided else rows.shape[-2]
     count = int(usual if length is None else dim_of(length))
     y = fourier.dft(rows, count, inverse=bool(inverse), onesided=bool(onesided))
-    return ops.as_type(ops.move_axis(y, -2, axis), x.dtype)
+    return ops.move_axis(y, -2, axis)
 
 
 @importer("DFT", since=20)
@@ -43,11 +43,11 @@ def stft(
     fits = hop > 0 and 0 < size <= x.shape[1]
     ops.expect(fits, f"cannot take frames of {size} every {hop} of {x.shape[1]} samples")
     frames, samples = ops.positions(((x.shape[1] - size) // hop + 1, size))
-    framed = ops.gather(widened(x), frames * hop + samples, 1, negative=False)
+    framed = ops.gather(x, frames * hop + samples, 1, negative=False)
     if window is not None:
         ops.expect(window.size == size, f"a window of {window.size} for frames of {size}")
-        framed *= along(widened(window), 2, 4)
-    return ops.as_type(fourier.dft(framed, size, onesided=bool(onesided)), x.dtype)
+        framed *= along(window, 2, 4)
+    return fourier.dft(framed, size, onesided=bool(onesided))
 
 
 @importer("MelWeightMatrix")

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from ferrule import ops
-from ferrule.formats.onnx.arguments import along, widened
+from ferrule.formats.onnx.arguments import along
 from ferrule.formats.onnx.attention import in_heads, joined, shared_product
 from ferrule.formats.onnx.registry import expect_one_of, importer
 from ferrule.graph import Dim, DType, Operand, Value
@@ -50,7 +50,7 @@ def attention(
         start = lengths - q.shape[2]
 
     factor = int(q.shape[3]) ** -0.5 if scale is None else scale
-    raw = shared_product(widened(q), ops.move_axis(k, 3, 2)) * factor
+    raw = shared_product(q, ops.move_axis(k, 3, 2)) * factor
     capped = ops.tanh(raw / softcap) * softcap if softcap > 0 else raw
     queries, keys = ops.positions(raw.shape[2:])
     reach = left_window_size, 0 if is_causal else right_window_size
@@ -64,9 +64,9 @@ def attention(
     shares = ops.as_type(ops.softmax(ops.as_type(scores, precise)), raw.dtype)
     if bias is not None and (mask is not None or lengths is not None or left_window_size >= 0):
         shares = ops.where(ops.equal(ops.reduce("max", bias, -1, True), -math.inf), 0, shares)
-    y = ops.as_type(shared_product(shares, ops.as_type(v, raw.dtype)), q.dtype)
+    y = shared_product(shares, ops.as_type(v, q.dtype))
     shown = (raw, capped, scores, shares)[qk_matmul_output_mode]
-    return [joined(y) if is_joined else y, k, v, ops.as_type(shown, q.dtype)]
+    return [joined(y) if is_joined else y, k, v, shown]
 
 
 def _check_heads(q: Value, k: Value, v: Value) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.onnx.affine import Quantized, moved, real
-from ferrule.formats.onnx.arguments import along, channels_first, channels_last, widened
+from ferrule.formats.onnx.arguments import along, channels_first, channels_last
 from ferrule.formats.onnx.products import is_8_bit, scaled
 from ferrule.formats.onnx.registry import Ints, Tensor, expect_one_of, importer
 from ferrule.graph import Dim, Shape, Value
@@ -237,8 +237,8 @@ def lp_pool(
     ops.expect(p > 0, f"p is {p}")
     window = auto_padded(plain_window(kernel_shape, strides, dilations, pads), x.shape, auto_pad)
     window = overhanging(window, x.shape[2:], ceil_mode)
-    sums = ops.pool("add", ops.power(abs(widened(channels_last(x))), p), window)
-    return channels_first(ops.as_type(ops.power(sums, 1 / p), x.dtype))
+    sums = ops.pool("add", ops.power(abs(channels_last(x)), p), window)
+    return channels_first(ops.power(sums, 1 / p))
 
 
 @importer("GlobalAveragePool")
@@ -254,5 +254,5 @@ def global_max_pool(x: Value) -> Value:
 @importer("GlobalLpPool", since=2)
 def global_lp_pool(x: Value, *, p: int = 2) -> Value:
     ops.expect(p > 0, f"p is {p}")
-    sums = ops.reduce("add", ops.power(abs(widened(x)), p), range(2, x.rank), True)
-    return ops.as_type(ops.power(sums, 1 / p), x.dtype)
+    sums = ops.reduce("add", ops.power(abs(x), p), range(2, x.rank), True)
+    return ops.power(sums, 1 / p)

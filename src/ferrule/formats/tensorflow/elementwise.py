@@ -10,7 +10,6 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common import bits, formulas, picks
-from ferrule.formats.common.formulas import widened
 from ferrule.formats.tensorflow.items import Complex
 from ferrule.formats.tensorflow.registry import importer, on_complex
 from ferrule.graph import DType, Value
@@ -29,12 +28,12 @@ def binary(names: str, function: Callable[[Value, Value], Value], **traits: Any)
 
 
 def formula(name: str, function: Callable[[Value], Value]) -> None:
-    """A function of several float steps, which float16 takes in float32."""
+    """A function of floats whose steps might take integers too."""
 
     @importer(name)
     def one(x: Value) -> Value:
         ops.expect_kind(name, x, "f")
-        return ops.as_type(function(widened(x)), x.dtype)
+        return function(x)
 
 
 def rounding(names: str, function: Callable[[Value], Value]) -> None:

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.common.formulas import widened
 from ferrule.formats.tensorflow.registry import Ints, importer
 from ferrule.graph import Dim, DType, Shape, Value, size_of
+from ferrule.ops.halves import widened
 
 INT64 = np.dtype(np.int64)
 GPU = ["use_cudnn_on_gpu"]

@@ -4,7 +4,6 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common.checks import single
-from ferrule.formats.common.formulas import widened
 from ferrule.formats.common.picks import arg_extreme
 from ferrule.formats.tensorflow.registry import importer
 from ferrule.graph import DType, Value
@@ -57,8 +56,7 @@ def mean(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
 
 @importer("EuclideanNorm")
 def norm(x: Value, axes: Value, *, keep_dims: bool = False) -> Value:
-    wide = widened(x)
-    return ops.as_type(ops.sqrt(ops.reduce("add", wide * wide, ops.ints(axes), keep_dims)), x.dtype)
+    return ops.sqrt(ops.reduce("add", x * x, ops.ints(axes), keep_dims))
 
 
 @importer("L2Loss")

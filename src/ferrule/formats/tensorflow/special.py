@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.common.formulas import widened
 from ferrule.formats.tensorflow.registry import importer
 from ferrule.graph import Value
 
@@ -34,11 +33,11 @@ def _angle(x: Value) -> Value:
 def erfc(x: Value) -> Value:
     """Past 2, where 1 - erf(x) loses its digits, it is Laplace's continued fraction."""
     ops.expect_kind("Erfc", x, "f")
-    wide = fraction = widened(x)
+    fraction = x
     for k in range(48 if x.dtype == np.float64 else 14, 0, -1):
-        fraction = wide + k / 2 / fraction
-    tail = ops.exp(-(wide * wide)) / (fraction * math.sqrt(math.pi))
-    return ops.as_type(ops.where(wide > 2, tail, 1 - ops.erf(wide)), x.dtype)
+        fraction = x + k / 2 / fraction
+    tail = ops.exp(-(x * x)) / (fraction * math.sqrt(math.pi))
+    return ops.where(x > 2, tail, 1 - ops.erf(x))
 
 
 @importer("Lgamma")

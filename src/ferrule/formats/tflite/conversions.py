@@ -13,7 +13,7 @@ from ferrule.graph import Value
 @on_tensors("QUANTIZE")
 def quantize(x: Tensor, *, out: Spec) -> Value:
     if x.dtype.kind == "f":
-        return rounding.quantize(ops.cast(x.value, np.float32), out)
+        return rounding.quantize(ops.cast(ops.rounded(x.value), np.float32), out)
     return rounding.store(rounding.requantize(x.centered(), x.scale / out.scale), out)
 
 
