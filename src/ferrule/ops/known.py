@@ -90,6 +90,9 @@ class Trace:
     def sizes(self, x: Value, most: Dim | None = None) -> list[Dim]:
         return list(self.contents(x).ravel().tolist())
 
+    def setting(self, x: Value) -> Value:
+        return x
+
     def room(self) -> Dim:
         """How much a loop's state may grow along one axis."""
         raise FerruleError("a state changes its shape")
@@ -138,6 +141,11 @@ def dims(x: Value, most: Dim | None = None) -> list[Dim]:
     if (known := x.data if x.sizes is None else x.sizes) is not None:
         return list(known.ravel().tolist())
     return current_trace().sizes(x, most)
+
+
+def setting(x: Value) -> Value:
+    """Floats that sizes are computed from. Code for fixed sizes has them compiled in."""
+    return x if x.data is not None else current_trace().setting(x)
 
 
 def ints(x: Value) -> list[int]:

@@ -84,6 +84,13 @@ class CallTrace(Trace):
             lifted = self._lifted(x)
         return ops.dims(lifted)
 
+    def setting(self, x: Value) -> Value:
+        if self.policy.is_general or not self.policy.takes_settings:
+            return x
+        inputs = (v for v in Graph((), [x]).readers if v.is_input)
+        are_small = all(v.name and hint(v.size) <= MOST_MEASURED for v in inputs)
+        return constant(super().contents(x)) if are_small and not self.scope.inner else x
+
     def room(self) -> Dim:
         ops.expect(self.policy.has_inner, "a state changes its shape")
         return self.scope.symbol(ROOM, EXAMPLE_ROOM)
