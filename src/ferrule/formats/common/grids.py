@@ -6,6 +6,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common.checks import expect_rank
+from ferrule.formats.common.sizes import at_most
 from ferrule.graph import Dim, Value
 
 Sizes = list[tuple[int, Dim]]
@@ -17,7 +18,8 @@ class Grid(NamedTuple):
 
     def spans(self, old: Dim, new: Dim) -> tuple[Dim, Dim]:
         """The two lengths that are laid over each other."""
-        return (old - 1, new - 1) if self.align_corners and new > 1 else (old, new)
+        inset = at_most(1, new - 1) if self.align_corners else 0  # one pixel has no span
+        return old - inset, new - inset
 
     def places(self, old: Dim, new: Dim) -> Value:
         """Where each new pixel lies, in old pixels."""
@@ -45,6 +47,14 @@ def resize_nearest(
         indices = ops.cast(ops.round_away(places) if align_corners else places, np.int64)
         x = ops.gather(x, ops.minimum(indices, x.shape[axis] - 1), axis, negative=False)
     return x
+
+
+def weighted(x: Value, axis: int, indices: Value, weights: Value) -> Value:
+    """As `ops.resample`, but the number of taps may vary between calls."""
+    if isinstance(indices.shape[1], int):
+        return ops.resample(x, axis, indices, weights)
+    taps = ops.gather(x, ops.clip(indices, 0, x.shape[axis] - 1), axis, negative=False)
+    return ops.reduce("add", taps * ops.unsqueeze(weights, range(2, x.rank + 1 - axis)), axis + 1)
 
 
 def blend_floats(x: Value, sizes: Sizes, grid: Grid) -> Value:

@@ -6,7 +6,9 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common.checks import expect_rank, single, single_size
+from ferrule.formats.common.sizes import step_count, varies
 from ferrule.graph import Dim, Operand, Value, ceil_div, constant, same, size_of
+from ferrule.ops.known import setting
 
 
 def broadcast_args(a: Value, b: Value) -> Value:
@@ -26,16 +28,18 @@ def reshape(x: Value, sizes: Sequence[Dim]) -> Value:
 def arange(start: Value, limit: Value, delta: Value) -> Value:
     sizes = [x.size for x in (start, limit, delta)]
     ops.expect(sizes == [1, 1, 1], f"start, limit and step must be one number each, not {sizes}")
-    step: float = ops.contents(delta).item()
-    ops.expect(step != 0, "the step is zero")
+    start, limit, delta = (ops.reshape(x, ()) for x in (start, limit, delta))
     if start.dtype.kind == "f":
-        steps = ops.contents(ops.ceil((limit - start) / delta)).item()
-        ops.expect(np.isfinite(steps), "its steps cannot be counted")
-        count: Dim = int(steps)
+        start, limit, delta = map(setting, (start, limit, delta))
+        count = single_size(step_count((limit - start) / delta, delta))
+    elif varies(delta):
+        steps = ops.cast(limit - start, np.float64) / ops.cast(delta, np.float64)
+        count = single_size(step_count(steps, delta))
     else:
-        distance = single_size(limit - start if step > 0 else start - limit)
-        count = ceil_div(distance, abs(step))
-    return ops.as_type(ops.iota(count), start.dtype) * step + ops.reshape(start, ())
+        step = single_size(delta)
+        ops.expect(step != 0, "its step is zero")
+        count = ceil_div(single_size(limit - start if step > 0 else start - limit), abs(step))
+    return ops.as_type(ops.iota(count), start.dtype) * delta + start
 
 
 def split_v(x: Value, sizes: Value, axis: Value) -> list[Value]:

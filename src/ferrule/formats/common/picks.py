@@ -6,8 +6,11 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common.checks import expect_axes, expect_rank, single_size
+from ferrule.formats.common.sizes import varies
 from ferrule.formats.limits import part_count
 from ferrule.graph import Dim, Value, constant, same
+from ferrule.graph.dims import larger, smaller
+from ferrule.ops.movement import Concat
 
 
 def _window(x: Value, axis: int, start: Value, count: Dim) -> Value:
@@ -16,17 +19,16 @@ def _window(x: Value, axis: int, start: Value, count: Dim) -> Value:
 
 
 def entries_of(x: Value) -> list[Value]:
-    """The last axis of a tensor, taken apart."""
+    """The last axis of a tensor, taken apart. A list's constants stay constants."""
     expect_axes(x, 1)
-    return [ops.squeeze(ops.narrow(x, -1, i, 1), -1) for i in range(part_count(x.shape[-1]))]
-
-
-def _varies(x: Value) -> bool:
-    return x.data is None and x.sizes is None
+    count = part_count(x.shape[-1])
+    if x.op == Concat(x.rank - 1):
+        return [entry for part in x.operands for entry in entries_of(part)]
+    return [ops.squeeze(ops.narrow(x, -1, i, 1), -1) for i in range(count)]
 
 
 def _entry(x: Value, axis: int, index: Value) -> Value:
-    if _varies(index):  # such as a loop's counter
+    if varies(index):  # such as a loop's counter
         return ops.gather(x, index, axis)
     place = single_size(index)
     place = place + x.shape[ops.wrap_axis(axis, x.rank)] if place < 0 else place
@@ -38,7 +40,7 @@ def slice_(x: Value, begin: Value, size: Value) -> Value:
     expect_rank(begin, 1, "start")
     ops.expect(begin.size == len(counts) == x.rank, f"{len(counts)} sizes for rank {x.rank}")
     for axis, (start, count) in enumerate(zip(entries_of(begin), counts, strict=True)):
-        if _varies(start) and not same(count, -1):  # a position that changes needs no new variant
+        if varies(start) and not same(count, -1):  # a position that changes needs no new variant
             x = _window(x, axis, start, count)
         else:
             first = single_size(start)
@@ -52,7 +54,7 @@ def _stop_after(start: Dim | None, length: Dim, size: Dim, step: int) -> Dim:
     if start is None:
         start = low if step > 0 else high
     else:
-        start = max(start + size, low) if start < 0 else min(start, high)
+        start = larger(start + size, low) if start < 0 else smaller(start, high)
     return start + length if start + length >= 0 else -size - 1
 
 

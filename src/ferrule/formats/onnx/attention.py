@@ -1,6 +1,7 @@
 """ONNX Runtime's attention operators. Inside, tensors are [batch, heads, tokens, width]."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ferrule.formats.onnx.arguments import along, dim_of, given
 from ferrule.formats.onnx.fused import plus
 from ferrule.formats.onnx.registry import Ints, importer
 from ferrule.graph import Dim, Value, same
+from ferrule.graph.dims import larger
 
 
 def in_heads(x: Value, heads: Dim) -> Value:
@@ -30,8 +32,12 @@ def shared_product(a: Value, b: Value) -> Value:
     return ops.reshape(ops.matmul(grouped, b), [batch, heads, tokens, b.shape[3]])
 
 
+def default_scale(q: Value) -> Value:
+    return ops.as_type(ops.rsqrt(ops.as_value(q.shape[3], np.float64)), q.dtype)
+
+
 def scores_of(q: Value, k: Value, scale: float) -> Value:
-    return shared_product(q, ops.move_axis(k, 3, 2)) * (scale or int(q.shape[3]) ** -0.5)
+    return shared_product(q, ops.move_axis(k, 3, 2)) * (scale or default_scale(q))
 
 
 def attended(scores: Value, v: Value) -> Value:
@@ -119,7 +125,7 @@ def attention(
     unidirectional: int = 0,
     outputs: int,
 ) -> list[Value]:
-    widths = qkv_hidden_sizes or [int(weights.shape[-1]) // 3] * 3
+    widths: Sequence[Dim] = qkv_hidden_sizes or [weights.shape[-1] // 3] * 3
     q, k, v = ops.split(plus(ops.matmul(x, weights), bias), -1, widths)
     keys = values = None
     if past is not None:
@@ -240,7 +246,7 @@ def _appended(past: Value | None, new: Value, starts: Value, length: Dim) -> Val
     past = ops.full([batch, heads, 0, width], 0, new.dtype) if past is None else past
     held, starts = past.shape[2], ops.unsqueeze(starts, 2)
     starts = ops.check(starts, starts <= held, "a row is longer than its cache")
-    rows, head, place = ops.positions((batch, heads, max(length, held)))
+    rows, head, place = ops.positions((batch, heads, larger(length, held)))
     source = ops.where(place < starts, place, held + ops.minimum(place - starts, tokens))
     stock = ops.concat([past, new, ops.full([batch, heads, 1, width], 0, new.dtype)], 2)
     return ops.gather_at(stock, [rows, head, source], negative=False)

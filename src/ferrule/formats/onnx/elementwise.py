@@ -10,6 +10,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.errors import FerruleError
 from ferrule.formats.common import formulas
+from ferrule.formats.common.sizes import required
 from ferrule.formats.onnx.arguments import floating, scalar
 from ferrule.formats.onnx.reductions import spelled_log_softmax
 from ferrule.formats.onnx.registry import Items, Tensor, expect_one_of, importer
@@ -216,7 +217,7 @@ def dropout_with_bool_mask(x: Value, *, ratio: float = 0.5) -> list[Value]:
 
 @importer("Dropout", since=12)
 def dropout(x: Value, ratio: Value | None, training: Value | None, *, seed: int = 0) -> list[Value]:
-    if training is not None and ops.contents(training).any():
-        keeps_all = ratio is not None and not ops.contents(ratio).any()
-        ops.expect(keeps_all, "training mode is not supported")
+    if training is not None and ops.scalar_of(training) is not False:
+        keeps_all = constant(False) if ratio is None else ops.equal(scalar(ratio), 0)
+        x = required(x, ~scalar(training) | keeps_all, "training mode is not supported")
     return [x, ops.full(x.shape, True, bool)]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common.sizes import at_least
 from ferrule.formats.onnx.arguments import along, channels_first, channels_last, floating
 from ferrule.formats.onnx.registry import Ints, expect_one_of, importer
 from ferrule.formats.onnx.resize import cubic
@@ -80,7 +81,7 @@ def grid_sample(
 def _grid_taps(share: Value, size: Dim, mode: str, padding: str, aligned: bool) -> list[Tap]:
     def padded(place: Value) -> Value:
         if padding == "reflection":
-            margin, span = (0.0, max(size - 1, 1)) if aligned else (0.5, size)
+            margin, span = (0.0, at_least(size - 1, 1)) if aligned else (0.5, size)
             phase = ops.rem(abs(place + margin), 2 * span)
             place = ops.minimum(phase, -phase + 2 * span) - margin
         return place if padding == "zeros" else ops.clip(place, 0, size - 1)

@@ -61,7 +61,7 @@ def _candidates(scores: Value, least: Value | None) -> tuple[Value, Value]:
     # A detector scores thousands of boxes, of which few pass. Only that many are ranked.
     passes = scores > scalar(least)
     counts = ops.reduce("add", ops.cast(passes, np.int64), -1, True)
-    (count,) = ops.dims(ops.maximum(ops.reduce("max", counts), min(scores.shape[-1], 1)))
+    (count,) = ops.dims(ops.maximum(ops.reduce("max", counts), int(scores.shape[-1] > 0)))
     order = ops.argsort(ops.where(passes, scores, -math.inf), descending=True, count=count)
     return order, ops.iota(count) < counts
 

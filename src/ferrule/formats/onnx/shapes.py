@@ -1,15 +1,17 @@
 """Constants, shapes, and operators that rearrange a tensor in a fixed way."""
 
-import math
-
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common.sizes import step_count, varies
 from ferrule.formats.onnx.affine import Quantized, moved, real
 from ferrule.formats.onnx.arguments import dim_of, distinct_axes, given, scalar
 from ferrule.formats.onnx.registry import Floats, Ints, Tensor, expect_one_of, importer
 from ferrule.formats.onnx.tensors import dtype_of
 from ferrule.graph import Dim, Value, ceil_div, constant, same, size_of
+from ferrule.graph.dims import larger
+from ferrule.ops.elementwise import Cast
+from ferrule.ops.known import setting
 
 # Exporters write "to the end" as a huge index. Knowing that spares a guard on the axis's size.
 FAR = 2**31 - 1
@@ -46,27 +48,26 @@ def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
 
 @importer("Range")
 def range_of(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
-    count = max(_range_count(start, limit, delta), 0)
+    count = _range_count(*map(scalar, (start, limit, delta)))
     return ops.as_type(ops.iota(count), start.dtype) * scalar(delta) + scalar(start)
 
 
 def _range_count(*bounds: Value) -> Dim:
-    exact = [_as_integer(scalar(x)) for x in bounds]
-    if all(x.dtype.kind in "iu" for x in exact):
+    exact = list(map(_as_integer, bounds))
+    if all(x.dtype.kind in "iu" for x in exact) and not varies(exact[2]):
         start, limit, delta = map(dim_of, exact)
         ops.expect(delta != 0, "its step is zero")
-        span: Dim = ceil_div(limit - start, delta) if delta > 0 else ceil_div(start - limit, -delta)
-        return span
-    first, last, step = (ops.contents(scalar(x)) for x in bounds)
-    ops.expect(step != 0, "its step is zero")
-    count = float(last - first) / float(step)
-    ops.expect(math.isfinite(count), f"the steps from {first} to {last} cannot be counted")
-    return math.ceil(count)
+        span = larger(limit - start if delta > 0 else start - limit, 0)
+        count: Dim = ceil_div(span, abs(delta))
+        return count
+    first, last, step = (setting(x) if x.dtype.kind == "f" else ops.cast(x, "i8") for x in bounds)
+    steps = ops.cast(last - first, np.float64) / ops.cast(step, np.float64)
+    return dim_of(ops.maximum(step_count(steps, step), 0))
 
 
 def _as_integer(x: Value) -> Value:
     """The integer behind a float, if there is one: PyTorch casts sizes to make float ranges."""
-    if x.op is not None and x.op.name == "cast" and x.operands[0].sizes is not None:
+    if isinstance(x.op, Cast) and x.dtype != np.float16 and x.operands[0].sizes is not None:
         return x.operands[0]
     number = ops.scalar_of(x)
     return constant(int(number)) if isinstance(number, float) and number.is_integer() else x

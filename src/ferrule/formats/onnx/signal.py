@@ -19,7 +19,7 @@ def dft_by_attribute(
     ops.expect(ops.wrap_axis(axis, x.rank) < x.rank - 1, "the last axis holds a number's parts")
     rows = ops.move_axis(x, axis, -2)
     usual = 2 * (rows.shape[-2] - 1) if inverse and onesided else rows.shape[-2]
-    count = int(usual if length is None else dim_of(length))
+    count = usual if length is None else dim_of(length)
     y = fourier.dft(rows, count, inverse=bool(inverse), onesided=bool(onesided))
     return ops.move_axis(y, -2, axis)
 
@@ -39,7 +39,7 @@ def stft(
     x = ops.unsqueeze(x, -1) if x.rank == 2 else x  # PyTorch leaves out a real signal's last axis
     ops.expect(x.rank == 3, f"expected [batch, samples, 1 or 2], not {list(x.shape)}")
     usual = x.shape[1] if window is None else window.size
-    hop, size = dim_of(step), int(usual if length is None else dim_of(length))
+    hop, size = dim_of(step), usual if length is None else dim_of(length)
     fits = hop > 0 and 0 < size <= x.shape[1]
     ops.expect(fits, f"cannot take frames of {size} every {hop} of {x.shape[1]} samples")
     frames, samples = ops.positions(((x.shape[1] - size) // hop + 1, size))

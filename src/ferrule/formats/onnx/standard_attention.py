@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from ferrule import ops
 from ferrule.formats.onnx.arguments import along
-from ferrule.formats.onnx.attention import in_heads, joined, shared_product
+from ferrule.formats.onnx.attention import default_scale, in_heads, joined, shared_product
 from ferrule.formats.onnx.registry import expect_one_of, importer
 from ferrule.graph import Dim, DType, Operand, Value
 
@@ -49,7 +49,7 @@ def attention(
         lengths = along(ops.cast(lengths, np.int64), 0, 4)
         start = lengths - q.shape[2]
 
-    factor = int(q.shape[3]) ** -0.5 if scale is None else scale
+    factor = default_scale(q) if scale is None else scale
     raw = shared_product(q, ops.move_axis(k, 3, 2)) * factor
     capped = ops.tanh(raw / softcap) * softcap if softcap > 0 else raw
     queries, keys = ops.positions(raw.shape[2:])

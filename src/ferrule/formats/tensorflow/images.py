@@ -5,8 +5,9 @@ import numpy as np
 from ferrule import ops
 from ferrule.formats.common import grids, picks
 from ferrule.formats.common.checks import expect_rank
+from ferrule.formats.common.sizes import at_most, required
 from ferrule.formats.tensorflow.registry import importer
-from ferrule.graph import Operand, Value, ceil_div
+from ferrule.graph import Dim, Operand, Value, ceil_div
 
 CUBIC_STEPS = 1024  # TensorFlow reads the cubic's weights from a table of this many
 
@@ -47,13 +48,13 @@ def resize_bicubic(
 def resize_area(x: Value, size: Value, *, align_corners: bool = False) -> Value:
     y = ops.cast(x, np.float32)
     for axis, new in grids.new_sizes(x, size):
-        grid = grids.Grid(align_corners and x.shape[axis] > 1, False)  # one pixel has no span
-        top, bottom = grid.spans(x.shape[axis], new)
+        inset = at_most(1, at_most(x.shape[axis], new) - 1) if align_corners else 0  # 1 has no span
+        top, bottom = x.shape[axis] - inset, new - inset
         scale = ops.as_value(top, np.float32) / bottom
-        starts = ops.unsqueeze(grid.places(x.shape[axis], new), 1)
-        pixels = ops.floor(starts) + ops.cast(ops.iota(int(ceil_div(top, bottom)) + 1), np.float32)
+        starts = ops.unsqueeze(ops.cast(ops.iota(new), np.float32) * scale, 1)
+        pixels = ops.floor(starts) + ops.cast(ops.iota(ceil_div(top, bottom) + 1), np.float32)
         covered = ops.minimum(pixels + 1, starts + scale) - ops.maximum(pixels, starts)
-        y = ops.resample(y, axis, ops.cast(pixels, np.int64), ops.maximum(covered, 0) / scale)
+        y = grids.weighted(y, axis, ops.cast(pixels, np.int64), ops.maximum(covered, 0) / scale)
     return y
 
 
@@ -71,7 +72,7 @@ def crop_and_resize(
     ops.expect(method in ("bilinear", "nearest"), f"the method {method!r} is not supported")
     top, left, bottom, right = ops.split(boxes, 1, [1] * 4)
     ops.expect(size.size == 2, f"the size has {size.size} entries, not 2")
-    height, width = ops.ints(size)
+    height, width = ops.dims(size)
     rows, rows_inside = _samples(top, bottom, x, 1, height)
     columns, columns_inside = _samples(left, right, x, 2, width)
     which = ops.unsqueeze(images, [1, 2])
@@ -94,14 +95,11 @@ def crop_and_resize(
     return ops.where(ops.unsqueeze(rows_inside & columns_inside, -1), y, extrapolation_value)
 
 
-def _samples(start: Value, end: Value, x: Value, axis: int, count: int) -> tuple[Value, Value]:
+def _samples(start: Value, end: Value, x: Value, axis: int, count: Dim) -> tuple[Value, Value]:
     """Each box's places on one axis, shaped as [boxes, rows, columns], and which are inside."""
-    last = x.shape[axis] - 1
-    if count > 1:
-        step = (end - start) * last / (count - 1)
-        places = start * last + ops.cast(ops.iota(count), np.float32) * step
-    else:
-        places = (start + end) * 0.5 * last
+    last, gaps = x.shape[axis] - 1, ops.as_value(count - 1, np.float32)
+    spread = start * last + ops.cast(ops.iota(count), np.float32) * ((end - start) * last / gaps)
+    places = ops.where(gaps > 0, spread, (start + end) * 0.5 * last)
     places = ops.unsqueeze(places, 3 - axis)
     inside = (places >= 0) & (places <= last)
     return ops.where(inside, places, 0), inside
@@ -168,7 +166,7 @@ def suppress_v5(
     *,
     pad_to_max_output_size: bool = False,
 ) -> list[Value]:
-    ops.expect(not ops.contents(sigma).any(), "soft suppression is not supported")
+    most = required(most, ops.equal(sigma, 0), "soft suppression is not supported")
     places = suppress_v3(boxes, scores, most, overlap, least)
     results = (places, picks.gather(scores, places))
     return [*(_padded(x, most, pad_to_max_output_size) for x in results), _count(places)]

@@ -5,8 +5,10 @@ import numpy as np
 from ferrule import ops
 from ferrule.formats.common import picks
 from ferrule.formats.common.checks import expect_axes, expect_rank, single, single_size
+from ferrule.formats.common.sizes import at_most
 from ferrule.formats.tensorflow.registry import importer
 from ferrule.graph import DType, Value, constant
+from ferrule.graph.dims import larger
 
 INT32 = np.dtype(np.int32)
 
@@ -147,7 +149,7 @@ def from_diagonal(x: Value) -> Value:
 def from_diagonal_v2(x: Value, k: Value, rows: Value, columns: Value, fill: Value) -> Value:
     _expect_main(k)
     expect_axes(x, 1)
-    sizes = [max(single_size(count), x.shape[-1]) for count in (rows, columns)]
+    sizes = [larger(single_size(count), x.shape[-1]) for count in (rows, columns)]
     return picks.with_diagonal(ops.broadcast_to(fill, (*x.shape[:-1], *sizes)), x)
 
 
@@ -157,7 +159,7 @@ def diagonal_of(x: Value, k: Value | None = None, fill: Value | None = None) -> 
     expect_axes(x, 2)
     *batch, rows, columns = x.shape
     flat = ops.reshape(x, [*batch, rows * columns])
-    return ops.gather(flat, ops.iota(min(rows, columns)) * (columns + 1), -1, negative=False)
+    return ops.gather(flat, ops.iota(at_most(rows, columns)) * (columns + 1), -1, negative=False)
 
 
 @importer("Diag")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common.sizes import at_least
 from ferrule.formats.tensorflow.registry import Ints, importer
 from ferrule.graph import Dim, DType, Shape, Value, size_of
 from ferrule.ops.halves import widened
@@ -211,7 +212,7 @@ def batch_norm(
         axes, count = range(x.rank - 1), size_of(wide.shape[:-1])
         mean = ops.mean(wide, axes)
         variance = ops.mean((wide - mean) * (wide - mean), axes)
-        news, rate = [mean, variance * count / max(count - 1, 1)], exponential_avg_factor
+        news, rate = [mean, variance * count / at_least(count - 1, 1)], exponential_avg_factor
         pairs = zip(kept, news, strict=True)
         kept = news if rate == 1 else [old * (1 - rate) + new * rate for old, new in pairs]
     factor = scale * ops.rsqrt(variance + epsilon)

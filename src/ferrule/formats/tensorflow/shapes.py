@@ -8,6 +8,7 @@ from ferrule import ops
 from ferrule.errors import FerruleError
 from ferrule.formats.common import moves
 from ferrule.formats.common.checks import single, single_size
+from ferrule.formats.common.sizes import at_least
 from ferrule.formats.limits import part_count
 from ferrule.formats.tensorflow.items import Complex
 from ferrule.formats.tensorflow.registry import Ints, importer
@@ -78,7 +79,7 @@ def ones_like(x: Value) -> Value:
 def linspace(start: Value, stop: Value, num: Value) -> Value:
     count = single_size(num)
     places = ops.iota(count)
-    line = ops.as_type(places, start.dtype) * ((stop - start) / max(count - 1, 1)) + start
+    line = ops.as_type(places, start.dtype) * ((stop - start) / at_least(count - 1, 1)) + start
     return ops.where((places > 0) & ops.equal(places, count - 1), stop, line)
 
 

@@ -3,7 +3,9 @@
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.common.checks import expect_axes, single
+from ferrule.formats.common.checks import expect_axes, single_size
+from ferrule.formats.common.fourier import dft
+from ferrule.formats.common.picks import entries_of
 from ferrule.formats.tensorflow import elementwise  # noqa: F401 (what `on_complex` adds to)
 from ferrule.formats.tensorflow.items import Complex
 from ferrule.formats.tensorflow.registry import importer, on_complex
@@ -96,7 +98,8 @@ def _fitted(x: Value, length: Dim) -> Value:
 
 @importer("RFFT", gives="Tcomplex=complex64")
 def real_transform(x: Value, fft_length: Value) -> Complex:
-    n = single(fft_length)
+    if not isinstance(n := single_size(fft_length), int):
+        return Complex(*entries_of(dft(ops.unsqueeze(x, -1), n, onesided=True)))
     waves = _waves(n, n // 2 + 1, n, x)
     return Complex(*(ops.matmul(_fitted(x, n), part) for part in waves.parts))
 
@@ -104,7 +107,8 @@ def real_transform(x: Value, fft_length: Value) -> Complex:
 @importer("IRFFT", gives="Treal=float")
 def inverse_real_transform(x: Complex, fft_length: Value) -> Value:
     """Each bin but the first and the middle one also stands for its mirror image."""
-    n = single(fft_length)
+    if not isinstance(n := single_size(fft_length), int):
+        return ops.squeeze(dft(ops.stack(x.parts, -1), n, inverse=True, onesided=True), -1)
     waves = _waves(n // 2 + 1, n, n, x.real)
     weights = np.where(2 * np.arange(n // 2 + 1)[:, None] % n, 2 / n, 1 / n)
     pairs = zip(x.parts, waves.parts, strict=True)
@@ -115,7 +119,8 @@ def inverse_real_transform(x: Complex, fft_length: Value) -> Value:
 @importer("FFT", gives="Tcomplex=complex64")
 def transform(x: Complex) -> Complex:
     expect_axes(x.real, 1)
-    n = int(x.real.shape[-1])
+    if not isinstance(n := x.real.shape[-1], int):
+        return Complex(*entries_of(dft(ops.stack(x.parts, -1), n)))
     cos, sin = _waves(n, n, n, x.real).parts
     return Complex(
         ops.matmul(x.real, cos) - ops.matmul(x.imag, sin),

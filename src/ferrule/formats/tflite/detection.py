@@ -14,6 +14,7 @@ from ferrule import ops
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.common.checks import single_size
 from ferrule.formats.common.picks import entries_of
+from ferrule.formats.common.sizes import at_most
 from ferrule.formats.tflite.reader import DAMAGE, Operator
 from ferrule.formats.tflite.table import on_reals
 from ferrule.graph import Dim, Value, constant
@@ -39,7 +40,7 @@ def _greedy(corners: Value, scores: Value, count: Dim, lower: Lowering) -> list[
         return [after], [best, ops.gather_elements(left[0], best, 1)]
 
     ops.expect(places.size > 0, "there are no boxes")
-    _, picks = ops.scan(step, [scores], [ops.iota(min(count, places.size))])
+    _, picks = ops.scan(step, [scores], [ops.iota(at_most(count, places.size))])
     best, score = (ops.transpose(ops.squeeze(x, 2), [1, 0]) for x in picks)
     return [_padded(best, 1, count), _padded(score, 1, count, OUT)]
 

@@ -7,6 +7,7 @@ import numpy as np
 from tflite import Padding
 
 from ferrule import ops
+from ferrule.formats.common.sizes import at_least
 from ferrule.formats.tflite.products import Product
 from ferrule.formats.tflite.rounding import activate
 from ferrule.formats.tflite.table import on_reals, on_tensors
@@ -173,7 +174,7 @@ def transpose_conv_bias(x: Value, weights: Value, bias: Value, *, custom_options
     mode, stride_w, stride_h = struct.unpack_from("<3i", custom_options)
     axes = zip(x.shape[1:3], weights.shape[1:3], (stride_h, stride_w), strict=True)
     sizes = [
-        (n - 1) * stride + size - (max(size - (n - 1) % stride - 1, 0) if mode == 1 else 0)
+        (n - 1) * stride + size - (at_least(size - (n - 1) % stride - 1, 0) if mode == 1 else 0)
         for n, size, stride in axes
     ]
     return _spread(x, weights, sizes, mode - 1, [stride_h, stride_w]) + bias

@@ -10,7 +10,9 @@ from ferrule.formats.tflite.layers import padded
 from ferrule.formats.tflite.rounding import activate, clamp_of, stored_limits
 from ferrule.formats.tflite.table import on_stored
 from ferrule.formats.tflite.tensors import Spec
-from ferrule.graph import Value
+from ferrule.graph import Dim, Value
+
+FEW_TAPS = 255
 
 
 def _average(x: Value, window: ops.Window) -> Value:
@@ -19,6 +21,11 @@ def _average(x: Value, window: ops.Window) -> Value:
     wide = ops.cast(x, np.int32)  # the zero point stays in, and ties go away from zero
     sums, counts = ops.pool("add", wide, window), ops.window_counts(wide, window)
     return ops.where(sums > 0, sums + (counts >> 1), sums - (counts >> 1)) / counts
+
+
+def _useful(taps: int, size: Dim) -> Dim:
+    """Past this, a window covers the whole axis wherever it lies. Few taps are worth no guard."""
+    return min(taps, 2 * size + 1) if isinstance(size, int) or taps > FEW_TAPS else taps
 
 
 def _register(name: str, reduce: Callable[[Value, ops.Window], Value]) -> None:
@@ -35,8 +42,7 @@ def _register(name: str, reduce: Callable[[Value, ops.Window], Value]) -> None:
         fused_activation_function: int,
     ) -> Value:
         expect_rank(x, 4)
-        # Past this size, a window covers the whole axis wherever it lies.
-        size = [min(filter_height, 2 * x.shape[1] + 1), min(filter_width, 2 * x.shape[2] + 1)]
+        size = [_useful(filter_height, x.shape[1]), _useful(filter_width, x.shape[2])]
         window = ops.Window.of(size, [stride_h, stride_w])
         y = reduce(x, padded(window, x.shape[1:-1], padding))
         if not out.is_quantized:

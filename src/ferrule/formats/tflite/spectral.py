@@ -11,7 +11,7 @@ from ferrule.formats.common.picks import entries_of
 from ferrule.formats.tflite.reader import Operator
 from ferrule.formats.tflite.table import on_stored
 from ferrule.formats.tflite.tensors import Spec
-from ferrule.graph import Value
+from ferrule.graph import Value, same
 
 # These do the same to both parts.
 MOVES = {"EXPAND_DIMS", "GATHER", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE"}
@@ -44,9 +44,9 @@ def split_complex(operators: Iterable[Operator]) -> Iterator[Operator]:
 @on_stored("RFFT2D")
 def rfft_2d(x: Value, lengths: Value) -> list[Value]:
     ops.expect(lengths.size == 2 <= x.rank, "it needs two axes and a length for each")
-    height, width = ops.ints(lengths)
+    height, width = ops.dims(lengths)
     y = dft(ops.unsqueeze(x, -1), width, onesided=True)
-    if height != 1 or x.shape[-2] != 1:  # a spectrogram has one row, which is its own transform
+    if not same((height, x.shape[-2]), (1, 1)):  # a spectrogram's one row is its own transform
         y = ops.move_axis(dft(ops.move_axis(y, -3, -2), height), -2, -3)
     return entries_of(y)
 
