@@ -1,6 +1,6 @@
 """Which parts of a loop's states a turn changes, so that it need not copy the rest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class Update(NamedTuple):
     scatter: Node | None = None
 
 
-def updates(body: Graph, inputs: Sequence[View], states: Sequence[View]) -> Iterator[Update]:
+def updates(body: Graph, inputs: Sequence[View], states: Sequence[View]) -> list[Update]:
     views = dict(zip(body.inputs, inputs, strict=True))
     for each in body.nodes:
         source = views.get(each.inputs[0]) if isinstance(each.op, ViewOp) else None
@@ -28,7 +28,7 @@ def updates(body: Graph, inputs: Sequence[View], states: Sequence[View]) -> Iter
     def is_there(x: Value, place: View) -> bool:
         return x in views and views[x].coincides(place)
 
-    waiting = list(zip(body.outputs, states, strict=False))
+    waiting, changes = list(zip(body.outputs, states, strict=False)), list[Update]()
     while waiting:
         y, place = waiting.pop()
         node = y.node if len(body.readers[y]) == 1 else None  # nothing else needs it whole
@@ -36,10 +36,12 @@ def updates(body: Graph, inputs: Sequence[View], states: Sequence[View]) -> Iter
             continue
         if node and (parts := _parts(node, place)):
             waiting += zip(node.inputs, parts, strict=True)
-        elif node and _is_scatter(node) and is_there(node.inputs[0], place):
-            yield Update(place, node.inputs[1:], node)
+        elif node and _is_scatter(node) and place.layout.has_dense_rows:
+            changes.append(Update(place, node.inputs[1:], node))
+            waiting.append((node.inputs[0], place))
         else:
-            yield Update(place, [y])
+            changes.append(Update(place, [y]))
+    return changes[::-1]  # a scatter comes after what it writes over
 
 
 def _parts(node: Node, place: View) -> list[View]:
