@@ -1,5 +1,6 @@
 """The primitives, and the functions that importers and passes build graphs with."""
 
+from ferrule.ops.branches import cond
 from ferrule.ops.checks import broadcast_shapes, expect, expect_kind, wrap_axes, wrap_axis
 from ferrule.ops.elementwise import (
     as_type,
@@ -36,7 +37,7 @@ from ferrule.ops.elementwise import (
     tanh,
     where,
 )
-from ferrule.ops.flow import cond, scan, while_loop
+from ferrule.ops.flow import scan, while_loop
 from ferrule.ops.halves import rounded
 from ferrule.ops.known import contents, dims, ints
 from ferrule.ops.movement import (

@@ -1,9 +1,8 @@
-"""Building branches and loops.
+"""Building loops.
 
-Their bodies are Python functions on values, traced once, which may use any value around them.
-Sizes inside a loop may vary with the turn, and its states may grow. Where machine code cannot serve
-every path, `cond` and `while_loop` follow the one that the call at hand takes instead, and other
-paths get variants of their own.
+Their bodies are Python functions on values, which may use any value around them. Sizes inside a
+loop may vary with the turn, and its states may grow. Where machine code cannot serve every path,
+`while_loop` unrolls the turns that the call at hand takes, and other calls get variants.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,12 +11,23 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ferrule.errors import FerruleError
-from ferrule.graph import Dim, Graph, Node, Value, apply, apply_many, constant, placeholder
+from ferrule.graph import (
+    Dim,
+    Graph,
+    Node,
+    Shape,
+    Value,
+    apply_many,
+    constant,
+    placeholder,
+    same,
+)
 from ferrule.graph.dims import formula_of
 from ferrule.graph.formulas import symbols_of
 from ferrule.ops.checks import expect, expect_kind
-from ferrule.ops.control import Control, If, Scan, While
+from ferrule.ops.control import Control, Scan, While
 from ferrule.ops.elementwise import Check, as_type
+from ferrule.ops.growing import Blank, Buffer, differ, filled, stored
 from ferrule.ops.halves import rounded, widened
 from ferrule.ops.known import (
     Body,
@@ -26,63 +36,39 @@ from ferrule.ops.known import (
     conditionally,
     contents,
     current_trace,
-    dims,
 )
-from ferrule.ops.movement import Gather, Iota, Reserve
+from ferrule.ops.movement import Gather, Iota, full
 from ferrule.ops.ordering import Scatter
 from ferrule.ops.regions import extract
-from ferrule.ops.views import narrow, reshape
+from ferrule.ops.views import reshape
 
 MOST_UNROLLED = 2000  # turns of a loop that cannot be native
 TOO_MANY_TURNS = f"a loop that must be unrolled may take at most {MOST_UNROLLED} turns"
 
-Branch = Callable[[], Sequence[Value]]
 Test = Callable[[list[Value]], Value]
 Turn = Callable[[list[Value]], Sequence[Value]]
 Step = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
 
 
-def cond(predicate: Value, then: Branch, otherwise: Branch) -> list[Value]:
-    """The results of one branch. The other never runs."""
-    predicate = _flag(predicate)
-    if predicate.data is None:
-        try:
-            (first, a, dtypes), (second, b, others) = _trace_branch(then), _trace_branch(otherwise)
-            expect(dtypes == others, "the branches give different types")
-            return list(map(as_type, apply_many(If((first, second)), predicate, *a, *b), dtypes))
-        except NeedsValues:
-            raise
-        except FerruleError:
-            pass  # if the fault lies on the path taken, it comes up again
-    return list(then() if contents(predicate) else otherwise())
+class Attempt:
+    """Around native code that has a fallback. A fault on the path taken comes up again in that."""
 
+    def __enter__(self) -> None:
+        pass
 
-def _trace_branch(branch: Branch) -> tuple[Graph, list[Value], list[np.dtype]]:
-    with conditionally() as body:
-        given = branch()
-        results = [widened(x) for x in given]
-    is_local = (_is_local(dim, body) for x in results for dim in x.shape)
-    expect(not any(is_local), "the shape of a branch's result depends on data")
-    nodes = [node for node in Graph((), results, body.measures).nodes if node.serial > body.start]
-    return *_extract(body, nodes, results), [x.dtype for x in given]
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return isinstance(error, FerruleError) and not isinstance(error, NeedsValues)
 
 
 def while_loop(test: Test, turn: Turn, states: Sequence[Value]) -> list[Value]:
     """`while test(states): states = turn(states)`"""
-    states = [rounded(x) for x in states]
-    going = _flag(test(states))
-    if going.data is None or going.data:
-        try:
-            return _native_loop(test, turn, going, states)
-        except NeedsValues:
-            raise
-        except FerruleError:
-            pass  # if the fault lies on the path taken, it comes up again
+    with Attempt():
+        return native_loop(test, turn, states)
+    states = list(map(rounded, states))
     for _ in range(MOST_UNROLLED):
-        if not contents(going):
+        if not contents(as_flag(test(states))):
             return states
-        states = [rounded(x) for x in turn(states)]
-        going = _flag(test(states))
+        states = list(map(rounded, turn(states)))
     raise FerruleError(TOO_MANY_TURNS)
 
 
@@ -93,58 +79,74 @@ class _Carried:
     first: Value
     axes: set[int] = field(default_factory=set)  # those that change size
 
-    def pack(self, x: Value) -> list[Value]:
-        sizes = list(enumerate(self.first.shape))
-        x = reshape(x, [x.shape[axis] if axis in self.axes else size for axis, size in sizes])
-        if not self.axes:
-            return [x]
-        room = current_trace().room()
+    @property
+    def buffer(self) -> Buffer:
+        room = current_trace().room() if self.axes else 0
+        sizes = enumerate(self.first.shape)
         shape = tuple(size + room if axis in self.axes else size for axis, size in sizes)
-        lengths = np.array([x.shape[axis] for axis in sorted(self.axes)], object)
-        return [apply(Reserve(shape), x), constant(lengths, np.int64)]
-
-    def unpack(self, x: Value, lengths: Value | None = None) -> Value:
-        for axis, length in zip(
-            sorted(self.axes), [] if lengths is None else dims(lengths), strict=True
-        ):
-            x = narrow(x, axis, 0, length)
-        return x
+        return Buffer(shape, tuple(sorted(self.axes)))
 
     def learn(self, after: Value) -> bool:
         """Note the axes that a turn changes. The result says whether any is news."""
         first = self.first
         is_alike = (after.dtype, after.rank) == (first.dtype, first.rank)
         expect(is_alike, f"a state of {first.type} turns into {after.type}")
-        steady = set(range(first.rank)) - self.axes
-        changed = {axis for axis in sorted(steady) if after.shape[axis] != first.shape[axis]}
+        steady = sorted(set(range(first.rank)) - self.axes)
+        changed = {axis for axis in steady if differ(after.shape[axis], first.shape[axis])}
         self.axes |= changed
         return bool(changed)
 
 
-def _native_loop(test: Test, turn: Turn, going: Value, states: list[Value]) -> list[Value]:
+def native_loop(test: Test, turn: Turn, states: Sequence[Value]) -> list[Value]:
+    """As `while_loop`, but it fails where that would unroll. States may be `Blank`."""
+    states = list(map(stored, states))
+    going = as_flag(test(states))
+    expect(going.data is None or going.data, "the loop takes no turn")
     # Formats pass weights and shapes around a loop as states. Those must stay constants, so a
     # state is carried only once a trace has shown that it changes.
     carried: dict[int, _Carried] = {}
     while True:
-        firsts = {i: state.pack(state.first) for i, state in carried.items()}
+        firsts = {i: state.buffer.pack(state.first) for i, state in carried.items()}
         arguments = {i: [placeholder(*x.type) for x in packed] for i, packed in firsts.items()}
         with conditionally(dict(zip(_joined(arguments), _joined(firsts), strict=True))) as body:
-            unpacked = {i: state.unpack(*arguments[i]) for i, state in carried.items()}
-            before = [unpacked.get(i, x) for i, x in enumerate(states)]
-            after = [rounded(x) for x in turn(before)]
+            before = _unpacked(states, carried, _joined(arguments))
+            after = list(map(stored, turn(before)))
             expect(len(after) == len(states), f"{len(states)} states turn into {len(after)}")
-            changed = [i for i, x in enumerate(after) if x is not before[i]]
-            carried |= {i: _Carried(states[i]) for i in changed if i not in carried}
+            after = list(map(filled, after, before))
+            changed = [i for i, x in enumerate(after) if _is_new(x, before[i])]
+            new = (i for i in changed if i not in carried)
+            carried |= {i: _Carried(_first(states[i], after[i], body)) for i in new}
             has_news = [carried[i].learn(after[i]) or i not in firsts for i in changed]
             if not any(has_news):
-                following = {i: state.pack(after[i]) for i, state in carried.items()}
-                results = [_flag(test(after)), *_joined(following)]
+                following = {i: state.buffer.pack(after[i]) for i, state in carried.items()}
+                results = [as_flag(test(after)), *_joined(following)]
                 break
 
     graph, captured = _loop_body(body, [placeholder(*going.type), *_joined(arguments)], results)
-    lasts = iter(apply_many(While((graph,)), going, *_joined(firsts), *captured)[1:])
-    finals = {i: state.unpack(*[next(lasts) for _ in firsts[i]]) for i, state in carried.items()}
-    return [finals.get(i, x) for i, x in enumerate(states)]
+    lasts = apply_many(While((graph,)), going, *_joined(firsts), *captured)
+    return _unpacked(states, carried, lasts[1:])
+
+
+def _is_new(after: Value, before: Value) -> bool:
+    if isinstance(after, Blank):  # and so is `before`
+        expect(same(after.shape, before.shape), "a list with no elements changes its length")
+        return False
+    return after is not before
+
+
+def _first(x: Value, after: Value, body: Body) -> Value:
+    """A blank state gets rows like those that replace it. Guards check that guess on each turn."""
+    if not isinstance(x, Blank):
+        return x
+    return full((x.shape[0], *_settled(after.shape[1:], body)), 0, after.dtype)
+
+
+def _unpacked(
+    states: list[Value], carried: dict[int, _Carried], packed: Sequence[Value]
+) -> list[Value]:
+    values = iter(packed)
+    unpacked = {i: state.buffer.unpack(values) for i, state in carried.items()}
+    return [unpacked.get(i, x) for i, x in enumerate(states)]
 
 
 def _joined(lists: dict[int, list[Value]]) -> list[Value]:
@@ -166,7 +168,7 @@ def scan(
     firsts = dict(zip(carried, states, strict=True)) | dict.fromkeys(counters, constant(0, "i8"))
     with conditionally(firsts) as body:
         following, given = step(carried, [*map(as_type, entries, (x.dtype for x in sequences))])
-        results = [_settled(x, body) for x in (*following, *map(widened, given))]
+        results = [reshape(x, _settled(x.shape, body)) for x in (*following, *map(widened, given))]
     graph, captured = _loop_body(body, carried + entries, results)
     outputs = apply_many(Scan((graph,), len(states), len(wide)), *states, *wide, *captured)
     stacks = map(as_type, outputs[len(states) :], (x.dtype for x in given))
@@ -178,12 +180,12 @@ def _is_count(x: Value) -> bool:
     return x.dtype == np.int64 and (is_listed or isinstance(x.op, Iota))
 
 
-def _settled(x: Value, body: Body) -> Value:
-    """With a shape that means something outside the body."""
-    return reshape(x, [int(dim) if _is_local(dim, body) else dim for dim in x.shape])
+def _settled(shape: Shape, body: Body) -> list[Dim]:
+    """A shape that means something outside the body."""
+    return [int(dim) if is_local(dim, body) else dim for dim in shape]
 
 
-def _is_local(dim: Dim, body: Body) -> bool:
+def is_local(dim: Dim, body: Body) -> bool:
     own = (name for x in body.measures if isinstance(x.op, Measure) for name in x.op.symbols)
     return not symbols_of(formula_of(dim)).isdisjoint(own)
 
@@ -204,17 +206,17 @@ def _loop_body(
         if can_fail or node.serial >= measured or varying.intersection(node.inputs):
             varying.update(node.outputs)
             nodes.append(node)
-    return _extract(body, nodes, results, arguments)
+    return extract_body(body, nodes, results, arguments)
 
 
-def _extract(
+def extract_body(
     body: Body, nodes: list[Node], results: list[Value], arguments: Sequence[Value] = ()
 ) -> tuple[Graph, list[Value]]:
     has_sizes = bool(body.measures)
     return extract(nodes, results, arguments, keep_sizes=has_sizes, measures=body.measures)
 
 
-def _flag(x: Value) -> Value:
+def as_flag(x: Value) -> Value:
     expect_kind("a condition", x, "b")
     expect(x.size == 1, f"a condition must be one value, not {list(x.shape)}")
     return reshape(x, ())

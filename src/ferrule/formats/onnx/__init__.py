@@ -7,6 +7,7 @@ from ferrule.formats.onnx import (  # noqa: F401
     elementwise,
     fused,
     indexing,
+    loops,
     microsoft,
     normalization,
     products,

@@ -16,6 +16,9 @@ from onnx import TypeProto
 
 from ferrule.errors import FerruleError
 from ferrule.formats.onnx.affine import Quantized, real
+from ferrule.formats.onnx.items import Item as Item
+from ferrule.formats.onnx.items import Items as Items
+from ferrule.formats.onnx.items import Nothing
 from ferrule.graph import Value
 from ferrule.ops import expect
 
@@ -23,23 +26,6 @@ Tensor = Value | Quantized
 Ints = Sequence[int]
 Floats = Sequence[float]
 Strings = Sequence[str]
-
-
-@dataclass(frozen=True)
-class Items:
-    """A sequence of tensors. It exists only while the graph is built, so its length is fixed."""
-
-    tensors: tuple[Value, ...]
-
-
-@dataclass(frozen=True)
-class Nothing(Items):
-    """An empty optional. Any other optional is just its tensor or sequence."""
-
-    tensors: tuple[Value, ...] = ()
-
-
-Item = Value | Items
 
 
 def as_value(x: Tensor | Items) -> Value:

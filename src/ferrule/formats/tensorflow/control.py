@@ -1,7 +1,6 @@
 """Calls, branches, loops and assertions."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,12 +10,11 @@ from ferrule import ops
 from ferrule.errors import FerruleError
 from ferrule.formats.limits import count_body, loop_nest
 from ferrule.formats.tensorflow.blocks import Block, Trace
-from ferrule.formats.tensorflow.items import Item, TensorList, expect_alike, flatten, unflatten
+from ferrule.formats.tensorflow.items import Item, expect_alike, flatten, unflatten
 from ferrule.formats.tensorflow.registry import importer
 from ferrule.formats.tensorflow.variables import WRITES
 from ferrule.graph import Value
-from ferrule.ops.flow import MOST_UNROLLED, TOO_MANY_TURNS
-from ferrule.ops.known import NeedsValues, conditionally
+from ferrule.ops.flow import MOST_UNROLLED, TOO_MANY_TURNS, Attempt, native_loop
 
 EFFECTS = frozenset({"Assert", *WRITES})
 
@@ -155,35 +153,17 @@ def loop(*inputs: Item, cond: Block, body: Block, trace: Trace) -> list[Item]:
         return following
 
     items: list[Item] = [*_effects(trace), *inputs]
-    has_lists = any(isinstance(item, TensorList) for item in items)
-    try:
-        like = _with_shapes(items, turn) if has_lists else items
-        lasts = ops.while_loop(
-            lambda xs: test(unflatten(like, xs)),
-            lambda xs: flatten(turn(unflatten(like, xs))),
-            flatten(like),
+    with Attempt():
+        lasts = native_loop(
+            lambda xs: test(unflatten(items, xs)),
+            lambda xs: flatten(turn(unflatten(items, xs))),
+            flatten(items),
         )
-        return _adopt(trace, unflatten(like, lasts))
-    except FerruleError as error:
-        if isinstance(error, NeedsValues) or not has_lists:
-            raise
+        return _adopt(trace, unflatten(items, lasts))
 
-    for _ in range(MOST_UNROLLED):  # the lists grow, or hold tensors of different shapes
+    for _ in range(MOST_UNROLLED):
+        items = [ops.rounded(x) if isinstance(x, Value) else x for x in items]
         if not ops.contents(test(items)):
             return _adopt(trace, items)
         items = turn(items)
     raise FerruleError(TOO_MANY_TURNS)
-
-
-def _with_shapes(items: list[Item], turn: Callable[[Sequence[Item]], list[Item]]) -> list[Item]:
-    """A list often learns the shape of its elements only from the loop's first turn."""
-    with conditionally({}):
-        following = turn(items)
-    shaped = []
-    for item, after in zip(items, following, strict=True):
-        if isinstance(item, TensorList) and isinstance(after, TensorList) and after is not item:
-            ops.expect(not after.grows, "a list grows")
-            with suppress(FerruleError):
-                item = replace(item, element=after.element_shape())
-        shaped.append(item)
-    return shaped

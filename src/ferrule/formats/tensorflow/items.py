@@ -10,6 +10,7 @@ from ferrule import ops
 from ferrule.errors import FerruleError
 from ferrule.formats.limits import part_count
 from ferrule.graph import Dim, DType, Shape, Value
+from ferrule.ops.growing import Blank, are_alike, is_inner
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,13 @@ class Handle:
 class TensorList:
     """A list or TensorArray. A native loop needs its contents as the rows of one tensor.
 
-    Separate entries may differ in shape, grow in number, or be unset. A new list has only a length.
+    Separate entries may differ in shape, or be unset. A new list has only a length.
     """
 
     dtype: DType
     contents: Value | tuple[Value | None, ...] | Dim
     element: Shape | None = None  # the shape of an unset entry, if that is known
-    grows: bool = False
+    grows: bool = False  # whether a write past its end makes it longer
 
     @property
     def length(self) -> Dim:
@@ -49,6 +50,7 @@ class TensorList:
 
     @property
     def entries(self) -> list[Value | None]:
+        ops.expect(not is_inner(self.length), "the list's elements differ in shape")
         count = part_count(self.length)
         if isinstance(rows := self.contents, Value):
             return [ops.squeeze(ops.narrow(rows, 0, i, 1), 0) for i in range(count)]
@@ -58,6 +60,16 @@ class TensorList:
     def _set(self) -> list[Value]:
         entries = self.contents if isinstance(self.contents, tuple) else ()
         return [x for x in entries if x is not None]
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether nothing tells the shape of its elements yet."""
+        return self.element is None and not isinstance(self.contents, Value) and not self._set
+
+    def has_only(self, shape: Shape) -> bool:
+        if isinstance(self.contents, Value):
+            return are_alike(self.contents.shape[1:], shape)
+        return all(are_alike(x.shape, shape) for x in self._set)
 
     def filled(self) -> list[Value]:
         """The entries, with zeros for those that are unset."""
@@ -102,7 +114,7 @@ def flatten(items: Iterable[Item]) -> list[Value]:
             case Complex():
                 values += item.parts
             case TensorList():
-                values.append(item.stacked())
+                values.append(Blank(item.length) if item.is_blank else item.stacked())
     return values
 
 
@@ -119,5 +131,7 @@ def _around(item: Item, values: Iterator[Value]) -> Item:
         case Complex():
             return Complex(next(values), next(values))
         case TensorList():
-            return replace(item, contents=next(values))
+            if isinstance(rows := next(values), Blank):
+                return replace(item, contents=rows.shape[0], element=None)
+            return replace(item, contents=rows)
     return item

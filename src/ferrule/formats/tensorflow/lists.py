@@ -1,5 +1,6 @@
 """TensorFlow 2's lists, and TensorFlow 1's TensorArrays, whose `flow` holds such a list here."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,9 @@ from ferrule.formats.common.checks import single, single_size
 from ferrule.formats.limits import MAX_PARTS, part_count
 from ferrule.formats.tensorflow.items import Handle, Item, TensorList
 from ferrule.formats.tensorflow.registry import importer
-from ferrule.graph import DType, Shape, Value, constant, same
+from ferrule.graph import Dim, DType, Shape, Value, constant, same
+from ferrule.graph.dims import ramp
+from ferrule.ops.growing import is_inner
 
 MAX_ENTRIES = 1 << 20
 LIST = {"hints": ["element_dtype"], "gives": "variant"}
@@ -44,25 +47,52 @@ def _get(xs: TensorList, index: Value) -> Value:
     return ops.gather(xs.stacked(), ops.reshape(index, ()), negative=False)
 
 
+def _is_listed(xs: TensorList, place: Value) -> bool:
+    """Whether its entries can stay separate, since it is known which are meant."""
+    is_fixed = place.data is not None and isinstance(xs.length, int)
+    return is_fixed and not isinstance(xs.contents, Value)
+
+
+def _rows(xs: TensorList, element: Shape, needed: Callable[[], Dim]) -> Value:
+    """Stacked. If it may grow, zeros follow until it has the `needed` length."""
+    rows = replace(xs, element=element).stacked()
+    if not xs.grows:
+        return rows
+    length = needed()
+    ops.expect(length <= MAX_ENTRIES, f"a list has 0 to {MAX_ENTRIES} entries, not {length}")
+    return ops.concat([rows, ops.full((ramp(length - xs.length), *element), 0, xs.dtype)], 0)
+
+
+def _pushed(xs: TensorList, x: Value) -> TensorList:
+    ops.expect(x.dtype == xs.dtype, f"a list of {xs.dtype} cannot hold {x.dtype}")
+    x = ops.rounded(x)
+    if _is_listed(xs, constant(0)) or not xs.has_only(x.shape):
+        return replace(xs, contents=(*xs.entries, x))
+    rows = replace(xs, element=x.shape).stacked()
+    return replace(xs, contents=ops.concat([rows, ops.unsqueeze(x, 0)], 0))
+
+
 def _set(xs: TensorList, index: Value, x: Value) -> TensorList:
     ops.expect(x.dtype == xs.dtype, f"a list of {xs.dtype} cannot hold {x.dtype}")
-    shaped = replace(xs, element=x.shape)
-    fits = isinstance(xs.contents, Value) and same(xs.element_shape(), x.shape)
-    if not xs.grows and (fits or index.data is None or not isinstance(xs.length, int)):
-        rows = shaped.stacked()
-        ops.expect(rows.shape[1:] == x.shape, "the list's elements differ in shape")
+    x = ops.rounded(x)
+    if not _is_listed(xs, index) and xs.has_only(x.shape):
+        if xs.grows and same(single_size(index), xs.length):
+            return _pushed(xs, x)
+        rows = _rows(xs, x.shape, lambda: single_size(index) + 1)
         return replace(xs, contents=ops.scatter(rows, ops.reshape(index, ()), x))
-    place, entries = single(index), xs.entries
+    entries, place = xs.entries, single_size(index)
+    ops.expect(not is_inner(place), "the list's elements differ in shape")
     limit = MAX_PARTS if xs.grows else len(entries)
     ops.expect(0 <= place < limit, f"entry {place} of a list of {len(entries)}")
-    entries += [None] * (place + 1 - len(entries))
-    entries[place] = x
+    entries += [None] * (int(place) + 1 - len(entries))
+    entries[int(place)] = x
     return replace(xs, contents=tuple(entries))
 
 
 def _scatter(xs: TensorList, indices: Value, rows: Value) -> TensorList:
     ops.expect(indices.shape == rows.shape[:1], "there is not one index for each row")
-    if xs.grows:
+    rows = ops.rounded(rows)
+    if not xs.has_only(rows.shape[1:]):
         part_count(indices.size)
         for i, place in enumerate(ops.ints(indices)):
             xs = _set(xs, constant(place), ops.gather(rows, constant(i)))
@@ -70,7 +100,8 @@ def _scatter(xs: TensorList, indices: Value, rows: Value) -> TensorList:
     in_order = indices.data is not None and (indices.data == np.arange(indices.data.size)).all()
     if in_order and same(xs.length, rows.shape[0]):
         return replace(xs, contents=rows)
-    old = replace(xs, element=rows.shape[1:]).stacked()
+    last = ops.maximum(ops.reduce("max", indices), -1)
+    old = _rows(xs, rows.shape[1:], lambda: single_size(last + 1))
     return replace(xs, contents=ops.scatter(old, indices, rows))
 
 
@@ -82,6 +113,9 @@ def _gather(xs: TensorList, indices: Value) -> Value:
 
 
 def _concat(xs: TensorList, tail: Shape | None) -> list[Value]:
+    if isinstance(rows := xs.contents, Value) and rows.rank > 1:
+        count, size, *rest = rows.shape
+        return [ops.reshape(rows, [count * size, *rest]), ops.full([count], size, np.int64)]
     if xs.length == 0:
         empty = ops.full((0, *(_known(tail) or ())), 0, xs.dtype)
         return [empty, ops.full([0], 0, np.int64)]
@@ -120,7 +154,7 @@ def set_item(
 
 @importer("TensorListPushBack", **LIST)
 def push(xs: TensorList, x: Value) -> TensorList:
-    return replace(xs, contents=(*xs.entries, x), grows=True)
+    return _pushed(xs, x)
 
 
 @importer(
@@ -129,8 +163,13 @@ def push(xs: TensorList, x: Value) -> TensorList:
     gives={"output_handle": "variant", "tensor": "element_dtype"},
 )
 def pop(xs: TensorList, element_shape: Value) -> list[Item]:
-    *rest, last = _shaped(xs, _shape_in(element_shape)).filled()
-    return [replace(xs, contents=tuple(rest), grows=True), last]
+    ops.expect(xs.length > 0, "the list is empty")
+    xs = _shaped(xs, _shape_in(element_shape))
+    if isinstance(xs.contents, tuple):
+        *rest, last = xs.filled()
+        return [replace(xs, contents=tuple(rest)), last]
+    rows, row = ops.split(xs.stacked(), 0, [xs.length - 1, 1])
+    return [replace(xs, contents=rows), ops.squeeze(row, 0)]
 
 
 @importer("TensorListStack", **ELEMENTS)
