@@ -12,6 +12,7 @@ from ferrule import formats
 from ferrule.graph import Graph, Scope, placeholder
 from ferrule.graph.formulas import holds
 from ferrule.progress import watching
+from tests.model.compiling import compilations
 from tests.support import relative_error
 
 
@@ -148,3 +149,14 @@ def tokens(batch, length):
     mask = np.ones_like(ids)
     mask[1:, length // 2 + 1 :] = 0
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
+def compiles_for(model, engine, calls, tolerance=1e-5, expected=None):
+    """How many programs these calls take. Each must agree with ONNX Runtime, or `expected`."""
+    loaded = ferrule.load(model.SerializeToString(), 1, engine, cache=False)
+    with compilations() as compiled:
+        for feeds in calls:
+            feeds = {name: np.asarray(x) for name, x in feeds.items()}
+            wanted = expected(**feeds) if expected else peer(model, feeds, optimise=False)
+            assert_close(loaded.run(feeds).values(), wanted, tolerance)
+    return len(compiled)

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ferrule
-from ferrule.errors import FerruleError
 from tests.onnx_format.helpers import (
     apply,
     assert_close,
@@ -88,9 +87,10 @@ def test_fourier_transforms(length, samples):
         assert relative_error(y, np.stack(parts, -1)) < 1e-6
 
 
-def test_a_transform_of_a_long_prime_length_is_refused():
-    with pytest.raises(FerruleError, match="prime factor over 4096"):
-        apply("reference", "DFT", noise(1, 4099, 1))
+def test_a_transform_with_a_large_prime_factor():
+    x = noise(1, 2 * 4099, 1)
+    z = np.fft.fft(x[..., 0].astype(np.float64))
+    assert relative_error(apply("reference", "DFT", x), np.stack([z.real, z.imag], -1)) < 1e-6
 
 
 def test_spectrogram(engine):

@@ -21,6 +21,7 @@ from tests.tflite_format.models import (
 )
 
 RNG = np.random.default_rng(0)
+CORNERS = options("ResizeBilinear", alignCorners=True)
 
 
 def branch(inputs, outputs, then=1, otherwise=2):
@@ -196,3 +197,29 @@ def test_a_bodys_variable_tensor_lasts_as_long_as_the_loop(engine):
 def test_bad_bodies_are_refused_at_load(bodies, message):
     with pytest.raises(FerruleError, match=message):
         ferrule.load(serialize(Net(branch([fed(True), fed([1.0])], T())), *bodies))
+
+
+def test_a_range_and_a_resize_from_data_take_one_program(engine):
+    step, size = fed(0.5), fed([3, 4])
+    ys = T(), T()
+    net = Net(
+        Op("RANGE", [0.0, 4.0, step], ys[0]),
+        Op("RESIZE_BILINEAR", [RNG.random((1, 4, 5, 2), np.float32), size], ys[1], CORNERS),
+        outputs=list(ys),
+    )
+    assert compare(engine, [net], [0.5, [3, 4]], [3.0, [1, 1]], [0.75, [9, 2]]) <= 1
+
+
+def test_float16_rounds_at_casts_and_states(engine):
+    x, count, half = fed([1024.0, 1.0]), fed(8), T(np.float16, shape=(2,))
+    firsts = [T(np.int32, data=np.int32(0)), count, half]
+    lasts, (i, n, state), y = like(*firsts), like(*firsts), T()
+    wide, more, following, j = T(), T(), T(np.float16, shape=(2,)), T(np.int32)
+    turn = Net(
+        *(Op("CAST", [state], wide), add(wide, 0.25, more), Op("CAST", [more], following)),
+        add(i, 1, j),
+        inputs=[i, n, state],
+        outputs=[j, n, following],
+    )
+    main = Net(Op("CAST", [x], half), loop(firsts, lasts), Op("CAST", [lasts[2]], y))
+    compare(engine, [main, counting(*firsts), turn], [[1024.25, 1.0], 8])

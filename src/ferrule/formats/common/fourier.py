@@ -1,6 +1,6 @@
 """Fourier transforms, on tensors whose last axis holds real and imaginary parts.
 
-A fixed length gives matrix products. One that varies between calls gives a loop of butterflies.
+A fixed length gives matrix products. One that varies, or a large prime, gives a loop of butterflies.
 """
 
 import math
@@ -49,11 +49,12 @@ def _transform(x: Value, sign: int, count: Dim) -> Value:
     """The first `count` sums of x[j] exp(sign 2 pi i j k / n)."""
     batch, n, parts = x.shape[:-2], x.shape[-2], int(x.shape[-1])
     if not isinstance(n, int):
-        return ops.narrow(_of_any_length(x, sign), -2, 0, count)
+        return _of_any_length(x, sign, count)
     factor = max(a for a in range(1, math.isqrt(n) + 1) if n % a == 0)
     if n > LONGEST_DIRECT and factor > 1:
         return ops.narrow(_split(x, sign, factor, n // factor), -2, 0, count)
-    ops.expect(n <= LARGEST_FACTOR, f"its length has a prime factor over {LARGEST_FACTOR}")
+    if n > LARGEST_FACTOR:
+        return _of_any_length(x, sign, count)
     cos, sin = _roots(n, int(count), sign, n)
     matrix = np.stack([np.stack([cos, sin], -1), np.stack([-sin, cos], -1)][:parts], 1)
     weights = ops.as_value(matrix.reshape(n * parts, count * 2), x.dtype)
@@ -78,7 +79,7 @@ def _roots(rows: int, columns: int, sign: int, n: int) -> tuple[Array, Array]:
     return cos[steps], sin[steps]
 
 
-def _of_any_length(x: Value, sign: int) -> Value:
+def _of_any_length(x: Value, sign: int, count: Dim) -> Value:
     """Bluestein's algorithm: between two chirps, it is a convolution, whose length is free."""
     n, wide = x.shape[-2], widened(x)
     wide = ops.pad(wide, [*[(0, 0)] * (x.rank - 1), (0, 2 - x.shape[-1])])
@@ -90,12 +91,13 @@ def _of_any_length(x: Value, sign: int) -> Value:
 
     places = ops.iota(2 * half)
     response = _conjugate(chirp(ops.minimum(places, -places + 2 * half)))
-    twist = chirp(ops.iota(n))
-    signal = ops.pad(_times(wide, twist), [*[(0, 0)] * (x.rank - 2), (0, 2 * half), (0, 0)])
+    signal = ops.pad(
+        _times(wide, chirp(ops.iota(n))), [*[(0, 0)] * (x.rank - 2), (0, 2 * half), (0, 0)]
+    )
     a, b = (_radix_2(ops.narrow(y, -2, 0, 2 * half), passes) for y in (signal, response))
     sums = _conjugate(_radix_2(_conjugate(_times(a, b)), passes))
-    kept = ops.gather(sums, ops.iota(n), -2, negative=False)
-    return ops.as_type(_times(kept, twist) / (2 * half), x.dtype)
+    kept = ops.gather(sums, ops.iota(count), -2, negative=False)
+    return ops.as_type(_times(kept, chirp(ops.iota(count))) / (2 * half), x.dtype)
 
 
 def _radix_2(x: Value, passes: Dim) -> Value:

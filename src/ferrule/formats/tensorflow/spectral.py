@@ -11,7 +11,7 @@ from ferrule.formats.tensorflow.items import Complex
 from ferrule.formats.tensorflow.registry import importer, on_complex
 from ferrule.graph import Dim, Value, constant
 
-MAX_LENGTH = 4096  # a transform is a product with a matrix of this many rows
+LONGEST_DIRECT = 4096  # a transform is a product with a matrix of this many rows
 PART = "Tout=float"
 
 
@@ -82,7 +82,7 @@ def exp(x: Complex) -> Complex:
 
 def _waves(rows: int, columns: int, length: int, like: Value) -> Complex:
     """exp(-2 pi i * row * column / length). Half turns are exactly real, which `Angle` shows."""
-    ops.expect(0 < length <= MAX_LENGTH, f"a transform's length is 1 to {MAX_LENGTH}, not {length}")
+    ops.expect(length > 0, f"a transform's length is {length}")
     steps = np.arange(length)
     circle = np.exp(-2j * np.pi * steps / length)
     circle.imag[2 * steps % length == 0] = 0
@@ -98,7 +98,7 @@ def _fitted(x: Value, length: Dim) -> Value:
 
 @importer("RFFT", gives="Tcomplex=complex64")
 def real_transform(x: Value, fft_length: Value) -> Complex:
-    if not isinstance(n := single_size(fft_length), int):
+    if not isinstance(n := single_size(fft_length), int) or n > LONGEST_DIRECT:
         return Complex(*entries_of(dft(ops.unsqueeze(x, -1), n, onesided=True)))
     waves = _waves(n, n // 2 + 1, n, x)
     return Complex(*(ops.matmul(_fitted(x, n), part) for part in waves.parts))
@@ -107,7 +107,7 @@ def real_transform(x: Value, fft_length: Value) -> Complex:
 @importer("IRFFT", gives="Treal=float")
 def inverse_real_transform(x: Complex, fft_length: Value) -> Value:
     """Each bin but the first and the middle one also stands for its mirror image."""
-    if not isinstance(n := single_size(fft_length), int):
+    if not isinstance(n := single_size(fft_length), int) or n > LONGEST_DIRECT:
         return ops.squeeze(dft(ops.stack(x.parts, -1), n, inverse=True, onesided=True), -1)
     waves = _waves(n // 2 + 1, n, n, x.real)
     weights = np.where(2 * np.arange(n // 2 + 1)[:, None] % n, 2 / n, 1 / n)
@@ -119,7 +119,7 @@ def inverse_real_transform(x: Complex, fft_length: Value) -> Value:
 @importer("FFT", gives="Tcomplex=complex64")
 def transform(x: Complex) -> Complex:
     expect_axes(x.real, 1)
-    if not isinstance(n := x.real.shape[-1], int):
+    if not isinstance(n := x.real.shape[-1], int) or n > LONGEST_DIRECT:
         return Complex(*entries_of(dft(ops.stack(x.parts, -1), n)))
     cos, sin = _waves(n, n, n, x.real).parts
     return Complex(
