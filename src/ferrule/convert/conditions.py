@@ -119,6 +119,8 @@ def _bounds(formula: Formula, positive: Set[str]) -> tuple[float, float]:
     def lowest(kind: str, *parts: Any) -> int:
         if kind == "size":
             return int(parts[0] in positive)
+        if kind == "ramp":
+            return int(max(_bounds(parts[0], positive)[0], 0))
         top, bottom = _bounds(parts[0], positive)[0], _bounds(parts[1], positive)[1]
         return int(top // bottom) if top > 0 else 0
 

@@ -91,6 +91,8 @@ class Writer:
     def _atom(self, kind: str, *parts: Any) -> str:
         if kind == "div":
             return self._shared("Div", *map(self._formula, parts))
+        if kind == "ramp":
+            return self._shared("Max", self._formula(parts[0]), self._integers(0))
         x, i = self.places[parts[0]]
         if x.is_input:
             return self._shared("Shape", self.name(x), start=i, end=i + 1)
