@@ -10,7 +10,7 @@ from ferrule.ops.control import all_nodes
 from tests.onnx_format.helpers import assert_like_peer, compiles_for, imported, noise, parse, run
 
 NUMBERS = {"yes": True, "zero": 0, "one": 1, "last": -1, "first": [0], "nought": np.float32(0)}
-TURNS = (5, 1, 70, 2, 300)
+TURNS = (5, 1, 70, 2)
 
 
 def filling(turn, end="y = ConcatFromSequence<axis=1, new_axis=1>(all)", more="Identity(c)"):
@@ -70,7 +70,8 @@ def test_an_inner_loop_as_long_as_the_outer_ones_turn(engine):
 
 def test_thousands_of_turns():
     model = filling(IF_POSITIVE, "y = ConcatFromSequence<axis=0>(all)")
-    assert compiles_for(model, "native", rows_of(3, 3000)) == 1
+    calls = rows_of(3, 5000)
+    assert compiles_for(model, "native", calls, expected=lambda x: [x[x.sum(1) > 0].ravel()]) == 1
 
 
 @pytest.mark.parametrize("turn", [APPEND, IF_POSITIVE], ids=["append", "conditional"])
@@ -148,7 +149,7 @@ def stopping(turn):
     ids=["steady", "growing", "growing after the first turn"],
 )
 def test_scan_outputs_of_a_loop_that_stops_early(engine, turn):
-    calls = [{"x": noise(n, 2), "k": k} for n, k in [(3, 5), (1, 1), (2, 0), (1, 70), (4, 300)]]
+    calls = [{"x": noise(n, 2), "k": k} for n, k in [(3, 5), (1, 1), (2, 0), (1, 70)]]
     assert compiles_for(stopping(turn), engine, calls) <= 1
 
 

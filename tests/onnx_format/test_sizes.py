@@ -9,7 +9,8 @@ import ferrule
 from ferrule.errors import FerruleError
 from ferrule.formats.onnx.stretches import as_fraction, as_ratios
 from ferrule.graph import Graph, placeholder
-from tests.onnx_format.helpers import compiles_for, f32, noise, parse, run
+from tests.convert.peer import convert, session
+from tests.onnx_format.helpers import assert_close, compiles_for, f32, noise, parse, peer, run
 
 SCALES = [(1.5, 2), (0.5, 0.75), (1, 1), (3, 0.3), (0.125, 1.25)]
 SIZES = [(5, 12), (1, 1), (8, 10), (20, 3), (2, 1)]
@@ -61,6 +62,8 @@ def test_antialiasing_any_image_to_one_size(engine):
     model = resize('x, "", "", s', "", 'axes=[2, 3], mode="linear", antialias=1', s=[6, 7])
     calls = [{"x": noise(*s)} for s in [(2, 3, 9, 30), (1, 3, 1, 1), (1, 3, 40, 5)]]
     assert compiles_for(model, engine, calls) <= 1
+    converted = session(convert(model, calls[0]).data)
+    assert_close(converted.run(None, calls[2]), peer(model, calls[2]))
 
 
 def test_a_region_from_data(engine):

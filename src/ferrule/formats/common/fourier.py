@@ -1,6 +1,6 @@
 """Fourier transforms, on tensors whose last axis holds real and imaginary parts.
 
-A fixed length gives matrix products. One that varies, or a large prime, gives a loop of butterflies.
+A fixed length gives matrix products. One that varies, or a large prime, takes a loop of passes.
 """
 
 import math

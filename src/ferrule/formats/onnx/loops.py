@@ -28,8 +28,9 @@ def loop(
     ops.expect(trips is not None or condition is not None, "it has no trip count and no condition")
     whole = Loop(body, trips, condition, firsts, max(outputs - len(firsts), 0))
     scan = Scan(whole, [ReadsEarlier() for _ in firsts])
+    has_sequences = any(isinstance(x, Items) for x in firsts)
     is_counted = None  # unless it can be a scan
-    if whole.stacks or any(isinstance(x, Items) for x in firsts):
+    if whole.stacks or has_sequences:
         with Attempt():
             is_counted = scan.probe()
     if is_counted and trips is not None:
@@ -37,8 +38,8 @@ def loop(
             return scan.run(dim_of(ops.maximum(trips, 0)))
     with Attempt():
         return whole.repeated(whole.stacks)[1:]
-    if is_counted is False:  # no state may grow here, so it runs once just to count its turns
-        with Attempt():
+    if is_counted is False and not has_sequences:
+        with Attempt():  # where no state may grow, as in `convert`, it runs once just to count
             return scan.run(dim_of(as_value(whole.repeated(0)[0])))
     return whole.unrolled()
 
