@@ -212,15 +212,15 @@ def test_nested_loops(make, expected, monkeypatch):
 
 
 def test_tensors_taken_apart():
-    nodes = "s = SplitToSequence(x) y = ConcatFromSequence<axis=0>(s)"
+    nodes = "s = SplitToSequence(x) t = SequenceInsert(s, x) y = ConcatFromSequence<axis=0>(t)"
     refused(parse(f"g (float[{HUGE}] x) => (float[?] y) {{ {nodes} }}"), "separate tensors")
     for take_apart in (
         lambda g, x: g.Unpack(x, num=HUGE),
         lambda g, x: g.TensorListLength(
             g.TensorListPushBack(g.TensorListFromTensor(x, i32(-1)), x)
         ),
-        lambda g, x: g.TensorListConcatV2(
-            g.TensorListFromTensor(x, i32(-1)), i32(-1), x, element_dtype=FLOAT
+        lambda g, x: g.TensorListLength(
+            g.TensorListSetItem(g.TensorListFromTensor(x, i32(-1)), i32(0), x)
         ),
     ):
         g = Graph()

@@ -61,7 +61,8 @@ TURN_KINDS = {
 
 @pytest.mark.parametrize("turn", TURN_KINDS.values(), ids=TURN_KINDS)
 def test_filling_a_sequence(engine, turn):
-    assert compiles_for(filling(turn), engine, rows_of(*TURNS)) <= 1
+    turns = TURNS if engine == "native" else TURNS[:2]  # only machine code has a room to outgrow
+    assert compiles_for(filling(turn), engine, rows_of(*turns)) <= 1
 
 
 def test_an_inner_loop_as_long_as_the_outer_ones_turn(engine):

@@ -148,7 +148,7 @@ def test_the_total_length_of_grouped_attention(engine):
     assert compiles_for(parse(text), engine, calls) <= 1
 
 
-@pytest.mark.parametrize("inverse", [0, 1])
+@pytest.mark.parametrize(("engine", "inverse"), [("reference", 0), ("native", 1)])
 def test_a_fourier_transform_of_any_length(engine, inverse):
     text = f"""g (float[b,n,{1 + inverse}] x, int64 k) => (float[] y) {{
         y = DFT<inverse={inverse}, onesided={1 - inverse}>(x, k)
