@@ -44,11 +44,16 @@ class _Scheduler:
     def run(self) -> list[Step]:
         for x, home in zip(self.graph.outputs, self.outputs, strict=True):
             self.homes.setdefault(x, home)
-        for node in reversed(self.graph.nodes):
+        # A place may depend on a measured size, so what is computed before that cannot go there.
+        nodes = self.graph.nodes
+        counts = accumulate(isinstance(node.op, Measure) for node in nodes)
+        measured = dict(zip(nodes, counts, strict=True))
+        for node in reversed(nodes):
             if parts := self._parts(node):
                 self.parts[node] = parts
                 for x, home in zip(node.inputs, parts, strict=False):
-                    self.homes.setdefault(x, home)
+                    if x.node and measured[x.node] == measured[node]:
+                        self.homes.setdefault(x, home)
         for node in self.graph.nodes:
             with compiling(partial(describe, node.sources)):
                 self._schedule(node)
@@ -138,7 +143,7 @@ class _Scheduler:
         return copy
 
     def _copy(self, source: View, destination: View, sources: tuple[str, ...]) -> None:
-        if source is not destination and not same(destination.type.size, 0):
+        if not source.coincides(destination) and not same(destination.type.size, 0):
             x = placeholder(*destination.type)
             self.steps.append(Launch(Fused(Graph([x], [x])), [source], destination, sources))
 
@@ -160,12 +165,15 @@ class _Scheduler:
         seen = states + [sequence.entry(t) for sequence in inputs[count:end]] + inputs[end:]
         # What changes goes aside first, since the body may read a state after it writes one.
         changes = list(updates(graph, seen, states))
-        asides = [[View.new(x.type) for x in change.operands] for change in changes]
+        asides = [
+            [change.place if change.is_append else View.new(x.type) for x in change.operands]
+            for change in changes
+        ]
         outputs = [x for change in changes for x in change.operands] + [*graph.outputs[count:]]
         homes = [view for views in asides for view in views] + [s.entry(t) for s in stacks]
         body = _Scheduler(Graph(graph.inputs, outputs, graph.measures), self.scope, seen, homes)
         body.run()
-        for (place, _, scatter), views in zip(changes, asides, strict=True):
+        for (place, _, scatter, _), views in zip(changes, asides, strict=True):
             if scatter:
                 assert isinstance(scatter.op, Fused)
                 body.steps.append(Launch(scatter.op, [place, *views], place, scatter.sources))

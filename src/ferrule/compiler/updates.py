@@ -9,13 +9,14 @@ from ferrule.graph import Graph, Node, Value
 from ferrule.ops.movement import Concat, Reserve
 from ferrule.ops.ordering import Scatter
 from ferrule.ops.regions import Fused
-from ferrule.ops.views import Reshape, ViewOp
+from ferrule.ops.views import Reshape, Slice, ViewOp
 
 
 class Update(NamedTuple):
     place: View  # in a state
     operands: Sequence[Value]  # its new contents, or else the other inputs of `scatter`
     scatter: Node | None = None
+    is_append: bool = False  # then it overwrites nothing, and need not wait for the turn's end
 
 
 def updates(body: Graph, inputs: Sequence[View], states: Sequence[View]) -> list[Update]:
@@ -27,6 +28,13 @@ def updates(body: Graph, inputs: Sequence[View], states: Sequence[View]) -> list
 
     def is_there(x: Value, place: View) -> bool:
         return x in views and views[x].coincides(place)
+
+    def is_append(y: Value, place: View) -> bool:
+        """Whether `y` is all that is ever read of a state's buffer, and then some more."""
+        if not isinstance(y.op, Concat) or not isinstance((old := y.operands[0]).op, Slice):
+            return False
+        is_whole = old.operands[0] in body.inputs and body.readers[old.operands[0]] == [old.node]
+        return is_whole and is_there(old, place.part(y.op.axis, 0, old.shape[y.op.axis]))
 
     waiting, changes = list(zip(body.outputs, states, strict=False)), list[Update]()
     while waiting:
@@ -40,7 +48,7 @@ def updates(body: Graph, inputs: Sequence[View], states: Sequence[View]) -> list
             changes.append(Update(place, node.inputs[1:], node))
             waiting.append((node.inputs[0], place))
         else:
-            changes.append(Update(place, [y]))
+            changes.append(Update(place, [y], is_append=is_append(y, place)))
     return changes[::-1]  # a scatter comes after what it writes over
 
 

@@ -26,7 +26,8 @@ MOVING = (Cast, Check, Concat, Gather, Pad, ViewOp, Where)  # what is rounded al
 def in_float32(op: Op, inputs: Sequence[Value], result: np.dtype) -> Value | None:
     """The result of a node with float16 inputs, unless it takes them as they are."""
     is_pending = any(map(_is_deferred, inputs))
-    if not (isinstance(op, COMPUTING) or (isinstance(op, MOVING) and is_pending)):
+    moves = isinstance(op, MOVING) or op == Scatter(None)
+    if not (is_pending if moves else isinstance(op, COMPUTING)):
         return None
     return as_type(apply(op, *map(widened, inputs)), result)
 

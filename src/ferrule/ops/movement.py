@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ferrule.graph import Array, Dim, Op, Operand, Shape, Type, Value, apply, same, size_of
+from ferrule.graph.dims import larger
 from ferrule.ops.checks import (
     broadcast_shapes,
     common_dtype,
@@ -154,7 +155,7 @@ def stack(xs: Sequence[Value], axis: int) -> Value:
 def pad(x: Value, pads: Sequence[tuple[Dim, Dim]], fill: Operand = 0) -> Value:
     """Add (before, after) entries on each axis. A negative count crops."""
     expect(len(pads) == x.rank, f"{len(pads)} pairs of pads for rank {x.rank}")
-    grown = tuple((max(before, 0), max(after, 0)) for before, after in pads)
+    grown = tuple((larger(before, 0), larger(after, 0)) for before, after in pads)
     return _crop(apply(Pad(grown), x, reshape(as_value(fill, x.dtype), ())), pads)
 
 
@@ -163,9 +164,9 @@ def pad_border(x: Value, pads: Sequence[tuple[Dim, Dim]], mode: str) -> Value:
     expect(len(pads) == x.rank, f"{len(pads)} pairs of pads for rank {x.rank}")
     x = _crop(x, pads)
     for axis, (before, after) in enumerate(pads):
-        before, after, size = max(before, 0), max(after, 0), x.shape[axis]
-        if before or after:
-            expect(size > 0, f"cannot pad an empty axis in mode {mode!r}")
+        before, after, size = larger(before, 0), larger(after, 0), x.shape[axis]
+        if not same((before, after), (0, 0)):
+            expect(size > 0 or before + after == 0, f"cannot pad an empty axis in mode {mode!r}")
             places = iota(before + size + after) - before
             x = apply(Gather(axis), x, _fold_back(places, size, mode))
     return x
@@ -179,9 +180,10 @@ def _crop(x: Value, pads: Sequence[tuple[Dim, Dim]]) -> Value:
 
 
 def _fold_back(places: Value, size: Dim, mode: str) -> Value:
-    if mode == "edge" or size == 1:
+    if mode == "edge" or same(size, 1):
         return clip(places, 0, size - 1)
     period = {"wrap": size, "reflect": 2 * size - 2, "symmetric": 2 * size}[mode]
+    # A period of zero, at a size of 1, leaves no remainder.
     phase = rem(rem(places, period) + period, period)
     return phase if mode == "wrap" else minimum(phase, period - int(mode == "symmetric") - phase)
 
