@@ -150,13 +150,25 @@ class Kernel(Function):
                 *outer, last = self.unravel(start, dims)
                 return [*outer, last + i]
         while dims:
-            size = self.dim(dims.pop())
-            if isinstance(size, int) and size == 1:
+            if same(size := dims.pop(), 1):
                 coordinates.append(0)
+            elif same(size_of(dims), 1):
+                coordinates.append(flat)
             else:
-                coordinates.append(flat if same(size_of(dims), 1) else flat % size)
-                flat = flat // size
+                flat, rest = self._divided(flat, size)
+                coordinates.append(rest)
         return coordinates[::-1]
+
+    def _divided(self, flat: Index, size: Dim) -> tuple[Index, Index]:
+        """`divmod`. A division is slow, but a product by the reciprocal is exact below 2^51."""
+        if not isinstance(size, Sym):
+            return flat // size, flat % size
+        if isinstance(flat, int) and flat == 0:
+            return 0, 0
+        with self.at_entry():
+            reciprocal = 1 / self.index(self.dim(size)).to(np.float64)
+        quotient = ((self.index(flat).to(np.float64) + 0.5) * reciprocal).to(np.int64)
+        return quotient, flat - quotient * self.dim(size)
 
     def _argument(self, argument: Argument, key: Hashable) -> Vec:
         if key not in self._loaded:

@@ -4,19 +4,19 @@ Left rows are read where they lie. A convolution's rows are its patches: the pas
 padding explicit, so every patch is a few runs of memory at the same offsets from its corner.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ferrule.codegen import Index, Pointer, Span, Vec, minimum
+from ferrule.codegen import Index, Pointer, Span, Variable, Vec, minimum
 from ferrule.codegen.dot import Dot, byte_dots, choose_dot
 from ferrule.codegen.fitting import best_byte_dot
 from ferrule.codegen.vec import concatenate
 from ferrule.graph import Array, Dim, Value, ceil_div, same, size_of
-from ferrule.kernels.kernel import Kernel
+from ferrule.kernels.kernel import Kernel, Tensor
 from ferrule.kernels.layout import Layout
 from ferrule.kernels.panels import InPlace, Packed
 from ferrule.kernels.pointwise import Epilogue
-from ferrule.kernels.tiles import Depth, Tile, multiply
+from ferrule.kernels.tiles import Depth, Tile, are_few, multiply
 from ferrule.ops.products import Conv, MatMul
 
 FEWEST_TASKS = 8  # so that threads can share them evenly
@@ -60,9 +60,9 @@ class Product:
             tiles = ceil_div(needed, strips)
         return tiles * tile
 
-    def emit(self, left: Callable[[Index, Index], Pointer], right: Packed | InPlace) -> None:
-        """`left(matrix, row)` is where a row starts."""
-        assert left(0, 0).dtype == self.depth.dot.left
+    def emit(self, left: Tensor, right: Packed | InPlace) -> None:
+        """`left.at(matrix, row)` is where a row starts."""
+        assert left.dtype == self.depth.dot.left
         k, tile, end = self.k, self.tile, self.k.dim(self.rows)
         grid = self.count, ceil_div(self.rows, self.strip), ceil_div(self.columns, tile.width)
         vectors = self.count * self.rows * ceil_div(self.columns, tile.lanes)
@@ -73,9 +73,30 @@ class Product:
                 panel = right.uses(matrix, column, spans, self.strip // tile.rows)
                 for turn in k.loop(ceil_div(minimum(end - first, self.strip), tile.rows)):
                     top = self._top(first + turn * tile.rows)
-                    rows = [left(matrix, self._row(top, i)) for i in range(tile.rows)]
-                    sums = multiply(k, self.depth, rows, panel(turn), spans)
-                    self._store(sums, spans, matrix, top, column)
+                    for height in self._heights(end - top):
+                        rows = self._starts(left, matrix, top, height)
+                        sums = multiply(k, self.depth, rows, panel(turn), spans)
+                        self._store(sums, spans, matrix, top, column)
+
+    def _heights(self, remaining: Index, height: int = 1) -> Iterator[int]:
+        """The rows of a tile. Where there tend to be few, shorter tiles have code of their own."""
+        if not are_few(self.rows) or height >= self.tile.rows:
+            yield self.tile.rows
+            return
+        for fits in self.k.branches(remaining <= height):
+            yield from [height] if fits else self._heights(remaining, 2 * height)
+
+    def _starts(self, left: Tensor, matrix: Index, top: Index, count: int) -> list[Pointer]:
+        """Where a tile's rows start. Those that lie in one line of an image share a division."""
+        k, runs = self.k, left.layout.runs((left.groups or ())[1])
+        if len(runs) < 2 or isinstance(runs[-1][0], int):
+            return [left.at(matrix, self._row(top, i)) for i in range(count)]
+        first, (length, stride) = left.at(matrix, top), runs[-1]
+        starts = [Variable((first + i * k.dim(stride)).address) for i in range(count)]
+        with k.when(k.unravel(top, [size for size, _ in runs])[-1] + count > k.dim(length)):
+            for i, start in enumerate(starts[1:], 1):
+                start.value = left.at(matrix, self._row(top, i)).address
+        return [Pointer.at(start.value, first.dtype, first.frozen) for start in starts]
 
     def _top(self, top: Index) -> Index:
         """The last tile overlaps the one before, if there surely is one."""
@@ -141,11 +162,11 @@ def emit_matmul(
     product = Product(k, out, count, rows, depth, columns, lambda *at: at)
 
     if b.data is not None and b.rank == 2:
-        product.emit(left.at, Packed(k, depth, product.tile, b, 1, lambda w: w[None]))
+        product.emit(left, Packed(k, depth, product.tile, b, 1, lambda w: w[None]))
     else:
         matrices = k.tensor(b).broadcast((*out.shape[: len(batch)], length, columns))
         matrices = matrices.grouped(batch, [-2], [-1])
-        product.emit(left.at, InPlace(depth, lambda *at: at, matrices, is_new))
+        product.emit(left, InPlace(depth, lambda *at: at, matrices, is_new))
 
 
 def emit_patches(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> None:
@@ -182,8 +203,6 @@ def emit_patches(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -
         def by_group(w: Array) -> Array:
             return w.reshape(-1, op.groups, width).swapaxes(0, 1)
 
-        product.emit(left.at, Packed(k, depth, product.tile, weights, op.groups, by_group))
+        product.emit(left, Packed(k, depth, product.tile, weights, op.groups, by_group))
     else:
-        product.emit(
-            left.at, InPlace(depth, locate, k.tensor(weights).grouped(range(last), [last]))
-        )
+        product.emit(left, InPlace(depth, locate, k.tensor(weights).grouped(range(last), [last])))

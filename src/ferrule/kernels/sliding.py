@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ferrule.codegen import Index, Span, Variable, Vec, minimum
+from ferrule.codegen import Index, Span, Variable, Vec, maximum, minimum
 from ferrule.codegen.dot import choose_dot
 from ferrule.codegen.memory import CACHE_LINE
-from ferrule.graph import Array, Value, ceil_div, size_of
+from ferrule.graph import Array, Value, ceil_div, same, size_of
 from ferrule.kernels.blocked import MOST_TERMS, blocks, drifts
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.panels import Words, stored_form
@@ -97,8 +97,8 @@ class Slider:
             place = image, *row
             end = minimum((piece + 1) * length, k.dim(width))
             for first in k.range(piece * length, end, self.pixels):
-                if isinstance(width, int) and width % self.pixels:
-                    first = minimum(first, width - self.pixels)  # overlap, rather than overhang
+                if not same(width % self.pixels, 0):  # overlap, rather than overhang
+                    first = minimum(first, maximum(k.dim(width) - self.pixels, 0))
                 self._point(place, first)
                 yield place, first
 
@@ -135,11 +135,18 @@ class Slider:
     def _store(
         self, totals: list[Vec], place: Sequence[Index], first: Index, channel: Index, span: Span
     ) -> None:
-        width = self.k.dim(self.out.shape[-2])
-        for pixel, total in enumerate(totals):
-            for inside in self.k.branches(isinstance(width, int) or first + pixel < width):
-                if inside:
+        k, width = self.k, self.k.dim(self.out.shape[-2])
+        for is_whole in k.branches(width >= self.pixels):
+            if is_whole:
+                for pixel, total in enumerate(totals):
                     self.out.store((*place, first + pixel, channel), span, total)
+                continue
+            spilled = k.stack(totals[0].dtype, len(totals) * span.lanes)
+            for pixel, total in enumerate(totals):
+                spilled[pixel * span.lanes] = total
+            for i in k.loop(width):
+                total = (spilled + i * span.lanes).load(Span(span.lanes))
+                self.out.store((*place, i, channel), span, total)
 
 
 def emit_pool(k: Kernel, out: Epilogue, op: Pool, x: Value) -> None:

@@ -27,6 +27,11 @@ def even_part(count: Dim, most: int) -> int:
     return min(range(most, 0, -1), key=lambda part: ceil_div(count, part) * (part + 0.5))
 
 
+def are_few(rows: Dim) -> bool:
+    """Whether their number varies, and tends to be less than a tile's."""
+    return not isinstance(rows, int) and typical(rows) <= 4
+
+
 @dataclass(frozen=True)
 class Tile:
     rows: int
@@ -51,8 +56,8 @@ class Tile:
             return Tile(1, vectors * panels, lanes, vectors)
         spare = dot.burst * (vectors + 1) + dot.temporaries
         most = max(min((registers - spare) // vectors, MOST_ROWS), 1)
-        if not isinstance(rows, int):
-            most = min(most, max(typical(rows), ceil_div(in_flight, vectors)))
+        if are_few(rows):
+            most = min(most, 4)
         return Tile(even_part(rows, most), vectors, lanes, vectors)
 
     @property

@@ -168,7 +168,7 @@ def pad_border(x: Value, pads: Sequence[tuple[Dim, Dim]], mode: str) -> Value:
         if not same((before, after), (0, 0)):
             expect(size > 0 or before + after == 0, f"cannot pad an empty axis in mode {mode!r}")
             places = iota(before + size + after) - before
-            x = apply(Gather(axis), x, _fold_back(places, size, mode))
+            x = apply(Gather(axis), x, _fold_back(places, size, mode, larger(before, after)))
     return x
 
 
@@ -179,12 +179,14 @@ def _crop(x: Value, pads: Sequence[tuple[Dim, Dim]]) -> Value:
     return x
 
 
-def _fold_back(places: Value, size: Dim, mode: str) -> Value:
+def _fold_back(places: Value, size: Dim, mode: str, reach: Dim) -> Value:
     if mode == "edge" or same(size, 1):
         return clip(places, 0, size - 1)
     period = {"wrap": size, "reflect": 2 * size - 2, "symmetric": 2 * size}[mode]
-    # A period of zero, at a size of 1, leaves no remainder.
-    phase = rem(rem(places, period) + period, period)
+    if reach < size:  # the usual case needs no division
+        phase = where(places < 0, places + period, where(places < period, places, places - period))
+    else:  # a period of zero, at a size of 1, leaves no remainder
+        phase = rem(rem(places, period) + period, period)
     return phase if mode == "wrap" else minimum(phase, period - int(mode == "symmetric") - phase)
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from ferrule.errors import NO_MEMORY, FerruleError
 from ferrule.formats import Source
@@ -111,7 +112,7 @@ class Tracer:
         """As `trace`; and again if sizes turn out equal, since one symbol fuses better than two."""
         attempts = [] if attempts is None else attempts
         traced = self.trace(arrays, policy, shapes, seen, may_guess=may_guess, attempts=attempts)
-        _single_out_one_row(traced.graph)
+        _single_out_one_example(traced.graph, shapes, equated(shapes, traced.scope))
         if (fewer := equated(shapes, traced.scope)) == shapes:
             return traced
         traced = self.trace(arrays, policy, fewer, seen, may_guess=may_guess, attempts=attempts)
@@ -140,20 +141,23 @@ class Tracer:
         return {i: arrays[i].copy() for i in asked}
 
 
-def _single_out_one_row(graph: Graph) -> None:
-    """Give a batch of one a variant of its own, if each example's tensors are small.
-
-    Code for any batch works on several rows at once, and would repeat such a model's only one.
-    """
+def _single_out_one_example(graph: Graph, shapes: Shapes, fewer: Shapes) -> None:
+    """Give a batch of one a variant of its own, where that gains the most for a second compile."""
     firsts = (x.shape[0] for x in graph.inputs if x.rank > 1)
-    if not isinstance(batch := next(firsts, 0), Sym):
+    nodes = list(all_nodes(graph))
+    has_products = any(isinstance(node.op, Conv | MatMul) for node in nodes)
+    if not isinstance(batch := next(firsts, 0), Sym) or not has_products:
         return
-    sizes = batch.scope.typical | {str(batch): 1}
-    elements = [formula_of(node.outputs[0].size) for node in all_nodes(graph)]
+    stand_ins = dict(zip(chain(*shapes), chain(*fewer), strict=True))
+    batches = {dim for dim, other in stand_ins.items() if other == stand_ins.get(str(batch))}
+    # With no other symbol, every size becomes a constant.
+    is_alone = all(isinstance(other, int) or dim in batches for dim, other in stand_ins.items())
+    # Code for any batch works on several rows at once, and would repeat a small model's only one.
+    sizes = batch.scope.typical | {str(dim): 1 for dim in batches}
+    counts = Counter(formula_of(node.outputs[0].size) for node in nodes)
     with suppress(ZeroDivisionError):
-        total = sum(n * evaluate(formula, sizes) for formula, n in Counter(elements).items())
-        has_products = any(isinstance(node.op, Conv | MatMul) for node in all_nodes(graph))
-        if has_products and total < FEW_ELEMENTS * len(elements):
+        elements = sum(n * evaluate(formula, sizes) for formula, n in counts.items())
+        if is_alone or elements < FEW_ELEMENTS * len(nodes):
             bool(batch == 1)  # a guard, which `equated` acts on
 
 
