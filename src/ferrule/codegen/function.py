@@ -138,6 +138,15 @@ class Function:
         symbol = self.external(name, "hidden i64", *["i64"] * parameters)
         return Pointer(self, symbol, INDEX).address
 
+    def opaque(self, index: Index) -> Index:
+        """A loop's counter, hidden from LLVM's strength reduction.
+
+        That pass is slow where a loop has many addresses, and gains little outside the hottest.
+        """
+        if not isinstance(index, Vec):
+            return index
+        return index.emit(f'call i64 asm "", "=r,0"({index}) nounwind memory(none)')
+
     def call(self, address: Vec, *arguments: Index) -> Vec:
         listed = ", ".join(str(self.index(argument)) for argument in arguments)
         return Vec(self, self.fresh(f"call i64 {Pointer.at(address, INDEX).ref}({listed})"), INDEX)

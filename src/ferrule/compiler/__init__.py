@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ferrule.codegen import Target
@@ -34,8 +34,9 @@ def build(
     measured: Sequence[Measured] = (),
     cache: Cache | None = None,
     probe: Probe | None = None,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> Built:
-    """All four stages. It reads the cache, and leaves writing that to the caller."""
+    """All four stages. It only reads the cache. `meanwhile` runs while the last kernels compile."""
     # A warm start needs none of these.
     from ferrule.compiler.compile import Compiler
     from ferrule.compiler.emit import emit
@@ -50,6 +51,7 @@ def build(
         for text in runtime_functions(target).values():
             compiler.submit(text)
         emitted = emit(plan(graph, target, scope, measured), store, probe, compiler.submit)
+        meanwhile()
         objects, new = compiler.finish()
     return Built(assemble(emitted, objects), new)
 

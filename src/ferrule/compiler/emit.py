@@ -10,10 +10,10 @@ from ferrule.codegen import Target
 from ferrule.codegen.python import Callback
 from ferrule.compiler.entry import EmittedKernel, Entry
 from ferrule.compiler.plan import Planned, PlannedStage
-from ferrule.compiler.steps import Branch, Launch, Nested, Read, flatten, views_of
+from ferrule.compiler.steps import Launch, Nested, flatten, views_of
 from ferrule.compiler.twins import KernelWriter
-from ferrule.compiler.views import View
-from ferrule.compiler.weights import WeightStore
+from ferrule.compiler.views import Buffer, View
+from ferrule.compiler.weights import Place, WeightStore
 from ferrule.graph import Array, Scope, Type
 from ferrule.graph.dims import formula_of
 from ferrule.graph.formulas import ROOM, Guard, symbols_of
@@ -64,18 +64,14 @@ def emit(
             listener(text, sources)
         return name
 
-    writer, launched = KernelWriter(target), {}
+    weights = _Weights(planned, store)
+    writer, launched = KernelWriter(target, weights.packed), {}
     for launch in progress.track("Compiling", planned.launches):
         launched[launch], text = writer.write(launch)
         finish(launched[launch].name, text, launch.sources)
     if probe:
         probe.attach(launched, planned.scope)
-
-    read = [a for kernel in launched.values() for a in kernel.arguments if isinstance(a, View)]
-    steps = (step for stage in planned.stages for step in flatten(stage.steps))
-    read += [view for step in steps if isinstance(step, Branch | Read) for view in views_of(step)]
-    constants = {view.buffer: view.buffer.data for view in read if view.buffer.data is not None}
-    places = dict(zip(constants, store.add(constants.values()), strict=True))
+    places = weights.finish()
 
     guards = _Guards(planned)
     shapes = [[d if isinstance(d, int) else str(d) for d in x.shape] for x in planned.graph.inputs]
@@ -84,8 +80,30 @@ def emit(
         entry = Entry(target, len(stage.graph.inputs + stage.graph.outputs), planned.scope, places)
         entry.write(stage.steps, launched, guards.on_room())
         stages.append(_stage(finish(*entry.finish()), entry, stage, guards))
-    weight_bytes = sum({places[buffer]: data.nbytes for buffer, data in constants.items()}.values())
+    weight_bytes = sum({place: int(buffer.bytes) for buffer, place in places.items()}.values())
     return Emitted(target, functions, pattern, stages, [*map(_info, launched)], weight_bytes)
+
+
+class _Weights:
+    """Where in the store each constant buffer lies."""
+
+    def __init__(self, planned: Planned, store: WeightStore) -> None:
+        self.planned, self.store, self.places = planned, store, dict[Buffer, Place]()
+        operands = {x for launch in planned.launches for x in launch.op.body.readers}
+        store.open(sum(x.data.nbytes for x in operands if x.data is not None))
+
+    def packed(self, array: Array) -> View:
+        view = View.new(Type(array.dtype, array.shape))
+        self.places[view.buffer] = self.store.add(array)
+        return view
+
+    def finish(self) -> dict[Buffer, tuple[str, int]]:
+        steps = (step for stage in self.planned.stages for step in flatten(stage.steps))
+        for buffer in dict.fromkeys(view.buffer for step in steps for view in views_of(step)):
+            if buffer.data is not None:
+                self.places[buffer] = self.store.add(buffer.data)
+        self.store.close()
+        return {buffer: (block.name, offset) for buffer, (block, offset) in self.places.items()}
 
 
 class _Guards:

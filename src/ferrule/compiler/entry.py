@@ -276,7 +276,7 @@ class Entry(Function):
         buffer, start = view.buffer, self._size(view.offset * view.dtype.itemsize)
         if buffer.slot is not None:
             return self.frame[Slot.TENSORS + buffer.slot] + start
-        if buffer.in_arena:
+        if buffer not in self.weights:
             return self.frame[Slot.WORKSPACE] + self.offsets[buffer] + start
         segment, offset = self.weights[buffer]
         return self._extra(Weights(segment)) + offset + start

@@ -6,7 +6,7 @@ import hashlib
 import io
 import pickle
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -68,6 +68,11 @@ class Stored:
         for name in self.cache.names(self._weights):
             self._read_segment(name.removeprefix(self._weights), store)
 
+    def write_weights(self, store: WeightStore, names: Iterable[str]) -> None:
+        for name in names:
+            segment = store.segments[name]
+            self.cache.write(self._weights + name, segment.offsets, segment.data)
+
     def write(
         self, program: Program, uses: Any, store: WeightStore, kernels: Mapping[str, bytes]
     ) -> None:
@@ -76,10 +81,9 @@ class Stored:
             self.cache.write(name, None, code)
         if uses is not None and (data := _pickled(StoredProgram(program, uses))):
             present = self.cache.names(self._weights)
-            for name in program.segments:
-                if name in store.fresh or self._weights + name not in present:
-                    segment = store.segments[name]
-                    self.cache.write(self._weights + name, segment.offsets, segment.data)
+            self.write_weights(
+                store, [n for n in program.segments if self._weights + n not in present]
+            )
             place = digest(self._variant, program.pattern.shapes), digest(program.target.settings)
             fields = {"target": str(program.target), "is_shipped": self.cache.is_shipped}
             name = "-".join([self.key, "program", *place, digest(program.identity)])

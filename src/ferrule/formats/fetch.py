@@ -4,12 +4,14 @@ import hashlib
 import io
 import mmap
 import os
+import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.detect import tensorflow_start
@@ -19,6 +21,8 @@ from ferrule.formats.side_files import onnx_side_files
 LARGE = 8 << 20  # bytes
 CLOCK_STEP = 2  # seconds within which two changes to a file may get one time
 EARLIEST_CHANGE = 1e9  # read-only images give all their files one made-up time, before this
+
+T = TypeVar("T")
 
 
 class ModelFile:
@@ -44,9 +48,21 @@ class ModelFile:
     def digest(self) -> str:
         """Of the contents when it is first asked for. `read` holds the file to it."""
         if isinstance(self._file, io.BytesIO):
-            return _digest([self._file.getvalue()])
-        starts = range(0, self.size, LARGE)
-        return _digest(os.pread(self._file.fileno(), LARGE, start) for start in starts)
+            return _digest(self._file.getvalue())
+        with self._mapped() as mapped:
+            return _digest(mapped)
+
+    def read_and_hash(self, use: Callable[[bytes], T]) -> T:
+        """Use the contents, while a thread works out `digest` if that is not known yet."""
+        data = self.read()
+        if "digest" in vars(self) or self.size <= LARGE:
+            return use(data)
+        hasher = threading.Thread(target=lambda: vars(self).update(digest=_digest(data)))
+        hasher.start()
+        try:
+            return use(data)
+        finally:
+            hasher.join()
 
     def stamp(self) -> object:
         """What changes whenever a large file does. None where the system's times cannot tell."""
@@ -67,15 +83,18 @@ class ModelFile:
             self._download_side_files = None
         return data
 
+    def _mapped(self) -> mmap.mmap:
+        """Mapping does not use the file's position, which forked processes share."""
+        return mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+
     def _contents(self) -> bytes:
         if isinstance(self._file, io.BytesIO):
             return self._file.getvalue()
         with suppress(OSError, ValueError):
-            # Mapping does not use the file's position, which forked processes share.
-            with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+            with self._mapped() as mapped:
                 data = mapped[:]
             is_untouched = self._first_stamp and self._first_stamp == self.stamp()
-            if is_untouched or _digest([data]) == self.digest:
+            if is_untouched or _digest(data) == self.digest:
                 return data
         raise FerruleError("the file was overwritten after it was loaded: load it again")
 
@@ -119,8 +138,16 @@ def _saved_model(folder: Path) -> Path:
     raise FerruleError("it is a folder, and has no saved_model.pb")
 
 
-def _digest(parts: Iterable[bytes]) -> str:
-    total = hashlib.sha256()
-    for part in parts:
-        total.update(part)
-    return total.hexdigest()
+def _digest(data: bytes | mmap.mmap) -> str:
+    """A hash of the parts' hashes, so that threads can share a large file."""
+    with memoryview(data) as whole:
+
+        def hashed(start: int) -> bytes:
+            return hashlib.sha256(whole[start : start + LARGE]).digest()
+
+        if len(starts := range(0, len(whole), LARGE)) <= 1:
+            return hashed(0).hex()
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor() as threads:
+            return hashlib.sha256(b"".join(threads.map(hashed, starts))).hexdigest()

@@ -71,7 +71,9 @@ class Product:
             first = strip * self.strip
             for column, spans in tile.panels(k, number, self.columns):
                 panel = right.uses(matrix, column, spans, self.strip // tile.rows)
-                for turn in k.loop(ceil_div(minimum(end - first, self.strip), tile.rows)):
+                for turn in map(
+                    k.opaque, k.loop(ceil_div(minimum(end - first, self.strip), tile.rows))
+                ):
                     top = self._top(first + turn * tile.rows)
                     for height in self._heights(end - top):
                         rows = self._starts(left, matrix, top, height)

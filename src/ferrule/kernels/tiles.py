@@ -129,7 +129,7 @@ def multiply(
         1 if not isinstance(turns, int) else turns if turns <= 3 else 3 if turns % 3 == 0 else 2
     )
     for run, first, count in _stretches(k, [total for row in sums for total in row], depth, turns):
-        offset = depth.offset(run)
+        offset = depth.offset(run := k.opaque(run))
         for turn in k.loop(count, unroll):
             words = [(first + turn) * dot.burst + i for i in range(dot.burst)]
             step(offset, words, [panel.vectors(run, word) for word in words])

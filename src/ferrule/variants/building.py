@@ -84,20 +84,26 @@ class Builder:
     ) -> Program:
         start = start or time.perf_counter()
         log.info("%s: compiling for inputs of %s, since %s", self.shelf.name, traced.shapes, reason)
-        self.shelf.stored.read_all_weights(store)  # so that the cache holds each of them once
+        stored, graph = self.shelf.stored, traced.graph
+        stored.read_all_weights(store)  # so that the cache holds each of them once
+        uses = fingerprints(traced.uses, traced.shapes)
+
+        def write_weights() -> None:
+            if not traced.is_private and uses is not None:  # kernels too may have fixed a size
+                stored.write_weights(store, store.fresh)
+
         built = build(
-            traced.graph,
+            graph,
             self.shelf.target,
             traced.scope,
             store,
             traced.measured,
-            self.shelf.stored.cache,
+            cache=stored.cache,
+            meanwhile=write_weights,
         )
         program = _serving(built.program, traced, is_unrolled)
-        if not traced.is_private:  # only now is that known, since kernels may fix sizes too
-            self.shelf.stored.write(
-                program, fingerprints(traced.uses, traced.shapes), store, built.new
-            )
+        if not traced.is_private:
+            stored.write(program, uses, store, built.new)
         kernels = f"{len(built.new)} of {len(program.objects + program.runtime)} functions"
         seconds = time.perf_counter() - start
         log.info(

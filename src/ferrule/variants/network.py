@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import pickle
-import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -46,8 +45,8 @@ class Network:
 
         @cache
         def source() -> Source:
-            read = lambda: formats.read(file.read(), file.folder, options.selection)  # noqa: E731
-            return read_using(registered, read)
+            parse = partial(formats.read, folder=file.folder, selection=options.selection)
+            return read_using(registered, partial(file.read_and_hash, parse))
 
         self.source = source  # it parses the file, which a warm start never does
         _find_digest(file, disk, source)
@@ -169,9 +168,7 @@ def _find_digest(file: ModelFile, disk: Cache, parse: Callable[[], object]) -> N
         file.digest = entry.fields
         return
     if stamp and not disk.names(_size_mark(file)):
-        (hasher := threading.Thread(target=lambda: file.digest, daemon=True)).start()
-        parse()
-        hasher.join()
+        parse()  # which hashes it on the way
     if file.digest and stamp and stamp == file.stamp():
         disk.write(name, file.digest, is_needed=False)
 

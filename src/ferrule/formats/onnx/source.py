@@ -17,6 +17,7 @@ from ferrule.formats.onnx.parser import Parser, expect_supported, fed_names, ops
 from ferrule.formats.onnx.registry import as_value
 from ferrule.formats.onnx.scales import check_scales
 from ferrule.formats.onnx.tensors import TensorReader, describe, is_typed
+from ferrule.formats.onnx.wire import without_weights
 from ferrule.formats.source import Metadata, Selection, Source, TensorInfo
 from ferrule.graph import Scope, Sym, Value, placeholder
 from ferrule.ops import expect
@@ -28,7 +29,7 @@ class OnnxSource(Source):
     format = "onnx"
 
     def __init__(self, data: bytes, folder: Path | None, selection: Selection) -> None:
-        model = parse_model(data)
+        model, weights = parse_model(data)
         expect(selection.signature is None, "an ONNX model has no signatures")
         graph = model.graph
         inputs = fed_names(graph) if selection.inputs is None else selection.inputs
@@ -38,7 +39,7 @@ class OnnxSource(Source):
 
         functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         expect_nodes(expanded_size(graph.node, functions))
-        parser = Parser(opsets_of(model.opset_import), TensorReader(folder), functions)
+        parser = Parser(opsets_of(model.opset_import), TensorReader(folder, weights), functions)
         self._block = parser.block(graph, inputs, outputs)
         expect_supported(self._block)
         check_scales(self._block, {})
@@ -58,15 +59,17 @@ class OnnxSource(Source):
         return results
 
 
-def parse_model(data: bytes) -> ModelProto:
+def parse_model(data: bytes) -> tuple[ModelProto, dict[str, memoryview]]:
+    """With its large weights apart: see `without_weights`."""
+    rest, weights = without_weights(data)
     unreadable = "this is not an ONNX, TFLite or TensorFlow model, or it is damaged or cut short"
     try:
-        model: ModelProto = ModelProto.FromString(data)
+        model: ModelProto = ModelProto.FromString(rest)
     except DecodeError as error:
         raise FerruleError(other_kind(data) or unreadable) from error
     if not (model.HasField("graph") and model.opset_import):
         raise FerruleError(other_kind(data) or unreadable)
-    return model
+    return model, weights
 
 
 def _properties(model: ModelProto) -> dict[str, Any]:

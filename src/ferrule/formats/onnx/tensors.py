@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -77,8 +78,8 @@ def describe(info: ValueInfoProto) -> TensorInfo:
 class TensorReader:
     """Turns stored tensors into constants, hashing whatever it reads from side files."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self.folder = folder and folder.absolute()
+    def __init__(self, folder: Path | None, weights: Mapping[str, memoryview]) -> None:
+        self.folder, self.weights = folder and folder.absolute(), weights
         self.digests: dict[tuple[str, int, int], str] = {}
 
     @property
@@ -93,16 +94,21 @@ class TensorReader:
                 dtype_of(tensor.data_type)
             expect_shape(tensor.dims)
             try:
-                if tensor.data_location == TensorProto.EXTERNAL:
-                    tensor = self._fetch(tensor)
-                array = _decoded(tensor)
+                array = _decoded(tensor, self._raw(tensor))
             except (ValueError, TypeError) as error:
                 raise FerruleError(f"its data is damaged: {error}") from error
             if array.dtype == bool:
                 array = array.view(np.uint8) != 0  # a stored byte may be any number
             return replace(from_array(array, tensor.data_type), name=name)
 
-    def _fetch(self, tensor: TensorProto) -> TensorProto:
+    def _raw(self, tensor: TensorProto) -> bytes | memoryview | None:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return self._fetch(tensor)
+        return (
+            tensor.raw_data if tensor.HasField("raw_data") else self.weights.get(tensor.doc_string)
+        )
+
+    def _fetch(self, tensor: TensorProto) -> bytes:
         fields = {entry.key: entry.value for entry in tensor.external_data}
         location = str(fields.get("location", ""))
         if self.folder is None:
@@ -113,15 +119,15 @@ class TensorReader:
         with blame(f"the side file {location!r}"):
             data = read_side_file(self.folder, location, offset, length)
         self.digests[location, offset, length] = hashlib.sha256(data).hexdigest()
-        return TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+        return data
 
 
-def _decoded(tensor: TensorProto) -> Array:
+def _decoded(tensor: TensorProto, raw: bytes | memoryview | None) -> Array:
     expect(not tensor.HasField("segment"), "it is stored in segments, which is not supported")
     name, count = TYPE_NAMES[tensor.data_type], math.prod(tensor.dims)
     dtype = np.dtype(PLAIN.get(name, np.uint8))
-    if tensor.HasField("raw_data"):
-        flat = np.frombuffer(tensor.raw_data, dtype)
+    if raw is not None:
+        flat = np.frombuffer(raw, dtype)
     else:  # float16 is listed as its bits
         listed = np.array(getattr(tensor, LISTS.get(name, "int32_data")))
         flat = listed.astype(np.uint16 if name == "FLOAT16" else dtype).view(dtype)

@@ -61,7 +61,7 @@ def _fastest(target: Target, shape: Shape, op: Conv, dtype: DType, weights: Arra
 
 def _look_trained(weights: Array) -> bool:
     """Hand-made filters, such as counts, boxes and edges, are expected to give exact results."""
-    sample = abs(weights.reshape(-1)[:: max(weights.size // 4093, 1) | 1])  # settles most layers
+    sample = abs(weights.ravel("K")[:: max(weights.size // 4093, 1) | 1])  # settles most layers
 
     def are_varied(sizes: Array) -> bool:
         return bool((sizes != np.rint(sizes)).any()) and len(np.unique(sizes)) >= FEWEST_MAGNITUDES

@@ -109,7 +109,7 @@ class Guard:
         height, width = map(k.dim, self.out.shape[1:3])
         lanes, panel = k.target.lanes, self.weights.panel(0, column, spans, 0, 1)
         results = k.stack(np.float32, size * len(spans) * lanes)
-        for row in k.range(top, minimum(top + size, height)):
+        for row in map(k.opaque, k.range(top, minimum(top + size, height))):
             places = (minimum(left + i, width - 1) for i in range(size))
             pixels = [self.image.at(batch, row * stride, place * stride) for place in places]
             sums = multiply(k, self.depth, pixels, panel, spans)

@@ -73,11 +73,11 @@ class Winograd:
             count = minimum(k.dim(self.patches) - first, self.block)
             with k.once(block):
                 # Pad tiles with the last patch: leftover denormals would slow the multiplies.
-                for i in k.loop(ceil_div(count, tile.rows) * tile.rows):
+                for i in map(k.opaque, k.loop(ceil_div(count, tile.rows) * tile.rows)):
                     self._transform_input(self._corner(first + minimum(i, count - 1)), i)
             for column, spans in tile.panels(k, number, self.outputs):
                 self._multiply(count, column, spans)
-                for i in k.loop(count):
+                for i in map(k.opaque, k.loop(count)):
                     corner = self._corner(first + i)
                     for passed in k.branches(self.passed[i] if self.guard else True):
                         if passed:
@@ -96,7 +96,8 @@ class Winograd:
         to, energies = self.inputs + slot * self.depth, self.guard and self.guard.energies()
         for row in range(side):
             self.table.set_row(row, batch, (top * stride + row, left * stride), True)
-        for channel, span in k.vectors(self.channels, self.lanes):
+        for counter, span in k.vectors(self.channels, self.lanes):
+            channel = k.opaque(counter)
 
             def load(row: int, column: int, channel: Index = channel, span: Span = span) -> Vec:
                 x = self.table.load(row, column, channel, span).to(to.dtype)
@@ -111,8 +112,8 @@ class Winograd:
 
     def _multiply(self, count: Index, column: Index, spans: list[Span]) -> None:
         k, tile = self.k, self.tile
-        for point in k.loop(self.side**2):
-            for turn in k.loop(ceil_div(count, tile.rows)):
+        for point in map(k.opaque, k.loop(self.side**2)):
+            for turn in map(k.opaque, k.loop(ceil_div(count, tile.rows))):
                 left = self.inputs + point * self.input_plane + turn * (tile.rows * self.depth)
                 rows = [left + i * self.depth for i in range(tile.rows)]
                 panel = self.weights.panel(point, column, spans, turn, self.block // tile.rows)
@@ -126,8 +127,8 @@ class Winograd:
         self, corner: Corner, sums: Pointer, column: Index, spans: list[Span]
     ) -> None:
         k, lanes, (batch, top, left) = self.k, self.tile.lanes, corner
-        for start, part in k.vectors(sum(span.reach for span in spans), lanes):
-            span = part.tight
+        for counter, part in k.vectors(sum(span.reach for span in spans), lanes):
+            start, span = k.opaque(counter), part.tight
 
             def load(row: int, column: int, start: Index = start, span: Span = span) -> Vec:
                 point = row * self.side + column
