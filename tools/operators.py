@@ -8,7 +8,7 @@ from pathlib import Path
 from onnx import NodeProto, defs
 
 from ferrule.convert.tflite_qdq import DEQUANTIZE, QUANTIZE
-from ferrule.formats.onnx import functions
+from ferrule.formats.onnx import schemas
 from ferrule.formats.onnx.registry import IMPORTERS as ONNX
 from ferrule.formats.tensorflow import IMPORTERS as TENSORFLOW
 from ferrule.formats.tflite.table import ON_TENSORS, ON_VALUES
@@ -35,7 +35,7 @@ def onnx_sections() -> dict[str, Iterable[str]]:
     standard = domains.pop("")
     rest = {schema.name for schema in defs.get_all_schemas() if not schema.domain} - {*standard}
     newest = defs.onnx_opset_version()
-    by_body = [name for name in rest if functions.schema_with_body(NodeProto(op_type=name), newest)]
+    by_body = [name for name in rest if schemas.schema_with_body(NodeProto(op_type=name), newest)]
     sections: dict[str, Iterable[str]] = {"ONNX": standard, "ONNX, by function body": by_body}
     return sections | {f"ONNX, domain `{name}`": domains[name] for name in sorted(domains)}
 

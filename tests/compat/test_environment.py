@@ -10,7 +10,8 @@ from ferrule import FerruleError, formats
 from ferrule.compat import litert, onnx_backend
 from tests.compat.alike import assert_refused
 from tests.compat.test_onnxruntime import FEEDS, MODEL, PROTO, described
-from tests.model.compiling import compilations, entries, in_new_process
+from tests.model.compiling import entries, in_new_process
+from tests.support import compilations
 from tests.tflite_format.models import Net, Op, T, fed, serialize
 
 X = FEEDS["x"]

@@ -2,22 +2,13 @@
 
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import numpy as np
 import onnx
 
 import ferrule
-from ferrule import progress
 from tests.onnx_format.helpers import noise, parse
-
-
-@contextmanager
-def compilations():
-    """Gives a list that gets an entry for each program compiled inside."""
-    seen = []
-    with progress.watching(lambda label, done, total: done == total and seen.append(label)):
-        yield seen
+from tests.support import compilations
 
 
 def product(seed=0):

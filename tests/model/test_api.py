@@ -9,8 +9,8 @@ from numpy.testing import assert_array_equal
 import ferrule
 from ferrule import FerruleError
 from ferrule.variants.interface import Interface
-from tests.model.compiling import compilations
 from tests.onnx_format.helpers import noise, parse
+from tests.support import compilations
 
 TWO_OUTPUTS = parse(
     "g (float[n, 3] x, int64[1] k) => (float[n, 3] z, float[n, 3] a) {"

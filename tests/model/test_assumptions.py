@@ -7,8 +7,8 @@ from numpy.testing import assert_array_equal
 import ferrule
 from ferrule import FerruleError
 from ferrule.ops.ordering import Accumulate
-from tests.model.compiling import compilations
 from tests.onnx_format.helpers import noise, parse
+from tests.support import compilations
 
 
 def load(text, engine="native", **constants):

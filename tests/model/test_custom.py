@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ferrule
 from ferrule import FerruleError, formats
 from ferrule.formats.custom import REGISTERED
-from tests.model.compiling import compilations
 from tests.onnx_format.helpers import noise, parse
+from tests.support import compilations
 from tests.tensorflow_format import graphs as tensorflow
 from tests.tflite_format import models as tflite
 

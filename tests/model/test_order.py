@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import ferrule
 from ferrule.kernels import winograd
-from tests.model.compiling import compilations
 from tests.onnx_format.helpers import noise, parse
 from tests.onnx_format.random_models import random_model
+from tests.support import compilations
 
 CALLS = 4
 

@@ -12,8 +12,7 @@ from ferrule import formats
 from ferrule.graph import Graph, Scope, placeholder
 from ferrule.graph.formulas import holds
 from ferrule.progress import watching
-from tests.model.compiling import compilations
-from tests.support import relative_error
+from tests.support import compilations, relative_error
 
 
 def f32(*values):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.model.compiling import compilations
+from tests.support import compilations
 from tests.tensorflow_format.graphs import FLOAT, INT32, Graph, Type, f32, i32, type_of
 
 ANY = i32(-1)

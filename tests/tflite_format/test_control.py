@@ -6,7 +6,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 import ferrule
 from ferrule import FerruleError
-from tests.model.compiling import compilations
+from tests.support import compilations
 from tests.tflite_format.models import (
     LiteRT,
     Net,

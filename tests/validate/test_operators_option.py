@@ -28,8 +28,8 @@ def test_a_lowering_goes_into_what_is_written(cli, onnx_file, command):
     assert Path("out").exists()
 
 
-@pytest.mark.parametrize("command", get_command(app).commands)
-def test_every_command_takes_it(cli, command):
+@pytest.mark.parametrize("command", sorted({*get_command(app).commands} - {"cache"}))
+def test_every_command_that_loads_a_model_takes_it(cli, command):
     assert "cannot run none.py: FileNotFoundError" in cli(command, "--operators", "none.py").error
 
 
