@@ -7,7 +7,6 @@ from pathlib import Path
 
 from onnx import NodeProto, defs
 
-from ferrule.convert.tflite_qdq import DEQUANTIZE, QUANTIZE
 from ferrule.formats.onnx import schemas
 from ferrule.formats.onnx.registry import IMPORTERS as ONNX
 from ferrule.formats.tensorflow import IMPORTERS as TENSORFLOW
@@ -46,9 +45,8 @@ def section(title: str, operators: Iterable[str]) -> str:
 
 
 def page() -> str:
-    tflite = {*ON_VALUES, *ON_TENSORS, *TFLITE_STRUCTURE}
     sections = {
-        "TFLite": tflite - {QUANTIZE, DEQUANTIZE},  # the converter's own
+        "TFLite": {*ON_VALUES, *ON_TENSORS, *TFLITE_STRUCTURE},
         **onnx_sections(),
         "TensorFlow": {*TENSORFLOW, *TENSORFLOW_STRUCTURE},
     }

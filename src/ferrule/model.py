@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import fields as fields_of
@@ -71,9 +70,7 @@ def _unpickle(fields: dict[str, Any]) -> Model:
     # Version 1 lacks these two, and the options `shapes`, `cache` and `compile`.
     fields = {"is_from_disk": fields["folder"] is not None, "side_digest": None} | fields
     folder = fields["folder"] and Path(fields["folder"])
-    file = ModelFile(
-        fields["name"], folder, io.BytesIO(fields["data"]), None, fields["is_from_disk"]
-    )
+    file = ModelFile(fields["name"], fields["data"], folder, fields["is_from_disk"])
     options = Options(**{f.name: fields[f.name] for f in fields_of(Options) if f.name in fields})
     with blame(file.name):
         if missing := [name for name in fields["custom"] if name not in REGISTERED]:
@@ -184,7 +181,7 @@ class Model:
             fields = {
                 "name": file.name,
                 "folder": file.folder and str(file.folder),
-                "data": file.read(),
+                "data": file.whole(),
                 "is_from_disk": file.is_from_disk,
                 "side_digest": network.side_digest,
                 "custom": sorted(network.operators),

@@ -6,6 +6,7 @@ import pytest
 from ai_edge_litert.interpreter import OpResolverType
 
 import ferrule
+from ferrule import formats
 from ferrule.formats.tflite.reader import read_file
 from tests.conformance.test_tflite_corpus import (
     DYNAMIC_RANGE,
@@ -70,7 +71,7 @@ def test_float_tflite_models(name):
 @pytest.mark.parametrize("name", CLASSIFIERS)
 def test_quantized_classifiers(name):
     data = file(CORPUS, name)
-    operators = read_file(data).subgraphs[0].operators
+    operators = read_file(data, formats.fetch(data)).subgraphs[0].operators
     (softmax,) = (op for op in operators if op.kind == "SOFTMAX")
     names = softmax.inputs[0].name, operators[-1].outputs[0].name
     source = converter(data, outputs=names)

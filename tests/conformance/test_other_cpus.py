@@ -40,7 +40,9 @@ def network(dtype):
 
 
 def instructions(graph, target):
-    launches = [s for s in schedule(optimize(graph, target), Scope()) if isinstance(s, Launch)]
+    launches = [
+        s for s in schedule(optimize(graph, target), target, Scope()) if isinstance(s, Launch)
+    ]
     return "".join(assembly(write_kernel(s, target)[0].finish()[1], target) for s in launches)
 
 

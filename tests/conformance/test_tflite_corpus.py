@@ -9,6 +9,7 @@ from ai_edge_litert.interpreter import OpResolverType
 from PIL import Image
 
 import ferrule
+from ferrule import formats
 from ferrule.formats.tflite.reader import read_file
 from tests.support import relative_error
 from tests.tflite_format.models import LiteRT, assert_same, call
@@ -126,7 +127,7 @@ def test_integer_models_give_the_same_bytes(corpus, name, settings):
 def test_every_layer_gives_the_same_bytes(corpus, name):
     """A final softmax would hide most faults."""
     data = file(corpus, name)
-    operators = read_file(data).subgraphs[0].operators
+    operators = read_file(data, formats.fetch(data)).subgraphs[0].operators
     layers = [x for op in operators for x in op.outputs if x.affine and "#" not in x.name]
     model = ferrule.load(data, engine="reference", outputs=[x.name for x in layers] or None)
     peer = LiteRT(data, experimental_preserve_all_tensors=True)

@@ -24,13 +24,13 @@ def test_case(case):
 
 def launched(case, number):
     trial, graph = build(case.build, f"{case.name} {number}")
-    steps = flatten(schedule(optimize(graph, Target.host()), trial.scope))
+    steps = flatten(schedule(optimize(graph, Target.host()), Target.host(), trial.scope))
     return [node.op for step in steps if isinstance(step, Launch) for node in step.op.body.nodes]
 
 
 def test_every_kernel_and_emitter_is_reached():
     pointwise = [op for op in Pointwise.__subclasses__() if op.__module__.startswith("ferrule.ops")]
-    missing = {*kernels.KERNELS, *EMITTERS, *pointwise, Reduce, Softmax}
+    missing = {*kernels.SELECTORS, *EMITTERS, *pointwise, Reduce, Softmax}
     examples = [(case, number) for case in CASES for number in range(case.examples)]
     for case, number in sorted(examples, key=lambda example: example[1]):
         for op in launched(case, number) if missing else ():

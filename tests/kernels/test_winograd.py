@@ -13,9 +13,8 @@ from ferrule.codegen import Target
 from ferrule.compiler import compile_graph
 from ferrule.graph import Graph, Scope, constant, placeholder
 from ferrule.kernels import winograd
-from ferrule.ops.products import Conv
+from ferrule.ops.products import WINOGRAD_IN_WINDOW, Conv
 from ferrule.ops.windows import Pool
-from ferrule.validate.bounds import WINOGRAD_IN_WINDOW, window_norms
 from tests.kernels.test_known_answers import run
 from tests.onnx_format.helpers import noise
 
@@ -53,7 +52,7 @@ def test_pixels_outside_a_window_do_not_matter(number, sizes, seed, value, zoom)
 
     with np.errstate(all="ignore"):
         y, exact = convolve(x), op.evaluate(x.astype("f8"), weights.astype("f8")) + 0.25
-        allowed = 2**-23 * (WINOGRAD_IN_WINDOW * window_norms(op, x, weights) + abs(exact))
+        allowed = 2**-23 * (WINOGRAD_IN_WINDOW * Conv.window_norms(op, x, weights) + abs(exact))
     is_finite = np.isfinite(exact)
     np.testing.assert_array_equal(y[~is_finite], exact[~is_finite])
     assert (abs(y[is_finite] - exact[is_finite]) <= allowed[is_finite]).all()

@@ -106,7 +106,7 @@ def compiling_nothing():
 
 def read(model):
     data = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model.read_bytes()
-    return formats.read(data, None, formats.Selection())
+    return formats.read(formats.fetch(data), formats.Selection())
 
 
 def imported(model, **shapes):

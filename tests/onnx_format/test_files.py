@@ -219,7 +219,7 @@ def test_damage_gives_an_answer_or_a_clear_error(changes):
     for place, byte in changes:
         data[place] = byte
     try:
-        source = formats.read(bytes(data), None, formats.Selection())
+        source = formats.read(formats.fetch(bytes(data)), formats.Selection())
         feeds = {x.name: placeholder(x.dtype, (1, 2, 4, 4), x.name) for x in source.inputs}
         Graph(feeds.values(), source.build(feeds)).verify()
     except FerruleError:

@@ -13,7 +13,7 @@ from tests.tensorflow_format.graphs import FLOAT, INT32, Graph, f32, i32
 
 def primitives(g, outputs, **types):
     """The names of the primitives outside any loop, and the guards, given inputs of these types."""
-    source, scope = formats.read(g.data, None, formats.Selection(None, outputs)), Scope()
+    source, scope = formats.read(formats.fetch(g.data), formats.Selection(None, outputs)), Scope()
     size = scope.symbol("n", 5)
     feeds = {
         name: placeholder(dtype, [size if dim == "n" else dim for dim in shape], name)

@@ -244,7 +244,7 @@ def test_damaged_graphs_give_only_ferrule_errors(data):
     refused = 0
     for seed in range(300):
         try:
-            source = formats.read(mutated(data, seed), None, formats.Selection())
+            source = formats.read(formats.fetch(mutated(data, seed)), formats.Selection())
             source.build({x.name: placeholder(x.dtype, [2, 2], x.name) for x in source.inputs})
         except FerruleError:
             refused += 1

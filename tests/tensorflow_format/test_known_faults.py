@@ -71,7 +71,7 @@ def test_only_variables_that_reach_a_result_are_state(engine, tmp_path):
     inputs = g.input("in"), *(g.VarHandleOp(name=name) for name in firsts)
     y = g.StatefulPartitionedCall(*inputs, f=g.function("f", "x a b c", body), Tout=[FLOAT])
     save(tmp_path, g, {"serving_default": ({"x": "in:0"}, {"y": f"{y}:0"})}, firsts)
-    source = formats.read((tmp_path / "saved_model.pb").read_bytes(), tmp_path, formats.Selection())
+    source = formats.read(formats.fetch(tmp_path), formats.Selection())
     assert list(source.state) == ["count", "shown"]
     model = ferrule.load(tmp_path, engine=engine)
     assert [model.run({"x": f32(10)})["y"] for _ in range(4)] == [10, 10, 11, 12]

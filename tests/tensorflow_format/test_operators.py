@@ -232,7 +232,7 @@ def test_dilation_is_folded(data, op, rank):
     folded, plain = (blocked_convolution(op, weights, rates, pads, crops, f) for f in (True, False))
     assert_allclose(*(g.run("reference", ["y"], x=x)[0] for g in (folded, plain)), atol=1e-5)
 
-    source = formats.read(folded.data, None, formats.Selection())
+    source = formats.read(formats.fetch(folded.data), formats.Selection())
     nodes = Traced((), source.build({"x": placeholder(x.dtype, x.shape, "x")})).nodes
     (conv,) = [node.op for node in nodes if isinstance(node.op, ops.products.Conv)]
     assert conv.window.dilations[-rank:] == tuple(rates)

@@ -5,9 +5,8 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import ferrule
-from ferrule import FerruleError
+from ferrule import FerruleError, formats
 from ferrule.formats import Quantization, Selection, TensorInfo
-from ferrule.formats.tflite import TFLiteSource
 from ferrule.graph import Scope, placeholder
 from ferrule.graph.formulas import holds
 from tests.tflite_format.models import (
@@ -27,7 +26,7 @@ from tests.tflite_format.quantized import CASES, I8
 
 
 def read(*operators, **selection):
-    return TFLiteSource(serialize(Net(*operators)), Selection(**selection))
+    return formats.read(formats.fetch(serialize(Net(*operators))), Selection(**selection))
 
 
 def chain():
@@ -67,7 +66,7 @@ def test_cutting_drops_the_operators_and_inputs_that_are_not_needed(engine):
 )
 def test_bad_selections(selection, message):
     with pytest.raises(FerruleError, match=message):
-        TFLiteSource(serialize(chain()), selection)
+        formats.read(formats.fetch(serialize(chain())), selection)
 
 
 def test_signatures_name_their_inputs_and_outputs(engine):
@@ -170,7 +169,7 @@ def test_too_many_coordinates_are_refused_at_once():
 def test_weights_are_views_of_the_file():
     weights = const(np.arange(1000, dtype=np.float32))
     data = serialize(Net(outputs=[weights]))
-    (value,) = TFLiteSource(data, Selection()).build({})
+    (value,) = formats.read(formats.fetch(data), Selection()).build({})
     assert np.shares_memory(value.data, np.frombuffer(data, np.uint8))
 
 
@@ -183,7 +182,7 @@ def test_damage_gives_no_foreign_exception(name):
         damaged = np.frombuffer(data, np.uint8).copy()
         damaged[rng.integers(len(data), size=3)] = rng.choice([0, 1, 3, 127, 255], 3)
         try:
-            source = TFLiteSource(damaged.tobytes(), Selection())
+            source = formats.read(formats.fetch(damaged.tobytes()), Selection())
             types = {x.name: x for x in source.inputs} | source.state
             source.build({n: placeholder(x.dtype, x.shape or (), n) for n, x in types.items()})
         except FerruleError:
@@ -191,7 +190,7 @@ def test_damage_gives_no_foreign_exception(name):
     assert refused
     for length in range(8, len(data) - 16, len(data) // 40):
         with pytest.raises(FerruleError):
-            TFLiteSource(data[:length], Selection())
+            formats.read(formats.fetch(data[:length]), Selection())
 
 
 def composite(x, out, subgraph):
@@ -279,7 +278,7 @@ def any_size_net(dtype):
 def test_sizes_stay_symbolic(dtype):
     scope = Scope()
     x = placeholder(dtype, [1, scope.symbol("h", 8), scope.symbol("w", 12), 3], "x")
-    TFLiteSource(serialize(any_size_net(dtype)), Selection()).build({"x": x})
+    formats.read(formats.fetch(serialize(any_size_net(dtype))), Selection()).build({"x": x})
     assert all(holds(guard, {"h": 21, "w": 9}) for guard in scope.guards)
 
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from ferrule import kernels, passes
+from ferrule import passes
 from ferrule.graph import apply, size_of
+from ferrule.kernels import products
 from ferrule.kernels.pointwise import EMITTERS
-from ferrule.ops.products import MatMul
 from ferrule.ops.reductions import Softmax
 
 
@@ -19,13 +19,13 @@ def inexact_tanh(patch):
 
 
 def wrong_product(patch, spoil):
-    right = kernels.KERNELS[MatMul]
+    right = products.emit_matmul
 
     def emit(k, out, *arguments):
         spoil(k, out)
         right(k, out, *arguments)
 
-    patch.setitem(kernels.KERNELS, MatMul, emit)
+    patch.setattr(products, "emit_matmul", emit)
 
 
 def stray_write(patch, place):

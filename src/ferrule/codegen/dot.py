@@ -5,7 +5,7 @@ summed. Every form is exact, but a bounded one only with the weights that `fitti
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class Dot:
     left: DType
     right: DType
     word: DType  # the type of a lane, in operands and in sums
-    instruction: Callable[..., Vec]
+    instruction: Callable[..., Vec] = field(repr=False, compare=False)
     temporaries: int = 0  # the registers that it needs besides
     cost: float = 1  # instructions for each word
     is_bounded: bool = False  # whether it sums in 16 bits first

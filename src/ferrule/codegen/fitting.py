@@ -11,7 +11,7 @@ import numpy as np
 
 from ferrule.codegen.dot import Dot, byte_dots, pair_dot
 from ferrule.codegen.target import Target
-from ferrule.graph import Array, ceil_div
+from ferrule.graph import Array, DType, ceil_div
 
 SAMPLED_PANELS = 8
 EXTRA_STEP = 1.25  # what one costs, in ordinary steps
@@ -23,9 +23,13 @@ class Fitted(NamedTuple):
     extra: Array  # [repeats, group, width]
 
 
+def always_fits(dot: Dot, dtype: DType) -> bool:
+    return dot.group < 4 or (dtype == np.int8 and not dot.is_bounded)
+
+
 def fit(dot: Dot, steps: Array) -> Fitted:
     """Split [steps, group, width] weights into parts that `dot` multiplies exactly."""
-    if dot.group < 4 or (steps.dtype == np.int8 and not dot.is_bounded):
+    if always_fits(dot, steps.dtype):
         return Fitted(steps, np.zeros(0, int), steps[:0])
     rest, numbers = steps.astype(np.int16), np.arange(len(steps))
     parts: list[tuple[Array, Array]] = []
@@ -50,22 +54,23 @@ def _cut(dot: Dot, steps: Array, burst: int) -> Array:
     return part
 
 
-def best_byte_dot(target: Target, runs: Array) -> int:
-    """Which of `byte_dots` is quickest for weights of [runs, length, columns]."""
-    dots = byte_dots(target)
-    return int(np.argmin([_cost(target, dot, runs) for dot in dots])) if len(dots) > 1 else 0
+def best_byte_dot(weights: Array, runs: int, target: Target) -> Dot:
+    """The quickest of `byte_dots`, for weights that a product reads in this many runs."""
+    return min(byte_dots(target), key=lambda dot: _cost(target, dot, weights, runs))
 
 
-def byte_speed(target: Target, runs: Array) -> float:
+def byte_speed(weights: Array, runs: int, target: Target) -> float:
     """How many times as fast that form is as the 16-bit one."""
-    least = min(_cost(target, dot, runs) for dot in byte_dots(target))
-    return _cost(target, pair_dot(target), runs) / least if least else 1
+    least = min(_cost(target, dot, weights, runs) for dot in byte_dots(target))
+    return _cost(target, pair_dot(target), weights, runs) / least if least else 1
 
 
-def _cost(target: Target, dot: Dot, runs: Array) -> float:
+def _cost(target: Target, dot: Dot, weights: Array, runs: int) -> float:
     """Of a sample of the columns, in panels of the usual width."""
-    if ceil_div(runs.shape[1], dot.group) % dot.burst:
-        return np.inf
     width = target.panel_width
-    fitted = fit(dot, dot.panels(runs[..., : SAMPLED_PANELS * width], width))
+    sample = weights[..., : SAMPLED_PANELS * width]
+    sample = sample.reshape(runs, -1, sample.shape[-1])
+    if ceil_div(sample.shape[1], dot.group) % dot.burst:
+        return np.inf
+    fitted = fit(dot, dot.panels(sample, width))
     return dot.cost * (len(fitted.steps) + EXTRA_STEP * len(fitted.repeats))

@@ -10,6 +10,7 @@ import llvmlite.binding as llvm
 from ferrule.codegen.backend import Settings
 from ferrule.codegen.lock import exclusive
 from ferrule.errors import FerruleError
+from ferrule.graph import DType
 
 _V1 = "64bit cmov sse sse2"
 _V2 = f"{_V1} sse3 ssse3 sse4.1 sse4.2 popcnt"
@@ -90,6 +91,9 @@ class Target:
     def lanes(self) -> int:
         """How many 32-bit numbers a vector holds."""
         return self.vector_bytes // 4
+
+    def lanes_of(self, dtype: DType) -> int:
+        return max(self.vector_bytes // dtype.itemsize, 1)
 
     @property
     def registers(self) -> int:

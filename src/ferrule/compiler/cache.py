@@ -91,7 +91,7 @@ class Cache:
                 os.utime(self.path(name))  # eviction goes by last use
         return entry
 
-    def peek(self, name: str) -> Entry | None:
+    def peek(self, name: str, is_checked: bool = True) -> Entry | None:
         """As `read`, but it does not count as a use."""
         if self.folder is None:
             return None
@@ -103,7 +103,7 @@ class Cache:
                 contents = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), "u1")
             checksum, length = _HEAD.unpack_from(contents.data)
             body = contents[_HEAD.size :]
-            if google_crc32c.value(body) != checksum:
+            if is_checked and google_crc32c.value(body) != checksum:
                 return None
             return Entry(json.loads(body[:length].tobytes()), body[length:])
         except (OSError, ValueError, struct.error):
@@ -111,10 +111,10 @@ class Cache:
 
     def write(
         self, name: str, fields: Any, data: bytes | Array = b"", is_needed: bool = True
-    ) -> None:
-        """If it fails, that is worth a word only if a later process would have to compile."""
+    ) -> bool:
+        """Whether it could. A failure is worth a word only if a later process will compile."""
         if self.folder is None:
-            return
+            return False
         text = json.dumps(fields).encode()
         text += b" " * (-(_HEAD.size + len(text)) % CACHE_LINE)  # weights must stay aligned
         head = _HEAD.pack(google_crc32c.extend(google_crc32c.value(text), data), len(text))
@@ -130,6 +130,8 @@ class Cache:
         except OSError as error:
             if is_needed:
                 self._complain(f"cannot write to the cache {self.folder}: {error.strerror}")
+            return False
+        return True
 
     def groups(self) -> dict[str, list[tuple[Path, os.stat_result]]]:
         """The most recently used first."""

@@ -14,9 +14,10 @@ from ferrule.compiler.steps import Launch, Nested, flatten, views_of
 from ferrule.compiler.twins import KernelWriter
 from ferrule.compiler.views import Buffer, View
 from ferrule.compiler.weights import Place, WeightStore
-from ferrule.graph import Array, Scope, Type
+from ferrule.graph import Array, Constant, Scope, Type
 from ferrule.graph.dims import formula_of
 from ferrule.graph.formulas import ROOM, Guard, symbols_of
+from ferrule.ops.weight_formats import stored_bytes
 from ferrule.runtime import Pattern, Stage
 from ferrule.runtime.program import StepInfo, Tensor
 
@@ -90,20 +91,21 @@ class _Weights:
     def __init__(self, planned: Planned, store: WeightStore) -> None:
         self.planned, self.store, self.places = planned, store, dict[Buffer, Place]()
         operands = {x for launch in planned.launches for x in launch.op.body.readers}
-        store.open(sum(x.data.nbytes for x in operands if x.data is not None))
+        store.open(sum(stored_bytes(x) for x in operands if x.constant))
 
-    def packed(self, array: Array) -> View:
-        view = View.new(Type(array.dtype, array.shape))
-        self.places[view.buffer] = self.store.add(array)
+    def packed(self, constant: Constant) -> View:
+        place = self.store.add(constant)
+        view = View.new(Type(np.dtype(np.uint8), (place.size,)))
+        self.places[view.buffer] = place
         return view
 
     def finish(self) -> dict[Buffer, tuple[str, int]]:
         steps = (step for stage in self.planned.stages for step in flatten(stage.steps))
         for buffer in dict.fromkeys(view.buffer for step in steps for view in views_of(step)):
-            if buffer.data is not None:
-                self.places[buffer] = self.store.add(buffer.data)
+            if buffer.constant:
+                self.places[buffer] = self.store.add(buffer.constant)
         self.store.close()
-        return {buffer: (block.name, offset) for buffer, (block, offset) in self.places.items()}
+        return {buffer: (place.segment.name, place.offset) for buffer, place in self.places.items()}
 
 
 class _Guards:
@@ -153,7 +155,7 @@ def _stage(name: str, entry: Entry, stage: PlannedStage, guards: _Guards) -> Sta
 
 def _info(launch: Launch) -> StepInfo:
     anchor = launch.op.anchor
-    weights = [x.type for x in (anchor.inputs if anchor else ()) if x.data is not None]
+    weights = [x.type for x in (anchor.inputs if anchor else ()) if x.constant]
     inputs = [_tensor(tensor) for tensor in (*(view.type for view in launch.inputs), *weights)]
     return StepInfo(
         launch.op.name or "copy", inputs, _tensor(launch.output.type), [*launch.sources]

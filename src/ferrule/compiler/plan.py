@@ -1,4 +1,4 @@
-"""The first stage of compiling: optimise a graph, and schedule its steps."""
+"""The first stage of compiling: optimise a graph, select its kernels and schedule its steps."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from ferrule.codegen import Target
 from ferrule.compiler.schedule import schedule
 from ferrule.compiler.steps import Launch, Step, flatten
 from ferrule.graph import Graph, Node, Scope, Value
+from ferrule.graph.constants import keeping_recent
 from ferrule.ops.known import Measured
 from ferrule.ops.regions import extract
 from ferrule.passes import optimize
@@ -37,10 +38,11 @@ class Planned:
 
 def plan(graph: Graph, target: Target, scope: Scope, measured: Sequence[Measured] = ()) -> Planned:
     parts = _split(graph, [measure.value for measure in measured])
-    stages = [
-        PlannedStage(part, reads, schedule(optimize(part, target), scope), measure)
-        for (part, reads), measure in zip(parts, [*measured, None], strict=True)
-    ]
+    with keeping_recent():
+        stages = [
+            PlannedStage(part, reads, schedule(optimize(part, target), target, scope), measure)
+            for (part, reads), measure in zip(parts, [*measured, None], strict=True)
+        ]
     return Planned(graph, target, scope, stages)
 
 

@@ -11,13 +11,14 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
 
+from ferrule.codegen import Target
 from ferrule.compiler.steps import Branch, Fill, Launch, Loop, Read, Repeat, Step
 from ferrule.compiler.updates import updates
 from ferrule.compiler.views import View
 from ferrule.errors import compiling
 from ferrule.graph import Graph, Node, Scope, Value, placeholder, same
 from ferrule.graph.graph import describe
-from ferrule.kernels import Layout, dense_operands, overread_operands
+from ferrule.kernels import Algorithm, Layout, select
 from ferrule.ops.control import Control, If, Scan
 from ferrule.ops.known import Measure
 from ferrule.ops.movement import Concat, Pad, Reserve
@@ -25,17 +26,22 @@ from ferrule.ops.regions import Fused, extract
 from ferrule.ops.views import Reshape, Transpose
 
 
-def schedule(graph: Graph, scope: Scope) -> list[Step]:
+def schedule(graph: Graph, target: Target, scope: Scope) -> list[Step]:
     tensors = [View.new(x.type, slot) for slot, x in enumerate(graph.inputs + graph.outputs)]
     count = len(graph.inputs)
-    return _Scheduler(graph, scope, tensors[:count], tensors[count:]).run()
+    return _Scheduler(graph, target, scope, tensors[:count], tensors[count:]).run()
 
 
 class _Scheduler:
     def __init__(
-        self, graph: Graph, scope: Scope, inputs: Sequence[View], outputs: Sequence[View]
+        self,
+        graph: Graph,
+        target: Target,
+        scope: Scope,
+        inputs: Sequence[View],
+        outputs: Sequence[View],
     ) -> None:
-        self.graph, self.scope, self.outputs = graph, scope, outputs
+        self.graph, self.target, self.scope, self.outputs = graph, target, scope, outputs
         self.views = dict(zip(graph.inputs, inputs, strict=True))
         self.homes: dict[Value, View] = {}
         self.parts: dict[Node, list[View]] = {}  # where a node wants each of its inputs
@@ -104,10 +110,13 @@ class _Scheduler:
             if isinstance(op, Pad):
                 self._margins(node)
         elif isinstance(op, Fused):
-            pairs = zip(node.inputs, op.body.inputs, strict=True)
-            inputs = [self._operand(x, inner, node, op) for x, inner in pairs]
+            algorithm, pairs = (
+                select(op, self.target),
+                zip(node.inputs, op.body.inputs, strict=True),
+            )
+            inputs = [self._operand(x, inner, node, algorithm) for x, inner in pairs]
             self.views[y] = self._home(y)
-            self.steps.append(Launch(op, inputs, self.views[y], node.sources))
+            self.steps.append(Launch(op, algorithm, inputs, self.views[y], node.sources))
         else:
             (x,) = node.inputs
             view = self._view(x).through(op) or self._copied(x, node).through(op)
@@ -116,24 +125,31 @@ class _Scheduler:
 
     def _view(self, x: Value) -> View:
         if x not in self.views:
-            self.views[x] = View.new(x.type, data=x.data)
+            self.views[x] = View.new(x.type, constant=x.constant)
             if x.sizes is not None:
                 self.steps.append(Fill(x.sizes.ravel().tolist(), self.views[x]))
         return self.views[x]
 
-    def _operand(self, x: Value, inner: Value, reader: Node, op: Fused) -> View:
+    def _operand(self, x: Value, inner: Value, reader: Node, algorithm: Algorithm) -> View:
         view = self._view(x)
-        if inner in dense_operands(op) and not view.layout.has_dense_rows:
-            return self._copied(x, reader)
-        # Scratch memory follows the arena, so there is always something past a buffer in it.
-        if inner in overread_operands(op) and not view.buffer.in_arena:
-            return self._copied(x, reader)
-        return view
+        needs_copy = (
+            (inner in algorithm.contiguous and not view.layout.has_dense_rows)
+            or (inner in algorithm.dense_pixels and not same(view.layout.strides[-2], x.shape[-1]))
+            # Scratch memory follows the arena, so there is always something past a buffer in it.
+            or (inner in algorithm.overread and not view.buffer.in_arena)
+        )
+        return self._copied(x, reader) if needs_copy else view
+
+    def _launch(
+        self, op: Fused, inputs: list[View], output: View, sources: tuple[str, ...]
+    ) -> None:
+        """For a kernel that takes any strides."""
+        self.steps.append(Launch(op, select(op, self.target), inputs, output, sources))
 
     def _margins(self, node: Node) -> None:
         body, inputs = extract([node], node.outputs)
         views = [self._view(x) for x in inputs]
-        self.steps.append(Launch(Fused(body), views, self.views[node.output], node.sources))
+        self._launch(Fused(body), views, self.views[node.output], node.sources)
 
     def _copied(self, x: Value, reader: Node) -> View:
         """Give `x` a dense buffer of its own, from here on."""
@@ -145,12 +161,14 @@ class _Scheduler:
     def _copy(self, source: View, destination: View, sources: tuple[str, ...]) -> None:
         if not source.coincides(destination) and not same(destination.type.size, 0):
             x = placeholder(*destination.type)
-            self.steps.append(Launch(Fused(Graph([x], [x])), [source], destination, sources))
+            self._launch(Fused(Graph([x], [x])), [source], destination, sources)
 
     def _branch(self, node: Node, op: Control, inputs: list[View], results: list[View]) -> Step:
         end = 1 + len(op.bodies[0].inputs)
         sides = zip(op.bodies, (inputs[1:end], inputs[end:]), strict=True)
-        bodies = [_Scheduler(body, self.scope, seen, results).run() for body, seen in sides]
+        bodies = [
+            _Scheduler(body, self.target, self.scope, seen, results).run() for body, seen in sides
+        ]
         return Branch(bodies, inputs[0])
 
     def _loop(self, node: Node, op: Control, inputs: list[View], results: list[View]) -> Step:
@@ -171,12 +189,14 @@ class _Scheduler:
         ]
         outputs = [x for change in changes for x in change.operands] + [*graph.outputs[count:]]
         homes = [view for views in asides for view in views] + [s.entry(t) for s in stacks]
-        body = _Scheduler(Graph(graph.inputs, outputs, graph.measures), self.scope, seen, homes)
+        body = _Scheduler(
+            Graph(graph.inputs, outputs, graph.measures), self.target, self.scope, seen, homes
+        )
         body.run()
         for (place, _, scatter, _), views in zip(changes, asides, strict=True):
             if scatter:
                 assert isinstance(scatter.op, Fused)
-                body.steps.append(Launch(scatter.op, [place, *views], place, scatter.sources))
+                body._launch(scatter.op, [place, *views], place, scatter.sources)
             else:
                 body._copy(views[0], place, node.sources)
         if sequences:

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 
 from ferrule.compiler.views import View
 from ferrule.graph import Dim
+from ferrule.kernels import Algorithm
 from ferrule.ops.regions import Fused
 
 
 @dataclass(eq=False)
 class Launch:
-    """Run the kernel of `op`."""
+    """Run the kernel of `op`, on these views and on the weights that its algorithm has packed."""
 
     op: Fused
+    algorithm: Algorithm
     inputs: list[View]
     output: View
     sources: tuple[str, ...]

@@ -69,9 +69,12 @@ class Stored:
             self._read_segment(name.removeprefix(self._weights), store)
 
     def write_weights(self, store: WeightStore, names: Iterable[str]) -> None:
+        """The store then maps them from there, so that processes share one copy."""
         for name in names:
-            segment = store.segments[name]
-            self.cache.write(self._weights + name, segment.offsets, segment.data)
+            segment, entry = store.segments[name], self._weights + name
+            is_written = self.cache.write(entry, segment.extents, segment.data)
+            if is_written and (mapped := self.cache.peek(entry, is_checked=False)):
+                store.segments[name] = Segment(*mapped)
 
     def write(
         self, program: Program, uses: Any, store: WeightStore, kernels: Mapping[str, bytes]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ferrule.graph import Array, Dim, DType, Op, Shape, Type, same, size_of
+from ferrule.graph import Constant, Dim, DType, Op, Shape, Type, same, size_of
 from ferrule.kernels import Layout
 from ferrule.ops.checks import replace_dim
 from ferrule.ops.views import Broadcast, Reshape, Slice, Transpose
@@ -12,15 +12,15 @@ from ferrule.ops.views import Broadcast, Reshape, Slice, Transpose
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """Memory in the arena, unless it is an input or output (`slot`) or a constant (`data`)."""
+    """Memory in the arena, unless it is an input or output (`slot`) or a `constant`."""
 
     bytes: Dim
     slot: int | None = None
-    data: Array | None = None
+    constant: Constant | None = None
 
     @property
     def in_arena(self) -> bool:
-        return self.slot is None and self.data is None
+        return self.slot is None and self.constant is None
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +31,8 @@ class View:
     offset: Dim = 0  # in elements
 
     @staticmethod
-    def new(tensor: Type, slot: int | None = None, data: Array | None = None) -> View:
-        buffer = Buffer(size_of(tensor.shape) * tensor.dtype.itemsize, slot, data)
+    def new(tensor: Type, slot: int | None = None, constant: Constant | None = None) -> View:
+        buffer = Buffer(size_of(tensor.shape) * tensor.dtype.itemsize, slot, constant)
         return View(buffer, tensor.dtype, Layout.dense(tensor.shape))
 
     @property

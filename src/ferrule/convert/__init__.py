@@ -6,14 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ferrule import formats
-from ferrule.convert import onnx_qdq, tflite_qdq
 from ferrule.convert.checking import Difference, Mismatch, difference, expect_close, step_of
 from ferrule.convert.interface import fixed_sizes, make_model, output_names
 from ferrule.convert.tracing import trace_source
 from ferrule.errors import blame
 from ferrule.formats import ModelFile, Selection, Source, TensorInfo, custom
-from ferrule.formats.onnx import OnnxSource
-from ferrule.formats.tflite import TFLiteSource
 from ferrule.graph import Array
 from ferrule.ops import expect
 from ferrule.variants.interface import Interface
@@ -41,7 +38,7 @@ class Converter:
     def __init__(self, file: ModelFile, selection: Selection) -> None:
         self._name, self._operators = file.name, dict(custom.REGISTERED)
         with blame(file.name), custom.using(self._operators):
-            self._source = source = formats.read(file.read(), file.folder, selection)
+            self._source = source = formats.read(file, selection)
             kept = ", ".join(map(repr, source.state))
             expect(not kept, f"ONNX cannot keep state between calls, as this model does in {kept}")
         self.inputs = source.inputs
@@ -52,19 +49,19 @@ class Converter:
             arrays = Interface.of(self._source).check(feeds)
             expected = _run(self._source, arrays)
             try:
-                return _checked(_as_qdq(self._source), arrays, expected, fixed)
+                return _checked(self._source, arrays, expected, fixed, as_qdq=True)
             except Mismatch as mismatch:  # the source's own arithmetic is slower, but cannot drift
                 reason = str(mismatch)
             with blame("checking the converted model"):
-                return replace(_checked(self._source, arrays, expected, fixed), not_qdq=reason)
+                return replace(_checked(self._source, arrays, expected, fixed, as_qdq=False), not_qdq=reason)
 
 
-def _checked(source: Source, arrays: list[Array], expected: list[Array], fixed: bool) -> Conversion:
-    traced = trace_source(source, arrays, fixed)
+def _checked(source: Source, arrays: list[Array], expected: list[Array], fixed: bool, as_qdq: bool) -> Conversion:
+    traced = trace_source(source, arrays, fixed, as_qdq)
     model = make_model(traced, source.inputs, source.outputs)
     data, names = model.SerializeToString(), output_names(traced, source.outputs)
     with blame("running the converted model"), custom.using({}):
-        result = formats.read(data, None, Selection())
+        result = formats.read(formats.fetch(data), Selection())
         actual = dict(zip(_names(result.outputs), _run(result, arrays), strict=True))
     differences = list(map(difference, source.outputs, [actual[n] for n in names], expected))
     steps = map(step_of, source.outputs, traced.graph.outputs[-len(names) :])
@@ -90,9 +87,3 @@ def _names(infos: Sequence[TensorInfo]) -> list[str]:
 
 def _run(source: Source, arrays: list[Array]) -> list[Array]:
     return Reference(Tracer(lambda: source, _names(source.inputs))).runner(arrays)(arrays)
-
-
-def _as_qdq(source: Source) -> Source:
-    if isinstance(source, TFLiteSource):
-        return tflite_qdq.as_qdq(source)
-    return onnx_qdq.as_qdq(source) if isinstance(source, OnnxSource) else source

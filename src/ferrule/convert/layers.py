@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ferrule import ops
-from ferrule.convert.expansions import padded
 from ferrule.convert.nodes import call, is_function, is_operator
 from ferrule.graph import Node, Sym, Type, Value, apply, ceil_div, constant, same, size_of
 from ferrule.ops.elementwise import Cast
@@ -107,7 +106,7 @@ def _padded(x: Value, window: ops.Window, fill: Any, keep: bool) -> tuple[Value,
     """Unless the window can keep its pads, they become a node."""
     if keep:
         return x, window
-    return padded(x, window, fill), replace(window, pads=((0, 0),) * len(window.size))
+    return window.padded(x, fill), replace(window, pads=((0, 0),) * len(window.size))
 
 
 def _attributes(window: ops.Window) -> dict[str, Any]:

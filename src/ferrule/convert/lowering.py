@@ -15,7 +15,7 @@ from ferrule.passes.simplify import fold_padding
 def lower(graph: Graph) -> Graph:
     """The result holds only `Operator` nodes and control flow."""
     for rule in (
-        quantized.recognize,
+        quantized.expand_others,
         quantized.drop_clamp,
         fold_padding,
         layers.average_pool,
@@ -29,7 +29,8 @@ def lower(graph: Graph) -> Graph:
     graph = join_neighbors(graph.rewrite(sink_transpose).rewrite(quantized.view_integers))
     for rule in (_idle_transpose, quantized.view_integers):
         graph = graph.rewrite(rule)
-    return graph.rewrite(_bodies).rewrite(layers.hide_scales).rewrite(table.operator_for)
+    graph = graph.rewrite(_bodies).rewrite(layers.hide_scales).rewrite(table.operator_for)
+    return quantized.unfold_weights(graph)
 
 
 def keep_small_scores(graph: Graph) -> Graph:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.graph import Dim, Op, Type, Value, apply, constant
+from ferrule.graph import Dim, Halves, Op, Type, Value, apply, constant
 from ferrule.ops.elementwise import Elementwise
 
 
@@ -18,7 +18,7 @@ class Operator(Op):
     attributes: Mapping[str, Any]
     result: Type = field(repr=False)
     skipped: int = 0  # the operator's outputs that come before that result
-    folds = False
+    halves, folds = Halves.KEEPS, False
 
     @property
     def name(self) -> str:

@@ -1,54 +1,55 @@
-"""QuantizeLinear and DequantizeLinear as pointwise nodes, and the rewrites that tidy them."""
-
-from __future__ import annotations
-
-from dataclasses import dataclass
+"""`Quantize` and `Dequantize` as ONNX's operators, and the rewrites that tidy them."""
 
 import numpy as np
 
 from ferrule import ops
 from ferrule.convert.nodes import call, is_function
-from ferrule.graph import Array, Node, Type, Value, apply, constant, same
-from ferrule.ops.elementwise import Cast, Pointwise, pointwise
+from ferrule.formats.onnx.tensors import SubByte
+from ferrule.graph import Array, Graph, Node, Op, Value, apply, apply_many, constant, same
+from ferrule.ops.composite import Blockwise
+from ferrule.ops.quantization import Dequantize, Exact, Quantize
 from ferrule.ops.views import Reshape, Slice, Transpose
+from ferrule.ops.weight_formats import encoded
+from ferrule.passes.patterns import first_of
+from ferrule.passes.quantization import cancel, dequantize_last, everywhere, expand, integer_product
 
 STORED = tuple(map(np.dtype, (np.int8, np.uint8, np.int16, np.uint16)))
 
 
-@dataclass(frozen=True)
-class Quantize(Pointwise):
-    """Its scale and zero point are constants that vary along one axis at most."""
+def keep_qdq(graph: Graph) -> Graph:
+    """In place of lowering: take the form that other engines know, wherever ONNX can state it."""
 
-    def infer(self, x: Value, scale: Value, zero: Value) -> Type:
-        return Type(zero.dtype, ops.broadcast_shapes(x.shape, scale.shape, zero.shape))
+    def choose(node: Node, inputs: tuple[Value, ...]) -> Value | tuple[Value, ...] | None:
+        if isinstance(node.op, Exact):
+            return inputs[1]
+        quantized = (x for x in inputs if isinstance(x.op, Dequantize))
+        if all(is_writable(x.op, x.operands) for x in quantized):
+            return None
+        return first_of(dequantize_last, integer_product)(node, inputs)  # scales of the run
 
-    def evaluate(self, x: Array, scale: Array, zero: Array) -> Array:
-        return Cast(zero.dtype).evaluate(np.asarray(np.rint(x / scale) + zero))
-
-
-@dataclass(frozen=True)
-class Dequantize(Pointwise):
-    """Its parameters are as for `Quantize`."""
-
-    folds = False  # weights stay integers
-
-    def infer(self, x: Value, scale: Value, zero: Value) -> Type:
-        return Type(scale.dtype, ops.broadcast_shapes(x.shape, scale.shape, zero.shape))
-
-    def evaluate(self, x: Array, scale: Array, zero: Array) -> Array:
-        return np.asarray((x.astype(np.int64) - zero).astype(scale.dtype) * scale)
+    return everywhere(graph, choose)
 
 
-def coding(op: Pointwise, x: Value, scale: Value, zero: Value) -> Value | None:
-    """The node, if ONNX's operator can take these parameters."""
-    if scale.data is None or zero.data is None or scale.dtype != np.float32 or not scale.size:
-        return None
-    is_bias = isinstance(op, Dequantize) and zero.dtype == np.int32 and not zero.data.any()
-    scales, zeros = np.broadcast_arrays(_least(scale.data), _least(zero.data))
-    if (zero.dtype not in STORED and not is_bias) or max(scales.shape, default=1) < scales.size:
-        return None
-    y = pointwise(op, x, constant(scales), constant(zeros))
-    return y if same(y.shape, x.shape) else None
+def is_writable(op: Op | None, inputs: tuple[Value, ...]) -> bool:
+    """Whether it is one of the two primitives, with parameters that ONNX's operator takes."""
+    if not isinstance(op, Quantize | Dequantize):
+        return False
+    x, scale, zero = inputs
+    if not scale.constant or not zero.constant or not scale.size:
+        return False
+    if isinstance(op, Quantize):
+        is_plain = scale.dtype == np.float32 and op.bits == 8 * zero.dtype.itemsize and not op.block
+        return is_plain and zero.dtype in STORED and _axis(scale, zero) is not None
+    is_bias = zero.dtype == np.int32 and not zero.constant.read().any()
+    is_shaped = bool(x.constant) if op.block else _axis(scale, zero) is not None
+    return (zero.dtype in STORED or is_bias) and is_shaped
+
+
+def _axis(scale: Value, zero: Value) -> int | None:
+    """The one axis along which they vary: -1 if there is none, and None if there are several."""
+    shape = np.broadcast_shapes(*(_least(ops.contents(p)).shape for p in (scale, zero)))
+    axes = [axis for axis, size in enumerate(shape) if size > 1] or [-1]
+    return axes[0] if len(axes) == 1 else None
 
 
 def _least(array: Array) -> Array:
@@ -59,74 +60,55 @@ def _least(array: Array) -> Array:
     return array
 
 
-def is_weight(x: Value) -> bool:
-    """Whether `x` is a constant, which may be stored as integers."""
-    return (x.operands[0] if isinstance(x.op, Dequantize) else x).data is not None
-
-
-def recognize(node: Node, inputs: tuple[Value, ...]) -> Value | None:
-    """The arithmetic that the ONNX importer makes of either operator -> the operator."""
-    if isinstance(node.op, Cast) and node.op.dtype in STORED:
-        limits = np.iinfo(node.op.dtype)
-        x, high = _peel(inputs[0], "min", limits.max)
-        x, low = _peel(x, "max", limits.min)
-        x, zero = _peel(x, "add", 0)
-        saturates = (ops.scalar_of(low), ops.scalar_of(high)) == (limits.min, limits.max)
-        if saturates and is_function(x, "round") and _fits(zero, limits):
-            x, scale = _peel(x.operands[0], "div", 1)
-            return coding(Quantize(), x, scale, ops.cast(zero, node.op.dtype))
-    if node.op.name == "mul" and inputs[0].op == Cast(np.dtype(np.float32)):
-        x, zero = _peel(inputs[0].operands[0], "sub", 0)
-        if x.op == Cast(np.dtype(np.int32)) and (stored := x.operands[0]).dtype in STORED:
-            zeros = ops.cast(zero, stored.dtype)
-            fits = _fits(zero, np.iinfo(stored.dtype))
-            return coding(Dequantize(), stored, inputs[1], zeros) if fits else None
-    return None
-
-
-def _peel(x: Value, function: str, neutral: int) -> tuple[Value, Value]:
-    """`x` as the function of a tensor and a constant."""
-    if is_function(x, function) and x.operands[1].data is not None:
-        return x.operands[0], x.operands[1]
-    return x, constant(np.array(neutral).astype(x.dtype))
-
-
-def _fits(zero: Value, limits: np.iinfo[np.integer]) -> bool:
-    data = zero.data
-    return data is not None and bool((data == np.clip(data.round(), limits.min, limits.max)).all())
+def expand_others(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+    """The composites that ONNX's two operators cannot stand for."""
+    return None if is_writable(node.op, inputs) else expand(node, inputs)
 
 
 def drop_clamp(node: Node, inputs: tuple[Value, ...]) -> Value | None:
-    """quantize(clip(x)) -> quantize(x), where saturating does as much."""
-    if not isinstance(node.op, Quantize):
+    """quantize(clip(x)) == quantize(x), where saturating does as much."""
+    if not isinstance(node.op, Quantize) or not is_writable(node.op, inputs):
         return None
     x, scale, zero = inputs
-    limits = np.iinfo(zero.dtype)
+    limits, shape = np.iinfo(zero.dtype), ops.broadcast_shapes(scale.shape, zero.shape)
     for function, limit in (("min", limits.max), ("max", limits.min)):
         if is_function(x, function) and ops.scalar_of(x.operands[1]) is not None:
-            bound = apply(node.op, x.operands[1], scale, zero).data
-            x = x.operands[0] if bound is not None and (bound == limit).all() else x
+            bound = apply(node.op, ops.broadcast_to(x.operands[1], shape), scale, zero)
+            x = x.operands[0] if (ops.contents(bound) == limit).all() else x
     return apply(node.op, x, scale, zero)
 
 
 def view_integers(node: Node, inputs: tuple[Value, ...]) -> Value | None:
-    """view(dequantize(x)) -> dequantize(view(x)). Engines look for it right before a layer."""
-    if not isinstance(node.op, Reshape | Slice | Transpose) or inputs[0].op != Dequantize():
-        return None
-    x, scale, zero = inputs[0].operands
-    if same(scale.size, 1):
-        scale, zero = ops.reshape(scale, ()), ops.reshape(zero, ())
-    elif x.data is not None:
-        full = (constant(np.broadcast_to(np.asarray(p.data), x.data.shape)) for p in (scale, zero))
-        scale, zero = (apply(node.op, p) for p in full)
-    else:
-        return None
-    return coding(Dequantize(), apply(node.op, x), scale, zero)
+    """view(dequantize(x)) == dequantize(view(x)). Engines look for it right before a layer."""
+    y = dequantize_last(node, inputs) if isinstance(node.op, Reshape | Slice | Transpose) else None
+    return y if y is not None and is_writable(y.op, y.operands) else None
 
 
-def as_operator(op: Quantize | Dequantize, y: Type, x: Value, scale: Value, zero: Value) -> Value:
+def unfold_weights(graph: Graph) -> Graph:
+    """Quantized constants stay integers, behind a DequantizeLinear."""
+    written: dict[str, Value] = {}
+
+    def unfolded(x: Value) -> Value:
+        if not x.constant or not (parts := encoded(x)):
+            return x
+        if not is_writable(parts.format, inputs := (parts.codes, *parts.parameters)):
+            return x
+        return written.setdefault(x.constant.origin, as_operator(parts.format, *inputs))
+
+    return graph.rewrite(lambda node, inputs: apply_many(node.op, *map(unfolded, inputs)))
+
+
+def as_operator(op: Blockwise, x: Value, scale: Value, zero: Value) -> Value:
     kind = "QuantizeLinear" if isinstance(op, Quantize) else "DequantizeLinear"
-    if same(scale.size, 1):
-        return call(kind, y, x, ops.reshape(scale, ()), ops.reshape(zero, ()))
-    axis = scale.shape.index(scale.size)
-    return call(kind, y, x, ops.reshape(scale, [-1]), ops.reshape(zero, [-1]), axis=axis)
+    result, axis = op.infer(x, scale, zero), _axis(scale, zero)
+    scales, zeros = ops.contents(scale).astype(np.float32), ops.contents(zero)
+    if op.block:
+        shape = [-(-int(n) // op.block) if i == op.axis else int(n) for i, n in enumerate(x.shape)]
+        scale, zero = (constant(np.broadcast_to(p, shape)) for p in (scales, zeros))
+        if op.bits <= 4:
+            x, zero = (SubByte(*y.type, constant=y.constant, bits=4) for y in (x, zero))
+        return call(kind, result, x, scale, zero, axis=op.axis, block_size=op.block)
+    pair = np.broadcast_arrays(_least(scales), _least(zeros))
+    if axis == -1:
+        return call(kind, result, x, *(constant(p.reshape(())) for p in pair))
+    return call(kind, result, x, *(constant(p.ravel()) for p in pair), axis=axis)

@@ -5,7 +5,8 @@ from onnx.helper import np_dtype_to_tensor_dtype
 
 from ferrule import ops
 from ferrule.convert.nodes import Operator, call, integers
-from ferrule.convert.quantized import Dequantize, Quantize, as_operator
+from ferrule.convert.quantized import as_operator
+from ferrule.ops.quantization import Dequantize, Quantize
 from ferrule.errors import FerruleError
 from ferrule.graph import Node, Shape, Sym, Type, Value, apply, constant, same
 from ferrule.graph.graph import describe
@@ -40,7 +41,7 @@ def operator_for(node: Node, inputs: tuple[Value, ...]) -> Value | None:
         case Cast():
             return _cast(inputs[0], y)
         case Quantize() | Dequantize():
-            return as_operator(op, y, *inputs)
+            return as_operator(op, *inputs)
         case Reshape(shape):
             return _reshape(inputs[0], shape)
         case Transpose(perm):

@@ -12,6 +12,8 @@ from ferrule.convert.conditions import Condition, condition, size_conditions
 from ferrule.convert.empties import GENERAL, serves_empty_input, with_any_counts
 from ferrule.convert.expansions import assertion
 from ferrule.convert.lowering import keep_small_scores, lower
+from ferrule.convert.quantized import keep_qdq
+from ferrule.passes.quantization import lower_quantization
 from ferrule.convert.writer import Place
 from ferrule.formats import Source, TensorInfo
 from ferrule.graph import Array, Graph, Scope, Value, constant
@@ -38,8 +40,9 @@ def varies(info: TensorInfo, axis: int) -> bool:
     return info.shape is None or isinstance(info.shape[axis], str)
 
 
-def trace_source(source: Source, arrays: Sequence[Array], fixed: bool) -> Traced:
-    tracer = Tracer(lambda: source, [info.name for info in source.inputs])
+def trace_source(source: Source, arrays: Sequence[Array], fixed: bool, as_qdq: bool) -> Traced:
+    lowering = keep_qdq if as_qdq else lower_quantization
+    tracer = Tracer(lambda: source, [info.name for info in source.inputs], lowering)
     own: Shapes = [
         [n if fixed or not varies(info, i) else symbol_name(info, i) for i, n in enumerate(x.shape)]
         for info, x in zip(source.inputs, arrays, strict=True)

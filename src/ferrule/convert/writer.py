@@ -13,7 +13,8 @@ from ferrule.convert.nodes import Operator
 from ferrule.graph import Array, DType, Graph, Node, Sym, Value
 from ferrule.graph.dims import formula_of
 from ferrule.graph.formulas import Formula
-from ferrule.ops import expect
+from ferrule.ops import contents, expect
+from ferrule.formats.onnx.tensors import SubByte
 from ferrule.ops.control import If, Scan, While
 
 MOST_BYTES = 2**31 - 2**24  # of weights: a message ends at 2 GiB, and the nodes need room too
@@ -61,14 +62,15 @@ class Writer:
             return self.root.constant(x.data)
         return self.names[x] if x.sizes is None else self.root.sizes(x.sizes, x.dtype)
 
-    def constant(self, array: Array, owner: Hashable = None) -> str:
+    def constant(self, array: Array, owner: Hashable = None, bits: int = 0) -> str:
         """Equal constants are stored once for each owner."""
-        key = owner, array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()
+        key = owner, bits, array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()
         if key not in self.known:
             self.weight_bytes += array.nbytes
             expect(self.weight_bytes <= MOST_BYTES, "the weights are past ONNX's limit of 2 GiB")
             self.known[key] = self.fresh("constant")
-            self.initializers.append(numpy_helper.from_array(array, self.known[key]))
+            write = _nibbles if bits else numpy_helper.from_array
+            self.initializers.append(write(array, self.known[key]))
         return self.known[key]
 
     def sizes(self, dims: Array, dtype: DType) -> str:
@@ -108,16 +110,16 @@ class Writer:
         return self.known[key]
 
     def _inputs(self, node: Node) -> list[str]:
-        if node.op.name == "DequantizeLinear" and node.inputs[0].data is not None:
+        if node.op.name == "DequantizeLinear" and node.inputs[0].constant:
             # ONNX Runtime rewrites signed weights and their zero points, and fails on shared ones.
-            return [self.root.constant(np.asarray(x.data), node) for x in node.inputs]
+            return [self.root.constant(contents(x), node, x.bits if isinstance(x, SubByte) else 0) for x in node.inputs]
         return [self.name(x) for x in node.inputs]
 
     def _node(self, node: Node) -> list[str]:
         op, inputs = node.op, self._inputs(node)
         if isinstance(op, Operator):
-            if op.kind.endswith("Linear") and node.inputs[2].dtype.itemsize == 2:
-                self.root.opset = 21  # the first that quantizes to 16 bits
+            if op.kind.endswith("Linear") and (node.inputs[2].dtype.itemsize == 2 or "block_size" in op.attributes):
+                self.root.opset = 21  # the first that quantizes to 16 bits, or in blocks
             if (key := (op.kind, tuple(inputs), repr(op.attributes))) not in self.known:
                 (self.known[key],) = self._add(node, op.kind, inputs, op.skipped, **op.attributes)
             return [self.known[key]]
@@ -157,6 +159,13 @@ class Writer:
         inputs = list(map(declare, arguments, graph.inputs))
         outputs = list(map(declare, results, graph.outputs))
         return helper.make_graph(inner.nodes, self.fresh("body"), inputs, outputs)
+
+
+def _nibbles(array: Array, name: str) -> TensorProto:
+    flat = np.pad(array.ravel().view(np.uint8), (0, array.size % 2))
+    kind = TensorProto.INT4 if array.dtype.kind == "i" else TensorProto.UINT4
+    packed = (flat[::2] & 15 | flat[1::2] << 4).tobytes()
+    return TensorProto(name=name, data_type=kind, dims=array.shape, raw_data=packed)
 
 
 def declare(name: str, x: Value, labels: Sequence[str | None] | None = None) -> ValueInfoProto:

@@ -1,7 +1,5 @@
 """Reading model files. A format's libraries are imported only when a file needs them."""
 
-from pathlib import Path
-
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.detect import tensorflow_start
 from ferrule.formats.fetch import ModelFile, fetch
@@ -11,10 +9,10 @@ from ferrule.formats.source import Quantization, Selection, Source, TensorInfo
 __all__ = ["ModelFile", "Quantization", "Selection", "Source", "TensorInfo", "fetch", "read"]
 
 
-def read(data: bytes, folder: Path | None, selection: Selection) -> Source:
-    """Parse a model, telling its format by content. `folder` is where its side files lie."""
+def read(file: ModelFile, selection: Selection) -> Source:
+    """Parse a model, telling its format by content. Its weights stay in its files."""
     try:
-        source = _parse(data, folder, selection)
+        source = _parse(file, selection)
     except MemoryError as error:
         raise FerruleError("there is not enough memory to read the model") from error
     for info in (*source.inputs, *source.outputs):
@@ -23,19 +21,20 @@ def read(data: bytes, folder: Path | None, selection: Selection) -> Source:
     return source
 
 
-def _parse(data: bytes, folder: Path | None, selection: Selection) -> Source:
+def _parse(file: ModelFile, selection: Selection) -> Source:
+    data = file.whole()
     if data[4:8] == b"TFL3":
         from ferrule.formats.tflite import TFLiteSource
 
-        return TFLiteSource(data, selection)
+        return TFLiteSource(data, file, selection)
 
     if start := tensorflow_start(data):
         from ferrule.formats.tensorflow import GraphSource, SavedModelSource
 
         if start.is_saved_model:
-            return SavedModelSource(data, start.is_text, folder, selection)
+            return SavedModelSource(data, start.is_text, file, selection)
         return GraphSource(data, start.is_text, selection)
 
     from ferrule.formats.onnx import OnnxSource
 
-    return OnnxSource(data, folder, selection)
+    return OnnxSource(data, file, selection)

@@ -7,22 +7,19 @@ from typing import Any
 
 from ferrule.errors import FerruleError, expect
 from ferrule.formats.detect import SNIFFED, failed_download, tensorflow_start
+from ferrule.formats.snapshot import Snapshot
+
+LARGE = 1 << 20  # bytes. Smaller files are not kept open, since a model may have thousands.
 
 
-def read_side_file(folder: Path, name: str, offset: int, size: int | None) -> bytes:
-    """`size` bytes from `offset` on, or all the rest. Errors say "it" for the file."""
+def open_side_file(folder: Path, name: str) -> Snapshot:
     try:
-        path = _locate(folder, name)
-        with path.open("rb") as file:
-            if complaint := failed_download(file.read(SNIFFED)):
-                raise FerruleError(complaint)
-            total = file.seek(0, os.SEEK_END)
-            whole = 0 <= offset <= offset + (size or 0) <= total
-            expect(whole, f"it is damaged or cut short, at {total} bytes")
-            file.seek(offset)
-            return file.read(size)
+        file = Snapshot(_locate(folder, name), LARGE, f"the side file {name!r}")
     except OSError as error:
         raise FerruleError(f"cannot read the file: {error.strerror}") from error
+    if complaint := failed_download(file.read(0, min(SNIFFED, file.size))):
+        raise FerruleError(complaint)
+    return file
 
 
 def _locate(folder: Path, name: str) -> Path:

@@ -54,7 +54,6 @@ class Source(ABC):
     outputs: list[TensorInfo]
     operators: dict[str, int]  # how many of each the outputs need
     state: dict[str, Array]  # the tensors kept between calls, with their first values
-    side_digest: str = ""  # a hash of whatever was read from other files
     metadata = Metadata()
 
     @abstractmethod

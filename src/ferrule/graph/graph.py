@@ -7,18 +7,13 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import cached_property
 
+import numpy as np
+
 from ferrule.errors import blame, compiling
 from ferrule.graph.dims import hint
-from ferrule.graph.values import (
-    Array,
-    Node,
-    Type,
-    Value,
-    apply_many,
-    compute,
-    current_sources,
-    origin,
-)
+from ferrule.graph.primitive import compute
+from ferrule.graph.types import Array, Type
+from ferrule.graph.values import Node, Value, apply_many, current_sources, origin
 
 KEPT_RESULTS, KEPT_BYTES = 4, 1 << 23
 
@@ -135,9 +130,9 @@ class Graph:
         def show(x: Value) -> str:
             if x in names:
                 return names[x]
-            contents = x.data if x.sizes is None else x.sizes
-            small = contents is not None and contents.size <= 4
-            return str(contents.ravel().tolist() if contents is not None and small else x.type)
+            if x.is_input or x.size > 4:
+                return str(x.type)
+            return str(np.ravel(_read(x, {}) if x.sizes is None else x.sizes).tolist())
 
         for node in self.nodes:
             names.update({x: f"%{len(names) + i}" for i, x in enumerate(node.outputs)})
@@ -150,7 +145,7 @@ class Graph:
 def _read(x: Value, known: dict[Value, Array]) -> Array:
     if x.sizes is not None:
         return x.sizes.astype(x.dtype)
-    return known[x] if x.data is None else x.data
+    return x.constant.read() if x.constant else known[x]
 
 
 def _run(node: Node, known: dict[Value, Array]) -> None:

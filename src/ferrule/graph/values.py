@@ -14,68 +14,27 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import starmap
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from ferrule.errors import FerruleError
+from ferrule.graph.constants import SMALL, Constant, Folded, InMemory
 from ferrule.graph.dims import Dim, Shape, Sym, size_of
-
-Array: TypeAlias = NDArray[Any]
-DType: TypeAlias = np.dtype[Any]
+from ferrule.graph.primitive import Op, compute
+from ferrule.graph.types import Array, DType, Type
 
 # Folding may make a small tensor from anything. It may grow larger ones a little, up to a limit.
 FOLD_ELEMENTS = 1 << 14
 FOLD_GROWTH = 8
 MOST_GROWN = 1 << 26
+MOST_STEPS = 64  # in the recipe of a lazy constant. One with more is computed at once.
 
 MOST_AXES = 32
 MOST_ELEMENTS = 1 << 40  # far past any memory, and far short of overflowing an address
 
 next_serial = itertools.count().__next__
-
-
-class Type(NamedTuple):
-    dtype: DType
-    shape: Shape
-
-    @property
-    def size(self) -> Dim:
-        return size_of(self.shape)
-
-    def __str__(self) -> str:
-        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
-
-
-class Op:
-    """A primitive. Subclasses are frozen dataclasses whose fields are its attributes."""
-
-    @property
-    def name(self) -> str:
-        return type(self).__name__.lower()
-
-    @property
-    def folds(self) -> bool:
-        """Whether constant inputs make it a constant."""
-        return True
-
-    @property
-    def folds_sizes(self) -> bool:
-        """Whether `evaluate` also works on object arrays of dimensions."""
-        return False
-
-    def infer(self, *inputs: Any) -> Type | list[Type]:
-        """Check the input values and give the result's type, or each result's."""
-        raise NotImplementedError
-
-    def evaluate(self, *inputs: Any) -> Array | list[Array]:
-        """The reference kernel: what this primitive means, in NumPy. It never writes to inputs."""
-        raise NotImplementedError
-
-    def simplify(self, *inputs: Any) -> Value | None:
-        """An exactly equal value that needs no such node, if there is one."""
-        return None
 
 
 @dataclass(eq=False, repr=False)
@@ -85,7 +44,7 @@ class Value:
     dtype: DType
     shape: Shape
     node: Node | None = None
-    data: Array | None = None  # a constant's contents
+    constant: Constant | None = None
     sizes: Array | None = None  # the contents as an object array, where some are symbolic
     name: str = ""
 
@@ -115,8 +74,18 @@ class Value:
         return self.node.inputs if self.node else ()
 
     @property
+    def data(self) -> Array | None:
+        """A constant's contents. A large one is slow to read: `constant` tells if it is one."""
+        return self.constant.read() if self.constant else None
+
+    @property
+    def recipe(self) -> Node | Folded | None:
+        """The `op` and `inputs` that give this value, even if those have been folded lazily."""
+        return self.constant if isinstance(self.constant, Folded) else self.node
+
+    @property
     def is_input(self) -> bool:
-        return self.node is None and self.data is None and self.sizes is None
+        return self.node is None and self.constant is None and self.sizes is None
 
     def __repr__(self) -> str:
         return f"<{self.op.name if self.op else self.name or 'constant'} {self.type}>"
@@ -225,9 +194,8 @@ def constant(contents: Any, dtype: DTypeLike | None = None) -> Value:
     array = np.asarray(contents)
     if array.dtype == object and any(isinstance(item, Sym) for item in array.flat):
         return Value(np.dtype(dtype or np.int64), array.shape, sizes=array)
-    array = np.asarray(contents, dtype).view()
-    array.flags.writeable = False  # constants are shared
-    return Value(array.dtype, array.shape, data=array)
+    array = np.asarray(contents, dtype)
+    return Value(array.dtype, array.shape, constant=InMemory(array))
 
 
 def apply(op: Op, *inputs: Value) -> Value:
@@ -236,7 +204,8 @@ def apply(op: Op, *inputs: Value) -> Value:
 
 
 def apply_many(op: Op, *inputs: Value) -> tuple[Value, ...]:
-    types = _listed(op.infer(*inputs))
+    inferred = op.infer(*inputs)
+    types = inferred if isinstance(inferred, list) else [inferred]
     for result in types:
         if len(result.shape) > MOST_AXES or size_of(result.shape) > MOST_ELEMENTS:
             limits = f"{MOST_AXES} axes and {MOST_ELEMENTS} elements"
@@ -246,6 +215,8 @@ def apply_many(op: Op, *inputs: Value) -> tuple[Value, ...]:
         return (wide,)
     if (simpler := op.simplify(*inputs)) is not None:
         return (simpler,)
+    if (encoded := _still_encoded(op, inputs)) is not None:
+        return (encoded,)
     if op.folds and (folded := _fold(op, inputs, types)):
         return folded
     node = Node(op, inputs, current_sources.get())
@@ -253,29 +224,42 @@ def apply_many(op: Op, *inputs: Value) -> tuple[Value, ...]:
     return node.outputs
 
 
-def compute(op: Op, *arrays: Array) -> list[Array]:
-    """Run a reference kernel. Overflow and NaN are results here, as they are in machine code."""
-    with np.errstate(all="ignore"):
-        return [np.asarray(result) for result in _listed(op.evaluate(*arrays))]
+def _still_encoded(op: Op, inputs: tuple[Value, ...]) -> Value | None:
+    """A view of weights in a weight format is that format of the same view of their parts."""
+    if not inputs or not isinstance(first := inputs[0].constant, Folded):
+        return None
+    are_constant = all(x.constant for x in inputs)
+    moved = first.op.followed_by(op, first.inputs, inputs[1:]) if are_constant else None
+    return moved if moved is not None and moved.constant else None
 
 
-def _fold(op: Op, inputs: Sequence[Value], types: Sequence[Type]) -> tuple[Value, ...]:
-    arrays = [x.data if x.sizes is None else x.sizes for x in inputs]
-    known = [array for array in arrays if array is not None]
-    if len(known) < len(inputs) or _is_symbolic((op, *(shape for _, shape in types))):
+def _fold(op: Op, inputs: tuple[Value, ...], types: Sequence[Type]) -> tuple[Value, ...]:
+    if any(x.constant is None and x.sizes is None for x in inputs):
         return ()
-    sizes = [array.size for array in known]
+    if _is_symbolic((op, *(shape for _, shape in types))):
+        return ()
+    sizes, largest = [int(x.size) for x in inputs], max((int(y.size) for y in types), default=0)
     limit = max(FOLD_ELEMENTS, *sizes, min(FOLD_GROWTH * sum(sizes), MOST_GROWN))
-    if any(size_of(shape) > limit for _, shape in types):
+    has_symbols = any(x.sizes is not None for x in inputs)
+    if (largest > limit and not op.keeps_recipe) or (has_symbols and not op.folds_sizes):
         return ()
-    if any(x.sizes is not None for x in inputs) and not op.folds_sizes:
-        return ()
+    if (largest > SMALL or op.keeps_recipe) and len(types) == 1 and not op.can_fail:
+        recipe = Folded(op, inputs, types[0].dtype)
+        if not has_symbols and recipe.steps <= MOST_STEPS:
+            return (Value(*types[0], constant=recipe),)
+    arrays: list[Any] = [x.data if x.sizes is None else x.sizes for x in inputs]
     try:
-        results = compute(op, *known)
+        results = compute(op, *arrays)
     except (FerruleError, MemoryError, ZeroDivisionError):
         return ()  # the fault belongs to the run, if that ever reaches this node
     pairs = [(result, dtype) for result, (dtype, _) in zip(results, types, strict=True)]
-    return () if any(starmap(_wraps, pairs)) else tuple(starmap(constant, pairs))
+    return () if any(starmap(_wraps, pairs)) else tuple(starmap(_folded, pairs))
+
+
+def _folded(result: Array, dtype: DType) -> Value:
+    """A small view is copied, or it would keep a large constant in memory."""
+    is_part = result.size <= SMALL and isinstance(result.base, np.ndarray) and result.base.size > SMALL
+    return constant(result.copy() if is_part else result, dtype)
 
 
 def _wraps(result: Array, dtype: DType) -> bool:
@@ -289,7 +273,3 @@ def _is_symbolic(item: object) -> bool:
     if dataclasses.is_dataclass(item):
         return _is_symbolic(tuple(getattr(item, f.name) for f in dataclasses.fields(item)))
     return any(map(_is_symbolic, item)) if isinstance(item, tuple) else isinstance(item, Sym)
-
-
-def _listed(results: Any) -> list[Any]:
-    return results if isinstance(results, list) else [results]

@@ -7,14 +7,16 @@ in the thread's scratch memory, and the ordinary kernels take turns on it.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ferrule.codegen import Index, Variable, Vec, minimum
+from ferrule.codegen import Index, Target, Variable, Vec, minimum
+from ferrule.codegen.dot import choose_dot
 from ferrule.graph import Graph, Node, Value, apply, ceil_div, origin, placeholder, same, size_of
 from ferrule.graph.dims import ramp
+from ferrule.kernels.algorithms import Algorithm
 from ferrule.kernels.kernel import Kernel, Tensor
 from ferrule.kernels.layout import Layout
 from ferrule.kernels.loops import emit_loops
 from ferrule.kernels.pointwise import Epilogue
-from ferrule.kernels.products import emit_matmul
+from ferrule.kernels.products import emit_matmul, select_matmul
 from ferrule.ops.elementwise import scalar_of
 from ferrule.ops.products import MatMul
 from ferrule.ops.regions import Fused
@@ -22,11 +24,18 @@ from ferrule.ops.regions import Fused
 MOST_ROWS = 64
 
 
-def emit_attention(k: Kernel, op: Fused, result: Value) -> None:
+def select_attention(op: Fused, target: Target) -> Algorithm:
     first, second = op.anchors
+    return Algorithm(
+        emit_attention, contiguous=(*select_matmul(first, target).contiguous, second.inputs[1])
+    )
+
+
+def emit_attention(k: Kernel, body: Graph, result: Value) -> None:
+    first, second = Fused(body).anchors
     before = Graph((), second.inputs[:1]).nodes
     between = [node for node in before if node is not first]
-    after = [node for node in op.body.nodes if node not in before]
+    after = [node for node in body.nodes if node not in before]
 
     block = Block(k, result)
     for matrix, number in k.tasks(size_of(block.batch), block.count, work=0):
@@ -65,7 +74,16 @@ class Block:
         graph = Graph((), [new[nodes[-1].output]])
         if anchor := Fused(graph).anchor:
             out, (a, b) = Epilogue(self.k, graph, result, anchor), anchor.inputs
-            emit_matmul(self.k, out, MatMul(), a, b, self.is_new)
+            emit_matmul(
+                self.k,
+                out,
+                MatMul(),
+                a,
+                b,
+                choose_dot(self.k.target, a.dtype, b.dtype),
+                None,
+                self.is_new,
+            )
         else:
             emit_loops(self.k, graph, result)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ferrule.codegen import SCALAR, Index, Span, Variable, Vec, math, maximum, minimum
 from ferrule.graph import Dim, Value, ceil_div, size_of
+from ferrule.kernels.algorithms import kernel
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import last_run
 from ferrule.kernels.pointwise import Epilogue
@@ -47,12 +48,14 @@ class Along:
             yield at, span, span if self.is_last else SCALAR, fetch
 
 
+@kernel(Iota)
 def emit_iota(k: Kernel, out: Epilogue, op: Iota) -> None:
     lanes = k.lanes(np.dtype(np.int64))
     for _, start, span in k.vector_tasks((), op.count, lanes, cost=out.cost):
         out.store([start], span, k.iota(lanes) + start)
 
 
+@kernel(Gather)
 def emit_gather(k: Kernel, out: Epilogue, op: Gather, x: Value, indices: Value) -> None:
     along = Along(k, out, x, op.axis)
     for at, span, entries, fetch in along.vectors(cost=out.cost + 2):
@@ -61,6 +64,7 @@ def emit_gather(k: Kernel, out: Epilogue, op: Gather, x: Value, indices: Value) 
         out.store(at, span, fetch(places))
 
 
+@kernel(Resample)
 def emit_resample(
     k: Kernel, out: Epilogue, op: Resample, x: Value, indices: Value, weights: Value
 ) -> None:
@@ -75,6 +79,7 @@ def emit_resample(
         out.store(at, span, total.value)
 
 
+@kernel(LRN)
 def emit_lrn(k: Kernel, out: Epilogue, op: LRN, x: Value) -> None:
     """Each window is summed afresh: a running sum would lose small terms after a large one."""
     along, cost = Along(k, out, x, op.axis), out.cost + 2 * (op.before + op.after) + 20

@@ -4,12 +4,14 @@ from ferrule.codegen.python import Strided, call_python
 from ferrule.errors import FerruleError, blame
 from ferrule.graph import Value
 from ferrule.graph.graph import describe
+from ferrule.kernels.algorithms import kernel
 from ferrule.kernels.kernel import Kernel, Tensor
 from ferrule.kernels.pointwise import Epilogue
 from ferrule.ops import expect
 from ferrule.ops.custom import Custom, NumpyStep
 
 
+@kernel(Custom)
 def emit_custom(k: Kernel, out: Epilogue, op: Custom, *inputs: Value) -> None:
     tensors, place = [k.tensor(x) for x in inputs], describe(out.anchor.sources)
     if op.kernel:

@@ -6,10 +6,10 @@ outputs, or equal values, and do not depend on who runs them: so neither do resu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,21 +17,14 @@ from numpy.typing import DTypeLike
 from ferrule.codegen import SCALAR, Function, Index, Pointer, Span, Target, Vec, minimum
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.codegen.python import Callback
-from ferrule.graph import Array, Dim, DType, Shape, Sym, Value, ceil_div, same, size_of
+from ferrule.graph import Array, Constant, Dim, DType, Shape, Sym, Value, ceil_div, same, size_of
+from ferrule.graph.constants import InMemory
 from ferrule.graph.graph import describe
 from ferrule.kernels.layout import Layout
 
 PARAMETERS = 4
-Argument = Value | Array | Callback | Sym  # the address of one of the first three, or a size
-
-
-T = TypeVar("T")
-
-
-class Derivation(NamedTuple):
-    source: Value
-    function: Callable[[Any], object]
-    result: object
+# A size, or else an address. A string names packed weights: see `Algorithm`.
+Argument = Sym | Value | str | Constant | Callback
 
 
 class Kernel(Function):
@@ -39,35 +32,31 @@ class Kernel(Function):
         super().__init__(target, PARAMETERS)
         self.layouts = layouts
         self.arguments: list[Argument] = []
-        self.derivations: list[Derivation] = []
         self.errors: list[str] = []  # status n stands for errors[n - 1]
         self.task_count: Dim = 0
         self.work: Dim = 0  # roughly the vector instructions of all tasks
         self.scratch_bytes: Dim = CACHE_LINE  # the first line belongs to `once`
-        self.parts: dict[Value, Tensor] = {}  # constants, and what an inner kernel works on
+        self.parts: dict[Value, Tensor] = {}  # what an inner kernel works on
         self.in_task = False
         self._loaded: dict[Hashable, Vec] = {}
         self._blocks: dict[Index, tuple[Index, int, Index]] = {}
 
     def lanes(self, dtype: DType) -> int:
-        return max(self.target.vector_bytes // dtype.itemsize, 1)
+        return self.target.lanes_of(dtype)
 
     def dim(self, dim: Dim) -> Index:
         return self._argument(dim, id(dim)) if isinstance(dim, Sym) else int(dim)
 
-    def derive(self, x: Value, function: Callable[[Array], T]) -> T:
-        """The one way to read a constant tensor. The result is arrays for `weights`, or choices.
-
-        A layer with other weights reuses this code if the same functions make the same choices.
-        """
-        assert x.data is not None
-        self.derivations.append(Derivation(x, function, result := function(x.data)))
-        return result
+    def packed(self, name: str, dtype: DTypeLike) -> Pointer:
+        """Weights that the kernel's algorithm has had packed."""
+        with self.at_entry():
+            return Pointer.at(self._argument(name, name), dtype, frozen=True)
 
     def weights(self, array: Array) -> Pointer:
-        """Constants, which are stored outside the code."""
+        """Constants of the kernel's own, which are stored outside the code."""
         with self.at_entry():
-            return Pointer.at(self._argument(array, id(array)), array.dtype, frozen=True)
+            contents = InMemory(array)
+            return Pointer.at(self._argument(contents, contents), array.dtype, frozen=True)
 
     def object(self, callback: Callback) -> Vec:
         return self._argument(callback, callback)
@@ -75,14 +64,9 @@ class Kernel(Function):
     def tensor(self, x: Value, *, written: bool = False) -> Tensor:
         if x in self.parts:
             return self.parts[x]
-        if x.data is not None:
-            self.parts[x] = Tensor(
-                self, self.weights(self.derive(x, np.ndarray.view)), Layout.dense(x.shape)
-            )
-            return self.parts[x]
         with self.at_entry():
             pointer = Pointer.at(self._argument(x, x), x.dtype, frozen=not written)
-        return Tensor(self, pointer, self.layouts[x])
+        return Tensor(self, pointer, Layout.dense(x.shape) if x.constant else self.layouts[x])
 
     def scratch(self, dtype: DTypeLike, count: Dim) -> Pointer:
         """Memory of the calling thread's own, with any contents."""

@@ -15,7 +15,7 @@ def emit_loops(k: Kernel, graph: Graph, result: Value) -> None:
     reductions = [node for node in graph.nodes if isinstance(node.op, Reduce)]
     body = Body(k, graph, result, reductions[0].inputs[0].shape if reductions else result.shape)
     body.add_operands(list(graph.readers))
-    lanes = min(k.lanes(x.dtype) for x in graph.readers if x.data is None or x in graph.outputs)
+    lanes = min(k.lanes(x.dtype) for x in graph.readers if not x.constant or x in graph.outputs)
     if reductions:
         Rows(k, body, reductions, lanes).emit()
         return

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ferrule.graph import Value, same, size_of
+from ferrule.kernels.algorithms import kernel
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import Layout, last_run
 from ferrule.kernels.pointwise import Epilogue
@@ -10,6 +11,7 @@ from ferrule.ops.checks import replace_dim
 from ferrule.ops.movement import Pad
 
 
+@kernel(Pad)
 def emit_margins(k: Kernel, out: Epilogue, op: Pad, x: Value, fill: Value) -> None:
     inside, lanes, axes = out.result, k.lanes(x.dtype), range(x.rank)
     for _ in k.tasks(work=0):

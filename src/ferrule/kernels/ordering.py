@@ -4,6 +4,7 @@ import numpy as np
 
 from ferrule.codegen import SCALAR, Index, Pointer, Span, Variable, Vec, maximum, minimum, select
 from ferrule.graph import Value, ceil_div, size_of
+from ferrule.kernels.algorithms import kernel
 from ferrule.kernels.axis import Along
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.pointwise import EMITTERS, Epilogue
@@ -12,6 +13,7 @@ from ferrule.ops.ordering import Accumulate, Order, Scatter, Suppress
 from ferrule.ops.reductions import identity
 
 
+@kernel(Accumulate)
 def emit_accumulate(k: Kernel, out: Epilogue, op: Accumulate, x: Value) -> None:
     along = Along(k, out, x, op.axis)
     before, length, between, run = along.counts
@@ -25,6 +27,7 @@ def emit_accumulate(k: Kernel, out: Epilogue, op: Accumulate, x: Value) -> None:
             out.store(at, span, total.value.to(x.dtype))
 
 
+@kernel(Order)
 def emit_order(k: Kernel, out: Epilogue, op: Order, x: Value) -> None:
     """A bottom-up merge sort of places. Only the first `count` of any run can matter."""
     groups = range(x.rank - 1), [x.rank - 1]
@@ -60,6 +63,7 @@ def emit_order(k: Kernel, out: Epilogue, op: Order, x: Value) -> None:
             out.store((row, i), SCALAR, Pointer.at(source.value, np.int64)[i])
 
 
+@kernel(Scatter)
 def emit_scatter(
     k: Kernel, out: Epilogue, op: Scatter, x: Value, indices: Value, updates: Value
 ) -> None:
@@ -81,6 +85,7 @@ def emit_scatter(
                 result.store((place, start), span, new)
 
 
+@kernel(Suppress)
 def emit_suppress(
     k: Kernel,
     out: Epilogue,

@@ -13,6 +13,7 @@ from ferrule.graph import Graph, Node, Op, Shape, Type, Value
 from ferrule.kernels.kernel import Kernel, Tensor
 from ferrule.kernels.layout import Layout
 from ferrule.ops.elementwise import (
+    Bitcast,
     Cast,
     Check,
     Elementwise,
@@ -112,12 +113,25 @@ def _emit(k: Kernel, node: Node, span: Span, *xs: Vec) -> Vec:
             return integer.high_word(xs[0], xs[1], xs[2])
         case Cast(dtype):
             return convert.cast(xs[0], dtype)
+        case Bitcast(dtype):
+            return xs[0].view(dtype)
         case Check(message):
             k.fail_if(~xs[1], span, node.sources, message)
             return xs[0]
         case Lookup(table, dtype):
             return k.table(np.frombuffer(table, dtype)).gather(xs[0].view(np.uint8))
     raise NotImplementedError(node.op)
+
+
+def apply_pointwise(k: Kernel, graph: Graph, span: Span, inputs: Sequence[Vec]) -> Vec:
+    """A vector of the result of a graph that has only pointwise nodes and scalar constants."""
+    known = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes:
+        known |= {
+            x: k.constant(scalar_of(x), x.dtype, span.lanes) for x in node.inputs if x.constant
+        }
+        known[node.output] = _emit(k, node, span, *(known[x] for x in node.inputs))
+    return known[graph.outputs[0]]
 
 
 class Body:

@@ -1,28 +1,28 @@
-"""Matrix products, and convolutions as matrix products.
-
-Left rows are read where they lie. A convolution's rows are its patches: the passes have made its
-padding explicit, so every patch is a few runs of memory at the same offsets from its corner.
-"""
+"""The matrix product: its tasks, and storing its tiles. docs/matmul.md describes the whole."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from ferrule.codegen import Index, Pointer, Span, Variable, Vec, minimum
+from ferrule.codegen import Index, Pointer, Span, Target, Variable, Vec, minimum
 from ferrule.codegen.dot import Dot, byte_dots, choose_dot
 from ferrule.codegen.fitting import best_byte_dot
 from ferrule.codegen.vec import concatenate
-from ferrule.graph import Array, Dim, Value, ceil_div, same, size_of
+from ferrule.graph import Constant, Dim, Node, Value, ceil_div, same, size_of
+from ferrule.kernels.algorithms import Algorithm, selector
+from ferrule.kernels.decoded import EncodedLayout
 from ferrule.kernels.kernel import Kernel, Tensor
-from ferrule.kernels.layout import Layout
-from ferrule.kernels.panels import InPlace, Packed
+from ferrule.kernels.packed import PanelLayout
+from ferrule.kernels.panels import InPlace, Right
 from ferrule.kernels.pointwise import Epilogue
 from ferrule.kernels.tiles import Depth, Tile, are_few, multiply
-from ferrule.ops.products import Conv, MatMul
+from ferrule.ops.products import NARROW, MatMul
+from ferrule.ops.weight_formats import encoded
 
 FEWEST_TASKS = 8  # so that threads can share them evenly
 # From either of these on, a tile's rows share one copy of the epilogue, which compiles sooner.
 LONG_EPILOGUE = 24  # its cost
 LONG_DEPTH = 192  # steps
+MANY_COLUMNS = 128
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Product:
     locate: Callable[[Index, Index, Index], Sequence[Index]]  # matrix, row, column in the result
 
     def __post_init__(self) -> None:
-        self.tile = Tile.choose(self.k, self.depth.dot, self.rows, self.columns)
+        self.tile = Tile.choose(self.k.target, self.depth.dot, self.rows, self.columns)
         self.strip = self._strip_rows()
 
     def _strip_rows(self) -> int:
@@ -60,7 +60,7 @@ class Product:
             tiles = ceil_div(needed, strips)
         return tiles * tile
 
-    def emit(self, left: Tensor, right: Packed | InPlace) -> None:
+    def emit(self, left: Tensor, right: Right) -> None:
         """`left.at(matrix, row)` is where a row starts."""
         assert left.dtype == self.depth.dot.left
         k, tile, end = self.k, self.tile, self.k.dim(self.rows)
@@ -141,18 +141,55 @@ class Product:
                 store(n, j, (spilled + (n * len(spans) + j) * lanes).load(Span(spans[j].lanes)))
 
 
-def _dot(k: Kernel, x: Value, weights: Value, runs: int) -> Dot:
-    """With no `runs`, the weights will not be packed."""
-    if runs and x.dtype.itemsize == 1 and weights.data is not None:
-        best = k.derive(
-            weights, lambda w: best_byte_dot(k.target, w.reshape(runs, -1, w.shape[-1]))
-        )
-        return byte_dots(k.target)[best]
-    return choose_dot(k.target, x.dtype, weights.dtype)
+Weights = PanelLayout | EncodedLayout | None  # how a constant right-hand side is packed
+
+
+def choose_product(
+    target: Target, x: Value, matrices: Value, rows: Dim, count: int = 1, runs: int = 1
+) -> tuple[Dot, Weights, dict[str, Constant]]:
+    """For `count` constant matrices, one above the other, whose rows each come in `runs`."""
+    assert matrices.constant
+    dot = choose_dot(target, x.dtype, matrices.dtype)
+    if x.dtype.itemsize == 1:
+        dot, *others = byte_dots(target)
+        dot = matrices.constant.fact(best_byte_dot, count * runs, target) if others else dot
+    tile = Tile.choose(target, dot, rows, matrices.shape[1])
+    if (parts := encoded(matrices)) and (
+        found := EncodedLayout.choose(parts, tile, not are_few(rows))
+    ):
+        return dot, found, found.pack(parts)
+    layout = PanelLayout.choose(target, dot, tile, matrices, count, runs)
+    return dot, layout, {"panels": layout.pack(matrices)}
+
+
+def overread(x: Value, weights: Value) -> tuple[Value, ...]:
+    """Narrow rows are read a word at a time, even if they end inside one."""
+    is_whole = x.dtype not in NARROW or same(weights.shape[-2] * x.dtype.itemsize % 4, 0)
+    return () if is_whole else (x,)
+
+
+@selector(MatMul)
+def select_matmul(node: Node, target: Target) -> Algorithm:
+    (a, b), (*rows, columns) = node.inputs, node.output.shape
+    if b.constant and b.rank == 2:
+        dot, weights, packed = choose_product(target, a, b, size_of(rows))
+    else:
+        dot, weights, packed = choose_dot(target, a.dtype, b.dtype), None, {}
+    # A word is several neighbours in a row. And each panel reads strided rows again, slowly.
+    is_reread = a.dtype in NARROW or (isinstance(columns, int) and columns >= MANY_COLUMNS)
+    contiguous = (a, b) if is_reread else (b,)
+    return Algorithm(emit_matmul, (dot, weights), packed, contiguous, overread=overread(a, b))
 
 
 def emit_matmul(
-    k: Kernel, out: Epilogue, op: MatMul, a: Value, b: Value, is_new: Vec | None = None
+    k: Kernel,
+    out: Epilogue,
+    op: MatMul,
+    a: Value,
+    b: Value,
+    dot: Dot,
+    weights: Weights,
+    is_new: Vec | None = None,
 ) -> None:
     last, (length, columns) = a.rank - 1, b.shape[-2:]
     batch = range(b.rank - 2)  # under a single right matrix, the left batch is just more rows
@@ -160,51 +197,12 @@ def emit_matmul(
     out.group(*groups)
     count, rows = (size_of(out.shape[axis] for axis in group) for group in groups[:2])
     left = k.tensor(a).broadcast((*out.shape[:-1], length)).grouped(*groups)
-    depth = Depth(_dot(k, a, b, 1 if b.rank == 2 else 0), length, left.stride(last))
+    depth = Depth(dot, length, left.stride(last))
     product = Product(k, out, count, rows, depth, columns, lambda *at: at)
 
-    if b.data is not None and b.rank == 2:
-        product.emit(left, Packed(k, depth, product.tile, b, 1, lambda w: w[None]))
+    if weights:
+        product.emit(left, weights.open(k, depth, product.tile))
     else:
         matrices = k.tensor(b).broadcast((*out.shape[: len(batch)], length, columns))
         matrices = matrices.grouped(batch, [-2], [-1])
         product.emit(left, InPlace(depth, lambda *at: at, matrices, is_new))
-
-
-def emit_patches(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> None:
-    window, last, image = op.window, x.rank - 1, k.tensor(x)
-    assert not window.is_padded
-    channels, width = int(weights.shape[-2]), int(weights.shape[-1]) // op.groups
-    batch_stride, *strides, _ = image.layout.strides
-
-    def view(shape: Sequence[Dim], *steps: Dim) -> Layout:
-        return Layout(tuple(shape), steps)
-
-    # Usually the taps along the last axis follow one another in memory, and make one longer run.
-    joined = window.dilations[-1] == 1 and same(strides[-1], channels)
-    size = (*window.size[:-1], 1 if joined else window.size[-1])
-    apart = [stride * d for stride, d in zip(strides, window.dilations, strict=True)]
-    taps = replace(image, layout=view(size, *apart))
-    length, runs = channels * (window.size[-1] // size[-1]), int(size_of(size))
-    dot = _dot(k, x, weights, runs)
-    depth = Depth(dot, length, 1, runs, lambda run: taps.offset(range(last - 1), run))
-
-    apart = [stride * s for stride, s in zip(strides, window.strides, strict=True)]
-    corners = replace(
-        image, layout=view((op.groups, *out.shape[:-1]), channels, batch_stride, *apart)
-    )
-    left = corners.grouped([0], range(1, x.rank))
-
-    def locate(group: Index, row: Index, column: Index) -> Sequence[Index]:
-        return row, group * width + column
-
-    out.group(range(last), [last])
-    product = Product(k, out, op.groups, size_of(out.shape[:-1]), depth, width, locate)
-    if weights.data is not None:
-
-        def by_group(w: Array) -> Array:
-            return w.reshape(-1, op.groups, width).swapaxes(0, 1)
-
-        product.emit(left, Packed(k, depth, product.tile, weights, op.groups, by_group))
-    else:
-        product.emit(left, InPlace(depth, locate, k.tensor(weights).grouped(range(last), [last])))

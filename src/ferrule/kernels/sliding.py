@@ -5,19 +5,23 @@ loaded once per window row and added to every pixel of the tile that sees it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.codegen import Index, Span, Variable, Vec, maximum, minimum
+from ferrule.codegen import Index, Span, Target, Variable, Vec, maximum, minimum
 from ferrule.codegen.dot import choose_dot
 from ferrule.codegen.memory import CACHE_LINE
-from ferrule.graph import Array, Value, ceil_div, same, size_of
+from ferrule.graph import Array, Node, Value, ceil_div, same, size_of
+from ferrule.graph.constants import Folded
+from ferrule.kernels.algorithms import Algorithm, selector
 from ferrule.kernels.blocked import MOST_TERMS, blocks, drifts
 from ferrule.kernels.kernel import Kernel
-from ferrule.kernels.panels import Words, stored_form
+from ferrule.kernels.packed import Storage
 from ferrule.kernels.pixels import PixelTable
 from ferrule.kernels.pointwise import EMITTERS, Epilogue
 from ferrule.kernels.tiles import even_part
+from ferrule.ops.packing import Packing
 from ferrule.ops.products import Conv
 from ferrule.ops.reductions import identity
 from ferrule.ops.windows import Pool, Window
@@ -29,6 +33,13 @@ FEWEST_TILES, MOST_TILES = 4, 32  # in a task
 Update = Callable[[Vec, Vec, int], Vec]
 
 
+def _bands(window: Window, group: int) -> tuple[int, int, int, int]:
+    """The taps in a row, the rows, the bands, and the rows in a band."""
+    across = window.size[-1] if window.size[-1] <= WIDEST_UNROLLED else 1
+    bands = ceil_div(rows := int(size_of(window.size)) // across, group)
+    return across, rows, bands, ceil_div(rows, bands)
+
+
 class Slider:
     """The window as `bands` of `members` rows of `across` taps. A band's rows share a lane."""
 
@@ -36,10 +47,7 @@ class Slider:
         self, k: Kernel, out: Epilogue, window: Window, x: Value, fill: float, group: int = 1
     ) -> None:
         self.k, self.out, self.window = k, out, window
-        self.across = window.size[-1] if window.size[-1] <= WIDEST_UNROLLED else 1
-        self.rows = int(size_of(window.size)) // self.across
-        self.bands = ceil_div(self.rows, group)
-        self.members = ceil_div(self.rows, self.bands)
+        self.across, self.rows, self.bands, self.members = _bands(window, group)
         self.pixels = even_part(out.shape[-2], min(k.target.registers // 2, 8))
 
         size, cache = x.size * x.dtype.itemsize, k.target.cache_bytes
@@ -149,6 +157,11 @@ class Slider:
                 self.out.store((*place, i, channel), span, total)
 
 
+@selector(Pool)
+def select_pool(node: Node, target: Target) -> Algorithm:
+    return Algorithm(emit_pool, contiguous=node.inputs)
+
+
 def emit_pool(k: Kernel, out: Epilogue, op: Pool, x: Value) -> None:
     empty, combine = identity(op.function, x.dtype), EMITTERS[op.function]
     Slider(k, out, op.window, x, empty).emit(
@@ -159,23 +172,38 @@ def emit_pool(k: Kernel, out: Epilogue, op: Pool, x: Value) -> None:
     )
 
 
-def emit_depthwise(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> None:
-    dot = choose_dot(k.target, x.dtype, weights.dtype)
-    slider, lanes = Slider(k, out, op.window, x, op.fill, dot.group), k.lanes(dot.word)
-    bands, members, across = slider.bands, slider.members, slider.across
+@dataclass(frozen=True)
+class Taps(Packing):
+    """Depthwise filters as [vectors of channels, bands, taps, lanes] words."""
 
-    def pack(data: Array) -> tuple[Array, int]:
-        taps = data.reshape(slider.rows, across, -1)
-        pads = [(0, bands * members - slider.rows), (0, 0), (0, -taps.shape[2] % lanes)]
-        taps = np.pad(taps, pads)
+    storage: Storage
+    lanes: int
+
+    def evaluate(self, filters: Array) -> Array:
+        dot, lanes = self.storage.dot, self.lanes
+        across, rows, bands, members = _bands(Window.of(filters.shape[:-2]), dot.group)
+        taps = filters.reshape(rows, across, -1)
+        taps = np.pad(taps, [(0, bands * members - rows), (0, 0), (0, -taps.shape[2] % lanes)])
         words = dot.words(dot.panels(taps.reshape(bands, members, -1), taps[0].size))
-        return stored_form(k.target, dot, words.reshape(bands * across, -1, lanes).swapaxes(0, 1))
+        return self.storage.encode(words.reshape(bands * across, -1, lanes).swapaxes(0, 1))
 
-    packed = Words(k, dot, *k.derive(weights, pack))
+
+def select_depthwise(x: Value, filters: Value, target: Target) -> Algorithm:
+    storage = Storage.choose(target, choose_dot(target, x.dtype, filters.dtype), filters)
+    packed = Folded(Taps(storage, target.lanes_of(storage.dot.word)), (filters,), storage.dtype)
+    return Algorithm(emit_depthwise, (storage,), {"taps": packed})
+
+
+def emit_depthwise(
+    k: Kernel, out: Epilogue, op: Conv, x: Value, filters: Value, storage: Storage
+) -> None:
+    dot, packed = storage.dot, k.packed("taps", storage.dtype)
+    slider, lanes = Slider(k, out, op.window, x, op.fill, dot.group), k.lanes(dot.word)
+    bands, across = slider.bands, slider.across
 
     def updater(channel: Index, band: Index, width: int) -> Update:
-        start = packed.at(channel * (bands * across) + band * (across * lanes))
-        factors = [packed.load(start, tap * lanes, width) for tap in range(across)]
+        start = packed + (channel * (bands * across) + band * (across * lanes)) * dot.group
+        factors = [storage.load(start, tap * lanes, width) for tap in range(across)]
         return lambda total, seen, tap: dot.add(total, seen, factors[tap])
 
     slider.emit(k.constant(0, dot.word), dot.join, updater)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
-from ferrule.codegen import Index, Pointer, Span, Variable, Vec, minimum
+from ferrule.codegen import Index, Pointer, Span, Target, Variable, Vec, minimum
 from ferrule.codegen.dot import Dot
 from ferrule.graph import Dim, ceil_div, same, typical
 from ferrule.kernels.blocked import MOST_TERMS, blocks, drifts
@@ -40,20 +40,15 @@ class Tile:
     panel_vectors: int  # of the packed weights. A tile of one row may span several such panels.
 
     @staticmethod
-    def choose(k: Kernel, dot: Dot, rows: Dim, columns: Dim) -> Tile:
-        lanes, registers = k.lanes(dot.word), k.target.registers
-        # With one row, only more vectors can keep enough accumulators in flight.
-        in_flight = min(8, registers // 2)
-        widest = (
-            in_flight if same(rows, 1) and dot.group > 1 else k.target.panel_width // k.target.lanes
-        )
-        vectors = widest
+    def choose(target: Target, dot: Dot, rows: Dim, columns: Dim) -> Tile:
+        """Its panels do not depend on the rows, so that all variants share their packed weights."""
+        lanes, registers = target.lanes_of(dot.word), target.registers
+        vectors = widest = target.panel_width // target.lanes
         if isinstance(columns, int):
             needed = ceil_div(columns, lanes)
             vectors = ceil_div(needed, ceil_div(needed, widest + (needed == 3)))
-        if same(rows, 1):  # floats are packed alike for one row and for many
-            panels = max(in_flight // vectors, 1) if dot.group == 1 else 1
-            return Tile(1, vectors * panels, lanes, vectors)
+        if same(rows, 1):  # only more vectors can keep enough accumulators in flight
+            return Tile(1, vectors * max(min(8, registers // 2) // vectors, 1), lanes, vectors)
         spare = dot.burst * (vectors + 1) + dot.temporaries
         most = max(min((registers - spare) // vectors, MOST_ROWS), 1)
         if are_few(rows):
@@ -63,6 +58,10 @@ class Tile:
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
+
+    @property
+    def panel_width(self) -> int:
+        return self.panel_vectors * self.lanes
 
     def panels(self, k: Kernel, panel: Index, columns: Dim) -> Iterator[tuple[Index, list[Span]]]:
         """The first column and the vectors of panel number `panel`. The last one is narrower."""
@@ -109,7 +108,9 @@ class Depth:
 
 class Panel(NamedTuple):
     vectors: Callable[[Index, Index], list[Vec]]  # for one word of one run
-    extra: Iterable[tuple[Index, Index, list[Vec]]] = ()  # a loop over runs and words to repeat
+    # Loops over the steps to take again: their run, word, first vector, and vectors.
+    extra: Iterable[tuple[Index, Index, int, list[Vec]]] = ()
+    unroll: int = 0  # the steps that share a load, if any do
 
 
 def multiply(
@@ -119,13 +120,15 @@ def multiply(
     dot, turns = depth.dot, k.dim(depth.words // depth.dot.burst)
     sums = [[Variable(k.constant(0, dot.word, span.lanes)) for span in spans] for _ in rows]
 
-    def step(offset: Index, words: Sequence[Index], weights: Sequence[list[Vec]]) -> None:
+    def step(
+        offset: Index, words: Sequence[Index], weights: Sequence[list[Vec]], at: int = 0
+    ) -> None:
         for row, totals in zip(rows, sums, strict=True):
             xs = [(row + offset).view(dot.word)[word * depth.stride] for word in words]
-            for total, *ws in zip(totals, *weights, strict=True):
+            for total, *ws in zip(totals[at:], *weights, strict=False):
                 total.value = dot.add(total.value, *chain(*zip(xs, ws, strict=True)))
 
-    unroll = (
+    unroll = panel.unroll or (
         1 if not isinstance(turns, int) else turns if turns <= 3 else 3 if turns % 3 == 0 else 2
     )
     for run, first, count in _stretches(k, [total for row in sums for total in row], depth, turns):
@@ -133,8 +136,8 @@ def multiply(
         for turn in k.loop(count, unroll):
             words = [(first + turn) * dot.burst + i for i in range(dot.burst)]
             step(offset, words, [panel.vectors(run, word) for word in words])
-    for run, word, weights in panel.extra:
-        step(depth.offset(run), [word], [weights])
+    for run, word, at, weights in panel.extra:
+        step(depth.offset(run), [word], [weights], at)
     return [[total.value for total in totals] for totals in sums]
 
 

@@ -6,6 +6,7 @@ from ferrule.ops.elementwise import (
     as_type,
     as_value,
     atan2,
+    bitcast,
     cast,
     ceil,
     check,
@@ -65,6 +66,7 @@ from ferrule.ops.ordering import (
     true_places,
 )
 from ferrule.ops.products import conv, conv_transpose, matmul
+from ferrule.ops.quantization import dequantize, exactly, quantize, unpack
 from ferrule.ops.reductions import arg_reduce, log_softmax, lrn, mean, reduce, softmax
 from ferrule.ops.views import (
     broadcast_to,
@@ -90,6 +92,7 @@ __all__ = [
     "as_value",
     "atan2",
     "average_pool",
+    "bitcast",
     "broadcast_shapes",
     "broadcast_to",
     "cast",
@@ -103,9 +106,11 @@ __all__ = [
     "conv",
     "conv_transpose",
     "cos",
+    "dequantize",
     "dims",
     "equal",
     "erf",
+    "exactly",
     "exp",
     "expect",
     "expect_kind",
@@ -136,6 +141,7 @@ __all__ = [
     "pool",
     "positions",
     "power",
+    "quantize",
     "reduce",
     "rem",
     "resample",
@@ -164,6 +170,7 @@ __all__ = [
     "tile",
     "transpose",
     "true_places",
+    "unpack",
     "unsqueeze",
     "where",
     "while_loop",

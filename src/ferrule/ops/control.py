@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ferrule.graph import Array, Graph, Node, Op, Type, Value
+from ferrule.graph import Array, Fusion, Graph, Halves, Node, Op, Type, Value
 from ferrule.ops.checks import expect
 
 
@@ -14,6 +14,7 @@ from ferrule.ops.checks import expect
 class Control(Op):
     bodies: tuple[Graph, ...] = field(repr=False)
     folds = False  # a loop need not end
+    fusion, halves = Fusion.NONE, Halves.KEEPS
 
     def with_bodies(self, change: Callable[[Graph], Graph]) -> Self:
         return replace(self, bodies=tuple(map(change, self.bodies)))

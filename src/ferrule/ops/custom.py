@@ -1,14 +1,16 @@
 """A user's own primitive."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ferrule.errors import FerruleError, blame
-from ferrule.graph import Array, Op, Type, Value, hint
+from ferrule.graph import Array, Halves, Op, Type, Value, hint
 from ferrule.ops.checks import expect
+
+ERROR = 64  # epsilons of the largest result
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +21,7 @@ class Custom(Op):
     kernel: Callable[..., None] | None = field(repr=False)  # with none, the reference is the step
 
     folds = False  # a stored program must not hold what a user's function once gave
+    halves, rounds = Halves.KEEPS, True
 
     @property
     def name(self) -> str:
@@ -30,6 +33,13 @@ class Custom(Op):
     def evaluate(self, *inputs: Array) -> Array:
         result = Type(self.result.dtype, tuple(map(hint, self.result.shape)))
         return _computed(self.label, self.reference, inputs, result)
+
+    @property
+    def takes_epilogue(self) -> bool:
+        return self.kernel is not None
+
+    def error(self, inputs: Sequence[Array], size: Array) -> Array:
+        return np.asarray(ERROR * np.max(size, initial=0, where=np.isfinite(size)))
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,32 @@ wrap, integer division by zero gives zero, and `max` and `min` pass NaN on.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ferrule.errors import FerruleError
-from ferrule.graph import Array, DType, Op, Operand, Sym, Type, Value, apply, constant, same
+from ferrule.graph import (
+    Array,
+    Dim,
+    DType,
+    Fusion,
+    Halves,
+    Node,
+    Op,
+    Operand,
+    Sym,
+    Type,
+    Value,
+    apply,
+    constant,
+    same,
+)
+from ferrule.graph.primitive import APPROXIMATION
 from ferrule.ops import fixed_point
 from ferrule.ops.checks import broadcast_shapes, common_dtype, expect, expect_kind
 from ferrule.ops.views import with_rank
@@ -27,11 +43,17 @@ class Function(NamedTuple):
     kinds: str = "f"  # the families of types that it takes, in NumPy's letters
     folds_sizes: bool = False
     result: DType | None = None  # where that is not the operands' type
+    error: int = 0  # of a float result, in epsilons. Arithmetic gets one, so that kernels may fuse.
+    formula: Callable[..., Value] | None = None  # the same in other functions, where ONNX lacks it
 
 
-def _precise(function: Callable[..., Any]) -> Function:
+def _precise(function: Callable[..., Any], formula: Callable[..., Value] | None = None) -> Function:
     """A float function, computed in float64 and rounded once."""
-    return Function(lambda *xs: function(*(x.astype(np.float64) for x in xs)).astype(xs[0].dtype))
+
+    def reference(*xs: Array) -> Any:
+        return function(*(x.astype(np.float64) for x in xs)).astype(xs[0].dtype)
+
+    return Function(reference, error=APPROXIMATION, formula=formula)
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -59,13 +81,35 @@ def _sigmoid(x: Array) -> Any:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
+def _round_away_formula(x: Value) -> Value:
+    return where(equal(x - floor(x), 0.5), where(x < 0, floor(x), ceil(x)), round_even(x))
+
+
+def _rsqrt_formula(x: Value) -> Value:
+    return 1 / sqrt(x)
+
+
+def _expm1_formula(x: Value) -> Value:
+    return tanh(x / 2) * (exp(x) + 1)
+
+
+def _rescale_formula(x: Value, multiplier: Value, count: Value) -> Value:
+    return round_shift(high_mul(x, multiplier), count)
+
+
+def _log1p_formula(x: Value) -> Value:
+    """The quotient makes up for what the sum rounds away."""
+    total = 1 + x
+    return where(equal(total, 1) | equal(x, np.inf), x, log(total) * (x / (total - 1)))
+
+
 FUNCTIONS: dict[str, Function] = {
-    "add": Function(np.add, "iuf", True),
-    "sub": Function(np.subtract, "iuf", True),
-    "mul": Function(np.multiply, "iuf", True),
-    "div": Function(_divide, "iuf", True),  # integers truncate
+    "add": Function(np.add, "iuf", True, error=1),
+    "sub": Function(np.subtract, "iuf", True, error=1),
+    "mul": Function(np.multiply, "iuf", True, error=1),
+    "div": Function(_divide, "iuf", True, error=1),  # integers truncate
     "rem": Function(np.fmod, "iuf"),  # has the dividend's sign
-    "pow": Function(_power, "iuf"),
+    "pow": Function(_power, "iuf", error=APPROXIMATION),
     "neg": Function(np.negative, "iuf", True),
     "abs": Function(np.abs, "iuf", True),
     "max": Function(np.maximum, "biuf", True),
@@ -81,13 +125,13 @@ FUNCTIONS: dict[str, Function] = {
     "floor": Function(np.floor),
     "ceil": Function(np.ceil),
     "round": Function(np.rint),  # ties to even
-    "round_away": Function(_round_away),
-    "sqrt": Function(np.sqrt),
-    "rsqrt": _precise(lambda x: 1 / np.sqrt(x)),
+    "round_away": Function(_round_away, formula=_round_away_formula),
+    "sqrt": Function(np.sqrt, error=1),
+    "rsqrt": _precise(lambda x: 1 / np.sqrt(x), _rsqrt_formula),
     "exp": _precise(np.exp),
-    "expm1": _precise(np.expm1),
+    "expm1": _precise(np.expm1, _expm1_formula),
     "log": _precise(np.log),
-    "log1p": _precise(np.log1p),
+    "log1p": _precise(np.log1p, _log1p_formula),
     "tanh": _precise(np.tanh),
     "sigmoid": _precise(_sigmoid),
     "erf": _precise(np.vectorize(math.erf, otypes=[np.float64])),
@@ -97,12 +141,26 @@ FUNCTIONS: dict[str, Function] = {
     "leading_zeros": Function(fixed_point.leading_zeros, "iu"),
     "high_mul": Function(fixed_point.high_mul, "i"),
     "round_shift": Function(fixed_point.round_shift, "i"),
-    "rescale": Function(fixed_point.rescale, "i"),
+    "rescale": Function(
+        fixed_point.rescale, "i", formula=_rescale_formula
+    ),
 }
 
 
 class Pointwise(Op):
-    """What fusion and the layout pass need to know about all the primitives in this file."""
+    """Each element of the result depends only on the operands' elements at the same place."""
+
+    fusion = Fusion.POINTWISE
+
+    @property
+    def rounds(self) -> bool:
+        return False
+
+    def transposed(self, perm: Sequence[int]) -> Self:
+        return self
+
+    def operations(self, node: Node) -> Dim:
+        return node.output.size
 
 
 @dataclass(frozen=True)
@@ -138,10 +196,30 @@ class Elementwise(Pointwise):
         neutral = neutral and not np.signbit(scalar_of(xs[1]))  # nor is -0.0 - -0.0
         return xs[0] if neutral and same(self.infer(*xs).shape, xs[0].shape) else None
 
+    def expand(self, *xs: Value) -> Value | None:
+        formula = FUNCTIONS[self.function].formula
+        return formula(*xs) if formula else None
+
+    @property
+    def rounds(self) -> bool:
+        return bool(FUNCTIONS[self.function].error)
+
+    def error(self, inputs: Sequence[Array], size: Array) -> Array:
+        is_exact = self.function in ("add", "sub", "mul") and self._is_exact(*inputs)
+        return np.where(is_exact, 0, FUNCTIONS[self.function].error * size)
+
+    def _is_exact(self, a: Array, b: Array) -> Array:
+        """Where a result is exact, as for whole numbers, or absorbs one term, as a mask does."""
+        y, wide = self.evaluate(a, b), np.longdouble if a.dtype == np.float64 else np.float64
+        is_exact = self.evaluate(a.astype(wide), b.astype(wide)) == y
+        is_absorbed = np.minimum(abs(a), abs(b)) < np.finfo(a.dtype).eps / 8 * np.abs(y)
+        return np.asarray(is_exact | (is_absorbed & (self.function != "mul")))
+
 
 @dataclass(frozen=True)
 class Where(Pointwise):
     folds_sizes = True
+    halves = Halves.MOVES
 
     def infer(self, condition: Value, a: Value, b: Value) -> Type:
         expect_kind("a condition", condition, "b")
@@ -172,6 +250,7 @@ class Cast(Pointwise):
 
     dtype: DType
     is_deferred: bool = field(default=False, repr=False)  # see `halves.py`
+    halves = Halves.MOVES
 
     @property
     def folds(self) -> bool:
@@ -195,7 +274,7 @@ class Cast(Pointwise):
         return np.where(wide >= limits.max, np.array(limits.max, self.dtype), inside)
 
     def simplify(self, x: Value) -> Value | None:
-        if self.is_deferred and x.data is not None and x.data.size == 1:
+        if self.is_deferred and same(x.size, 1) and x.data is not None:
             with np.errstate(over="ignore"):
                 half = x.data.astype(self.dtype)
             return constant(half) if half.item() == x.data.item() else None
@@ -203,10 +282,28 @@ class Cast(Pointwise):
 
 
 @dataclass(frozen=True)
+class Bitcast(Pointwise):
+    """The same bits, as another type of the same width."""
+
+    dtype: DType
+    halves = Halves.KEEPS
+
+    def infer(self, x: Value) -> Type:
+        fits = x.dtype.itemsize == self.dtype.itemsize and BOOL not in (x.dtype, self.dtype)
+        expect(fits, f"cannot read the bits of {x.dtype} as {self.dtype}")
+        return Type(self.dtype, x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.view(self.dtype)
+
+
+@dataclass(frozen=True)
 class Check(Pointwise):
     """Passes its first input on, and fails the run wherever the second is false."""
 
     message: str
+    halves = Halves.MOVES
+    can_fail = True
 
     def infer(self, x: Value, valid: Value) -> Type:
         expect_kind("a condition", valid, "b")
@@ -254,10 +351,10 @@ def as_value(operand: Operand, dtype: DTypeLike) -> Value:
 
 def scalar_of(x: Value) -> Any:
     """The Python number in a constant of one element, or None for any other value."""
-    return x.data.item() if x.data is not None and x.data.size == 1 else None
+    return x.constant.read().item() if x.constant and x.size == 1 else None
 
 
-def pointwise(op: Pointwise, *values: Value) -> Value:
+def pointwise(op: Op, *values: Value) -> Value:
     rank = max(x.rank for x in values)
     return apply(op, *(with_rank(x, rank) for x in values))
 
@@ -282,6 +379,10 @@ def as_type(x: Value, dtype: DTypeLike) -> Value:
     if np.dtype(dtype) != np.float16:
         return cast(x, dtype)
     return apply(Cast(np.dtype(dtype), is_deferred=True), cast(x, np.float32))
+
+
+def bitcast(x: Value, dtype: DTypeLike) -> Value:
+    return apply(Bitcast(np.dtype(dtype)), x)
 
 
 def check(x: Value, valid: Value, message: str) -> Value:

@@ -176,7 +176,7 @@ def scan(
 
 
 def _is_count(x: Value) -> bool:
-    is_listed = x.data is not None and x.rank == 1 and x.data[:1].tolist() == [0]
+    is_listed = x.rank == 1 and x.data is not None and x.data[:1].tolist() == [0]
     return x.dtype == np.int64 and (is_listed or isinstance(x.op, Iota))
 
 

@@ -9,25 +9,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ferrule.graph import Op, Value, apply
-from ferrule.ops.elementwise import Cast, Check, Elementwise, Where, as_type, cast
-from ferrule.ops.movement import Concat, Gather, Pad, Resample
-from ferrule.ops.ordering import Accumulate, Order, Scatter
-from ferrule.ops.products import Conv, MatMul
-from ferrule.ops.reductions import LRN, Reduce, Softmax
-from ferrule.ops.views import ViewOp
-from ferrule.ops.windows import Pool
-
-SUMS = (Accumulate, Conv, LRN, MatMul, Pool, Reduce, Resample, Scatter, Softmax)
-COMPUTING = (Elementwise, Order, *SUMS)
-MOVING = (Cast, Check, Concat, Gather, Pad, ViewOp, Where)  # what is rounded already moves as it is
+from ferrule.graph import Halves, Op, Value, apply
+from ferrule.graph.constants import SMALL
+from ferrule.ops.elementwise import Cast, as_type, cast
+from ferrule.ops.weight_formats.floats import Float16
 
 
 def in_float32(op: Op, inputs: Sequence[Value], result: np.dtype) -> Value | None:
     """The result of a node with float16 inputs, unless it takes them as they are."""
+    if op == Cast(np.dtype(np.float32)) and inputs[0].constant and inputs[0].size > SMALL:
+        return apply(Float16(), *inputs)
     is_pending = any(map(_is_deferred, inputs))
-    moves = isinstance(op, MOVING) or op == Scatter(None)
-    if not (is_pending if moves else isinstance(op, COMPUTING)):
+    if op.halves is Halves.KEEPS or (op.halves is Halves.MOVES and not is_pending):
         return None
     return as_type(apply(op, *map(widened, inputs)), result)
 

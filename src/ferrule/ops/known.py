@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from ferrule.errors import FerruleError
-from ferrule.graph import Array, Dim, Graph, Op, Scope, Type, Value, hint
+from ferrule.graph import Array, Dim, Fusion, Graph, Halves, Op, Scope, Type, Value, hint
 from ferrule.graph.formulas import ROOM, Irregular, holds, symbols_of
 from ferrule.graph.values import next_serial
 from ferrule.ops.checks import expect, expect_kind
@@ -35,7 +35,7 @@ class Measure(Op):
 
     symbols: tuple[str, ...]
     scope: Scope = field(repr=False)
-    folds = False
+    fusion, halves, folds = Fusion.NONE, Halves.KEEPS, False
 
     def infer(self, x: Value) -> Type:
         return x.type
@@ -122,7 +122,7 @@ def conditionally(firsts: dict[Value, Value] | None = None) -> Iterator[Body]:
 
 def contents(x: Value) -> Array:
     """The contents of `x`. The variant then serves only calls in which they are the same."""
-    return current_trace().contents(x) if x.data is None else x.data
+    return x.constant.read() if x.constant else current_trace().contents(x)
 
 
 def dims(x: Value, most: Dim | None = None) -> list[Dim]:
@@ -140,7 +140,7 @@ def dims(x: Value, most: Dim | None = None) -> list[Dim]:
 
 def setting(x: Value) -> Value:
     """Floats that sizes are computed from. Code for fixed sizes has them compiled in."""
-    return x if x.data is not None else current_trace().setting(x)
+    return x if x.constant else current_trace().setting(x)
 
 
 def ints(x: Value) -> list[int]:

@@ -1,12 +1,28 @@
 """Primitives that copy elements to new places."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ferrule.graph import Array, Dim, Op, Operand, Shape, Type, Value, apply, same, size_of
+from ferrule.graph import (
+    Array,
+    Dim,
+    Fusion,
+    Halves,
+    Node,
+    Op,
+    Operand,
+    Shape,
+    Type,
+    Value,
+    apply,
+    same,
+    size_of,
+)
 from ferrule.graph.dims import larger
 from ferrule.ops.checks import (
     broadcast_shapes,
@@ -17,6 +33,7 @@ from ferrule.ops.checks import (
     wrap_axis,
 )
 from ferrule.ops.elementwise import as_value, cast, check, clip, minimum, rem, where
+from ferrule.ops.rounding import magnitudes, sum_error
 from ferrule.ops.views import broadcast_to, narrow, reshape, squeeze, unsqueeze, with_rank
 
 OUT_OF_RANGE = "an index is out of range"
@@ -27,6 +44,7 @@ class Iota(Op):
     """0, 1, 2, ... as int64."""
 
     count: Dim
+    halves = Halves.MOVES
 
     def infer(self) -> Type:
         expect(self.count >= 0, f"a range of {self.count} elements")
@@ -40,6 +58,7 @@ class Iota(Op):
 class Concat(Op):
     axis: int
     folds_sizes = True
+    fusion, halves = Fusion.NONE, Halves.MOVES
 
     def infer(self, *xs: Value) -> Type:
         others = [replace_dim(x.shape, self.axis, 0) for x in xs]
@@ -54,12 +73,16 @@ class Concat(Op):
     def simplify(self, *xs: Value) -> Value | None:
         return xs[0] if len(xs) == 1 else None
 
+    def transposed(self, perm: Sequence[int]) -> Self:
+        return replace(self, axis=perm[self.axis])
+
 
 @dataclass(frozen=True)
 class Pad(Op):
     """Surrounds a tensor with copies of a scalar."""
 
     pads: tuple[tuple[Dim, Dim], ...]
+    fusion, halves = Fusion.NONE, Halves.MOVES
 
     def infer(self, x: Value, fill: Value) -> Type:
         dims = (dim + sum(pair) for dim, pair in zip(x.shape, self.pads, strict=True))
@@ -71,12 +94,16 @@ class Pad(Op):
     def simplify(self, x: Value, fill: Value) -> Value | None:
         return x if all(same(pair, (0, 0)) for pair in self.pads) else None
 
+    def transposed(self, perm: Sequence[int]) -> Self:
+        return replace(self, pads=tuple(self.pads[perm.index(i)] for i in range(len(perm))))
+
 
 @dataclass(frozen=True)
 class Reserve(Op):
     """Puts a tensor in the first corner of a larger one, whose other elements are never read."""
 
     shape: Shape
+    fusion, halves, folds = Fusion.NONE, Halves.KEEPS, False
 
     def infer(self, x: Value) -> Type:
         fits = all(size <= room for size, room in zip(x.shape, self.shape, strict=True))
@@ -86,10 +113,6 @@ class Reserve(Op):
     def evaluate(self, x: Array) -> Array:
         return x
 
-    @property
-    def folds(self) -> bool:
-        return False
-
 
 @dataclass(frozen=True)
 class Gather(Op):
@@ -97,6 +120,7 @@ class Gather(Op):
 
     axis: int
     folds_sizes = True
+    halves, can_fail = Halves.MOVES, True
 
     def infer(self, x: Value, indices: Value) -> Type:
         expect_kind("an index", indices, "iu")
@@ -109,6 +133,9 @@ class Gather(Op):
             return np.empty(tuple(map(int, shape)), x.dtype)  # nothing is read
         expect(((indices >= 0) & (indices < size)).all(), OUT_OF_RANGE)
         return x.take(indices, self.axis)
+
+    def transposed(self, perm: Sequence[int]) -> Self:
+        return replace(self, axis=perm[self.axis])
 
 
 @dataclass(frozen=True)
@@ -133,6 +160,25 @@ class Resample(Op):
         taps = np.moveaxis(x, self.axis, -1).take(indices, -1, mode="clip").astype(wide)
         sums: Array = (taps * weights).sum(-1)
         return np.moveaxis(sums.astype(x.dtype), -1, self.axis)
+
+    def expand(self, x: Value, indices: Value, weights: Value) -> Value:
+        def tap(t: int) -> Value:
+            places = clip(squeeze(narrow(indices, 1, t, 1), 1), 0, x.shape[self.axis] - 1)
+            shape = [indices.shape[0], *[1] * (x.rank - 1 - self.axis)]
+            factors = reshape(narrow(weights, 1, t, 1), shape)
+            return gather(x, places, self.axis, negative=False) * factors
+
+        return reduce(Value.__add__, map(tap, range(indices.shape[1])))
+
+    def transposed(self, perm: Sequence[int]) -> Self:
+        return replace(self, axis=perm[self.axis])
+
+    def error(self, inputs: Sequence[Array], size: Array) -> Array:
+        x, indices, weights = inputs
+        return sum_error(self, indices.shape[1], size, magnitudes(x), indices, magnitudes(weights))
+
+    def operations(self, node: Node) -> Dim:
+        return 2 * node.output.size * node.inputs[1].shape[1]
 
 
 def iota(count: Dim) -> Value:
@@ -250,6 +296,6 @@ def resample(x: Value, axis: int, indices: Value, weights: Value) -> Value:
 def _from_start(indices: Value, size: Dim) -> Value:
     expect_kind("an index", indices, "iu")
     indices = cast(indices, np.int64)
-    if indices.data is not None and (indices.data >= 0).all():
+    if (known := indices.data) is not None and (known >= 0).all():
         return indices
     return where(indices < 0, indices + size, indices)

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.graph import Array, Dim, Op, Operand, Type, Value, apply, size_of
+from ferrule.graph import Array, Dim, Halves, Op, Operand, Type, Value, apply, size_of
 from ferrule.ops.checks import common_dtype, expect, expect_kind, wrap_axis
 from ferrule.ops.elementwise import FUNCTIONS, as_value, cast, rem, where
 from ferrule.ops.known import dims
 from ferrule.ops.movement import OUT_OF_RANGE, flat_index, full, gather, iota, stack
 from ferrule.ops.reductions import reduce
+from ferrule.ops.rounding import reduction_error
 from ferrule.ops.views import broadcast_to, move_axis, narrow, reshape
 
 
@@ -35,6 +36,9 @@ class Accumulate(Op):
         wide = np.float64 if x.dtype.kind == "f" else x.dtype
         return np.asarray(combine.accumulate(x, self.axis, wide)).astype(x.dtype)
 
+    def error(self, inputs: Sequence[Array], size: Array) -> Array:
+        return reduction_error(self, self.function, inputs[0].shape[self.axis], inputs[0], size)
+
 
 @dataclass(frozen=True)
 class Order(Op):
@@ -45,6 +49,7 @@ class Order(Op):
 
     count: Dim
     descending: bool
+    rounds = False
 
     def infer(self, x: Value) -> Type:
         expect_kind("sorting", x, "iuf")
@@ -66,6 +71,8 @@ class Scatter(Op):
     """[N, C] with row `indices[i]` replaced by, or combined with, `updates[i]`, for i in order."""
 
     function: str | None
+    can_fail, rounds = True, False
+    takes_epilogue = False  # its kernel reads what it has written
 
     def infer(self, x: Value, indices: Value, updates: Value) -> Type:
         expect_kind("an index", indices, "iu")
@@ -82,6 +89,10 @@ class Scatter(Op):
                 combine = FUNCTIONS[self.function].reference if self.function else None
                 result[row] = combine(result[row], update) if combine else update
         return result
+
+    @property
+    def halves(self) -> Halves:
+        return Halves.WIDENS if self.function else Halves.MOVES
 
 
 @dataclass(frozen=True)

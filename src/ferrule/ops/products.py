@@ -10,14 +10,30 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.graph import Array, DType, Op, Type, Value, apply, ceil_div, same
+from ferrule.graph import (
+    Array,
+    Dim,
+    DType,
+    Node,
+    Op,
+    Type,
+    Value,
+    apply,
+    ceil_div,
+    same,
+    size_of,
+)
 from ferrule.ops.checks import broadcast_shapes, common_dtype, expect, expect_kind
 from ferrule.ops.elementwise import cast
 from ferrule.ops.movement import full, pad
-from ferrule.ops.views import reshape, slice_axis, squeeze, transpose, unsqueeze, with_rank
-from ferrule.ops.windows import Window
+from ferrule.ops.rounding import magnitudes, sum_error
+from ferrule.ops.views import narrow, reshape, slice_axis, squeeze, transpose, unsqueeze, with_rank
+from ferrule.ops.windows import Pool, Window
 
 NARROW = (np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int16))
+# The error that Winograd's convolution may add, in epsilons. The smaller bound holds.
+WINOGRAD = 64  # of the sizes near a window
+WINOGRAD_IN_WINDOW = 1024  # of `Conv.window_norms`
 
 
 def _sum_dtype(a: DType, b: DType) -> DType:
@@ -58,6 +74,12 @@ class MatMul(Op):
         dtype, shape = self.infer(a, b)
         return full(shape, 0, dtype) if same(a.shape[-1], 0) else None
 
+    def error(self, inputs: Sequence[Array], size: Array) -> Array:
+        return sum_error(self, inputs[0].shape[-1], size, *map(magnitudes, inputs))
+
+    def operations(self, node: Node) -> Dim:
+        return 2 * node.output.size * node.inputs[0].shape[-1]
+
 
 @dataclass(frozen=True)
 class Conv(Op):
@@ -95,6 +117,44 @@ class Conv(Op):
         dtype, shape = self.infer(x, weights)
         return full(shape, 0, dtype) if same(x.size, 0) and not self.fill else None
 
+    def expand(self, x: Value, weights: Value) -> Value:
+        """A matrix product for each tap."""
+        depth, outputs = weights.shape[-2:]
+        filters = reshape(weights, [-1, depth, self.groups, outputs // self.groups])
+
+        def product(i: int, seen: Value) -> Value:
+            rows = reshape(seen, [*seen.shape[:-1], self.groups, 1, depth])
+            y = matmul(rows, transpose(narrow(filters, 0, i, 1), [0, 2, 1, 3]))
+            return reshape(y, [*seen.shape[:-1], outputs])
+
+        first, *rest = (product(*tap) for tap in enumerate(self.window.slices(x, self.fill)))
+        return sum(rest, first)
+
+    def operations(self, node: Node) -> Dim:
+        return 2 * node.output.size * size_of(node.inputs[1].shape[:-1])
+
+    def error(self, inputs: Sequence[Array], size: Array) -> Array:
+        x, weights = map(magnitudes, inputs)
+        direct = sum_error(self, math.prod(weights.shape[:-1]), size, x, weights)
+        return direct + self._winograd_error(x, weights) if self.suits_winograd else direct
+
+    def _winograd_error(self, x: Array, weights: Array) -> Array:
+        """Its transforms mix in pixels up to two strides away, unless those are far larger."""
+        own, step = WINOGRAD_IN_WINDOW * self.window_norms(x, weights), self.window.strides[0]
+        rows, columns = ((a + 2 * step, b + 2 * step) for a, b in self.window.pads)
+        down = Window.of([3 + 4 * step, 1], [step, 1], pads=[rows, (0, 0)])
+        across = Window.of([1, 3 + 4 * step], [1, step], pads=[(0, 0), columns])
+        for window in (down, across):
+            x = np.maximum(Pool("max", window).evaluate(x), 0)
+        return np.asarray(np.fmin(own, WINOGRAD * (x @ weights.max((0, 1)))))
+
+    def window_norms(self, x: Array, weights: Array) -> Array:
+        """For each output, its window's L2 norm times its filter's, with channels scaled alike."""
+        squares = np.square(weights, dtype=np.float64)
+        scales = np.maximum(squares.sum((0, 1, 3)), np.finfo(np.float32).tiny)[:, None]
+        energies = Pool("add", self.window).evaluate(np.square(x, dtype=np.float64) @ scales)
+        return np.asarray(np.sqrt(energies * (squares / scales).sum((0, 1, 2))))
+
     @property
     def suits_winograd(self) -> bool:
         window = self.window
@@ -107,7 +167,7 @@ class Conv(Op):
 
     def is_depthwise(self, weights: Value) -> bool:
         """Whether each channel has one constant filter of its own."""
-        return weights.data is not None and weights.shape[-2:] == (1, self.groups)
+        return bool(weights.constant) and weights.shape[-2:] == (1, self.groups)
 
 
 def matmul(a: Value, b: Value) -> Value:

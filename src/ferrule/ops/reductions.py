@@ -1,16 +1,31 @@
 """Primitives that combine the elements along axes."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
-from ferrule.graph import Array, DType, Op, Type, Value, apply, same, size_of
+from ferrule.graph import (
+    Array,
+    Dim,
+    DType,
+    Fusion,
+    Node,
+    Op,
+    Type,
+    Value,
+    apply,
+    same,
+    size_of,
+)
+from ferrule.graph.primitive import APPROXIMATION
 from ferrule.ops.checks import expect, expect_kind, wrap_axes, wrap_axis
-from ferrule.ops.elementwise import FUNCTIONS, equal, where
-from ferrule.ops.movement import full, positions
-from ferrule.ops.views import squeeze
+from ferrule.ops.elementwise import FUNCTIONS, equal, power, where
+from ferrule.ops.movement import full, pad, positions
+from ferrule.ops.rounding import reduction_error
+from ferrule.ops.views import narrow, squeeze
 
 Axes = int | Iterable[int] | None
 
@@ -38,6 +53,7 @@ class Reduce(Op):
 
     function: str = field(repr=False)
     axes: tuple[int, ...]
+    fusion = Fusion.ROW
 
     @property
     def name(self) -> str:
@@ -59,6 +75,20 @@ class Reduce(Op):
             return full(self.infer(x).shape, identity(self.function, x.dtype), x.dtype)
         return x if all(same(x.shape[axis], 1) for axis in self.axes) else None
 
+    def transposed(self, perm: Sequence[int]) -> Self:
+        return replace(self, axes=tuple(sorted(perm[axis] for axis in self.axes)))
+
+    @property
+    def rounds(self) -> bool:
+        return self.function in ("add", "mul")
+
+    def error(self, inputs: Sequence[Array], size: Array) -> Array:
+        terms = math.prod(inputs[0].shape[axis] for axis in self.axes)
+        return reduction_error(self, self.function, terms, inputs[0], size)
+
+    def operations(self, node: Node) -> Dim:
+        return node.inputs[0].size
+
 
 @dataclass(frozen=True)
 class Softmax(Op):
@@ -67,6 +97,7 @@ class Softmax(Op):
     axis: int
     beta: float = 1.0
     log: bool = False
+    fusion = Fusion.ROW
 
     @property
     def name(self) -> str:
@@ -85,6 +116,13 @@ class Softmax(Op):
         rest = rest + (tops.sum(self.axis, keepdims=True) - 1)
         result: Array = shifted - np.log1p(rest) if self.log else powers / (1 + rest)
         return result.astype(x.dtype)
+
+    def transposed(self, perm: Sequence[int]) -> Self:
+        return replace(self, axis=perm[self.axis])
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return (self.axis,)
 
 
 @dataclass(frozen=True)
@@ -112,6 +150,26 @@ class LRN(Op):
         sums[sums > np.finfo(np.promote_types(x.dtype, np.float32)).max] = np.inf  # as in kernels
         result = wide / (self.bias + self.alpha * sums) ** self.beta
         return np.moveaxis(result, 0, self.axis).astype(x.dtype)
+
+    def expand(self, x: Value) -> Value:
+        pads = [(self.before, self.after) if i == self.axis else (0, 0) for i in range(x.rank)]
+        squares, size = pad(x * x, pads), x.shape[self.axis]
+        first, *rest = (narrow(squares, self.axis, i, size) for i in range(self.width))
+        return x / power(self.bias + self.alpha * sum(rest, first), self.beta)
+
+    def transposed(self, perm: Sequence[int]) -> Self:
+        return replace(self, axis=perm[self.axis])
+
+    def error(self, inputs: Sequence[Array], size: Array) -> Array:
+        terms = min(self.width, inputs[0].shape[self.axis])
+        return (APPROXIMATION + terms * abs(self.beta)) * size
+
+    def operations(self, node: Node) -> Dim:
+        return node.output.size * self.width
+
+    @property
+    def width(self) -> int:
+        return self.before + 1 + self.after
 
 
 def reduce(function: str, x: Value, axes: Axes = None, keepdims: bool = False) -> Value:

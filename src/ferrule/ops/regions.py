@@ -3,9 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ferrule.graph import Array, Graph, Node, Op, Type, Value, apply_many, origin, placeholder
-from ferrule.ops.elementwise import Pointwise
-from ferrule.ops.reductions import Reduce, Softmax
+from ferrule.graph import (
+    Array,
+    Fusion,
+    Graph,
+    Halves,
+    Node,
+    Op,
+    Type,
+    Value,
+    apply_many,
+    origin,
+    placeholder,
+)
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,7 @@ class Fused(Op):
 
     body: Graph = field(repr=False)
     folds = False  # its nodes have had their chance
+    halves = Halves.KEEPS
 
     @property
     def name(self) -> str:
@@ -24,8 +35,7 @@ class Fused(Op):
 
     @property
     def anchors(self) -> list[Node]:
-        loops = (Pointwise, Reduce, Softmax)
-        return [node for node in self.body.nodes if not isinstance(node.op, loops)]
+        return [n for n in self.body.nodes if n.op.fusion not in (Fusion.POINTWISE, Fusion.ROW)]
 
     @property
     def anchor(self) -> Node | None:
@@ -55,7 +65,7 @@ def extract(
     captured: list[Value] = []
 
     def inside(x: Value) -> Value:
-        if x not in inner and x.data is None and not (keep_sizes and x.sizes is not None):
+        if x not in inner and not x.constant and not (keep_sizes and x.sizes is not None):
             captured.append(x)
             inner[x] = placeholder(*x.type)
         return inner.get(x, x)

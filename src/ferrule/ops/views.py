@@ -1,18 +1,32 @@
 """Primitives that only change how a tensor is indexed. They usually cost no pass over memory."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
+from typing import Self
 
 import numpy as np
 
-from ferrule.graph import Array, Dim, Op, Shape, Type, Value, apply, ceil_div, same, size_of
+from ferrule.graph import (
+    Array,
+    Dim,
+    Fusion,
+    Halves,
+    Op,
+    Shape,
+    Type,
+    Value,
+    apply,
+    ceil_div,
+    same,
+    size_of,
+)
 from ferrule.graph.dims import larger, smaller
 from ferrule.ops.checks import broadcast_shapes, expect, replace_dim, wrap_axes, wrap_axis
 
 
 class ViewOp(Op):
-    folds_sizes = True
+    fusion, halves, folds_sizes = Fusion.NONE, Halves.MOVES, True
 
 
 @dataclass(frozen=True)
@@ -28,8 +42,8 @@ class Reshape(ViewOp):
         return x.reshape(self.shape)
 
     def simplify(self, x: Value) -> Value | None:
-        if isinstance(x.op, Reshape):
-            return apply(self, x.operands[0])
+        if x.recipe and isinstance(x.recipe.op, Reshape):
+            return apply(self, *x.recipe.inputs)
         return x if same(x.shape, self.shape) else None
 
 
@@ -46,8 +60,8 @@ class Transpose(ViewOp):
         return x.transpose(self.perm)
 
     def simplify(self, x: Value) -> Value | None:
-        if isinstance(x.op, Transpose):
-            return transpose(x.operands[0], [x.op.perm[axis] for axis in self.perm])
+        if x.recipe and isinstance(inner := x.recipe.op, Transpose):
+            return transpose(x.recipe.inputs[0], [inner.perm[axis] for axis in self.perm])
         return x if self.perm == tuple(range(x.rank)) else None
 
     @property
@@ -76,6 +90,9 @@ class Slice(ViewOp):
 
     def simplify(self, x: Value) -> Value | None:
         return x if self.step == 1 and same(self.count, x.shape[self.axis]) else None
+
+    def transposed(self, perm: Sequence[int]) -> Self:
+        return replace(self, axis=perm[self.axis])
 
 
 @dataclass(frozen=True)

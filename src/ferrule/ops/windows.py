@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from ferrule.graph import Array, Dim, Op, Shape, Type, Value, apply, ceil_div, same, size_of
+from ferrule.graph import (
+    Array,
+    Dim,
+    Node,
+    Op,
+    Operand,
+    Shape,
+    Type,
+    Value,
+    apply,
+    ceil_div,
+    same,
+    size_of,
+)
 from ferrule.ops.checks import expect, expect_kind
-from ferrule.ops.elementwise import FUNCTIONS
-from ferrule.ops.movement import full, pad
+from ferrule.ops.elementwise import FUNCTIONS, as_value, elementwise
+from ferrule.ops.movement import Pad, full, pad
 from ferrule.ops.reductions import identity, reduce
+from ferrule.ops.rounding import magnitudes, sum_error
+from ferrule.ops.views import slice_axis
 
 Pads = tuple[tuple[Dim, Dim], ...]
 MOST_TAPS = 1 << 16
@@ -89,6 +106,20 @@ class Window:
             axes = zip(tap, self.dilations, self.strides, counts, strict=True)
             yield tap, padded[:, *(slice(t * d, t * d + n * s, s) for t, d, s, n in axes)]
 
+    def padded(self, x: Value, fill: Operand) -> Value:
+        """Unlike `pad`, which can crop, this assumes nothing of pads that vary."""
+        return apply(Pad(((0, 0), *self.pads, (0, 0))), x, as_value(fill, x.dtype))
+
+    def slices(self, x: Value, fill: Operand) -> Iterator[Value]:
+        """As `taps`, in a graph."""
+        counts, image = self.output(x.shape[1:-1]), self.padded(x, fill)
+        for tap in itertools.product(*map(range, self.size)):
+            seen = image
+            for axis, t in enumerate(tap):
+                start, stride = t * self.dilations[axis], self.strides[axis]
+                seen = slice_axis(seen, axis + 1, start, start + counts[axis] * stride, stride)
+            yield seen
+
     def _expect_rank(self, spatial: Shape) -> None:
         rank = len(self.size)
         expect(len(spatial) == rank, f"a {rank}-D window over {len(spatial)} spatial axes")
@@ -127,6 +158,20 @@ class Pool(Op):
         if whole and not window.is_padded:
             return reduce(self.function, x, range(1, x.rank - 1), keepdims=True)
         return None
+
+    def expand(self, x: Value) -> Value:
+        taps = self.window.slices(x, identity(self.function, x.dtype))
+        return functools.reduce(lambda a, b: elementwise(self.function, a, b), taps)
+
+    @property
+    def rounds(self) -> bool:
+        return self.function == "add"
+
+    def error(self, inputs: Sequence[Array], size: Array) -> Array:
+        return sum_error(self, math.prod(self.window.size), size, magnitudes(inputs[0]))
+
+    def operations(self, node: Node) -> Dim:
+        return node.output.size * math.prod(self.window.size)
 
 
 def pool(function: str, x: Value, window: Window) -> Value:

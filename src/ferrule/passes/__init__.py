@@ -8,13 +8,13 @@ from ferrule.graph import Graph, Node, Value, apply_many
 from ferrule.graph.graph import Rule
 from ferrule.ops.control import Control
 from ferrule.passes import lower, simplify
+from ferrule.passes.embeddings import gather_stored_rows
 from ferrule.passes.fuse import fuse
 from ferrule.passes.integers import narrow_product
 from ferrule.passes.layout import sink_reshapes, sink_transpose
 from ferrule.passes.repeats import multiply_repeats_once
 from ferrule.passes.rescaling import simplify_rescales
 from ferrule.passes.sums import shorten_sum
-from ferrule.passes.tied import gather_from_panels
 
 Pass = Callable[[Graph], Graph]
 
@@ -40,7 +40,7 @@ def pipeline(target: Target) -> dict[str, Pass]:
         "pointwise_convolution": _rewrite(lower.pointwise_convolution),
         "multiply_repeats_once": _rewrite(multiply_repeats_once),
         "expose_padding": _rewrite(lower.expose_padding),
-        "gather_from_panels": partial(gather_from_panels, target=target),
+        "gather_stored_rows": partial(gather_stored_rows, target=target),
         "sink_reshapes": sink_reshapes,
         "optimize_bodies": _rewrite(optimize_body),
         "fuse": fuse,

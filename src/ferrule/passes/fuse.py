@@ -9,27 +9,13 @@ the node that feeds it if it can. Last, a row kernel between two products joins 
 import heapq
 from collections.abc import Callable
 
-from ferrule.graph import Graph, Node, Op, Shape, Value, apply_many, origin, same
-from ferrule.ops.control import Control
-from ferrule.ops.custom import Custom
+from ferrule.graph import Fusion, Graph, Node, Op, Shape, Value, apply_many, origin, same
 from ferrule.ops.elementwise import Pointwise
-from ferrule.ops.known import Measure
-from ferrule.ops.movement import Concat, Pad, Reserve
-from ferrule.ops.ordering import Scatter
 from ferrule.ops.products import MatMul
 from ferrule.ops.reductions import Reduce, Softmax
 from ferrule.ops.regions import Fused, extract
-from ferrule.ops.views import ViewOp
 
 MOST_NODES = 96  # in one kernel, whose registers and compile time are finite
-UNFUSED = (
-    ViewOp,
-    Concat,
-    Pad,
-    Reserve,
-    Control,
-    Measure,
-)  # the compiler arranges memory or steps for these
 
 
 def fuse(graph: Graph) -> Graph:
@@ -37,7 +23,7 @@ def fuse(graph: Graph) -> Graph:
     new: dict[Value, Value] = {}
     op: Op
     for node in graph.nodes:
-        if isinstance(node.op, UNFUSED):
+        if node.op.fusion is Fusion.NONE:
             op, inputs, members = node.op, list(node.inputs), [node]
         elif members := groups.get(node, []):
             body, inputs = extract(members, node.outputs)
@@ -55,13 +41,13 @@ class _Grouper:
         self.graph = graph
         self.order = {node: i for i, node in enumerate(graph.nodes)}
         # A tail stays with its anchor, though a later group could take it too.
-        self.tails = {n: a for a in filter(_is_anchor, graph.nodes) for n in self._tail(a)}
+        self.tails = {n: a for a in filter(_takes_epilogue, graph.nodes) for n in self._tail(a)}
 
     def groups(self) -> dict[Node, list[Node]]:
         """Each group's nodes in order, by its last one."""
         groups, taken = {}, set[Node]()
         for root in reversed(self.graph.nodes):
-            if root not in taken and not isinstance(root.op, UNFUSED):
+            if root not in taken and root.op.fusion is not Fusion.NONE:
                 members = self._rows(root) or self._chain(root)
                 groups[root] = sorted(members, key=self.order.__getitem__)
                 taken |= members
@@ -76,7 +62,7 @@ class _Grouper:
         if not (second := _run_time_product(group)) or not (last := second.inputs[0].node):
             return []
         scores, rows = second.inputs[0], groups.get(last, [])
-        axes = {_reduced_axes(node) for node in rows if isinstance(node.op, Reduce | Softmax)}
+        axes = {_reduced_axes(node) for node in rows if node.op.fusion is Fusion.ROW}
         is_alone = self.graph.readers[scores] == [second] and second.inputs[1] is not scores
         is_whole = same(scores.shape[:-1], second.output.shape[:-1])
         if axes != {(scores.rank - 1,)} or not is_alone or not is_whole:
@@ -114,7 +100,7 @@ class _Grouper:
             return any(same(node.output.shape, shape) for shape in shapes)
 
         def accepts(node: Node, members: set[Node]) -> bool:
-            if not isinstance(node.op, Reduce | Softmax):
+            if node.op.fusion is not Fusion.ROW:
                 is_free = isinstance(node.op, Pointwise) and node not in self.tails
                 return is_free and (not shapes or fits(node, shapes))
             axes, whole = _reduced_axes(node), node.inputs[0].shape
@@ -132,7 +118,7 @@ class _Grouper:
         anchors = [
             n
             for n in feeders
-            if _is_anchor(n) and _same_size(n, root) and self._is_private(n, members)
+            if _takes_epilogue(n) and _same_size(n, root) and self._is_private(n, members)
         ]
         anchor = max(anchors, key=self.order.__getitem__, default=root)
         others = {node for node in members - {root} if self.tails.get(node, anchor) is not anchor}
@@ -144,7 +130,7 @@ class _Grouper:
         waiting = set(self.graph.readers[anchor.output])
         while waiting and None not in waiting and len(chain) < MOST_NODES:
             node = min(filter(None, waiting), key=self.order.__getitem__)
-            alone = all(x in made or x.data is not None for x in node.inputs)
+            alone = all(x in made or x.constant for x in node.inputs)
             if not (alone and isinstance(node.op, Pointwise) and _same_size(node, anchor)):
                 break
             waiting.remove(node)
@@ -158,24 +144,25 @@ class _Grouper:
 
 def _run_time_product(group: list[Node]) -> Node | None:
     """The group's one anchor, if that multiplies float matrices that are both computed."""
-    anchors = [node for node in group if _is_anchor(node)]
+    anchors = [node for node in group if _takes_epilogue(node)]
     if len(anchors) != 1 or not isinstance((node := anchors[0]).op, MatMul):
         return None
     a, b = node.inputs
-    return node if a.dtype.kind == "f" and a.rank == b.rank and a.data is b.data is None else None
+    return (
+        node
+        if a.dtype.kind == "f" and a.rank == b.rank and a.constant is b.constant is None
+        else None
+    )
 
 
 def _reduced_axes(node: Node) -> tuple[int, ...]:
     assert isinstance(node.op, Reduce | Softmax)
-    return node.op.axes if isinstance(node.op, Reduce) else (node.op.axis,)
+    return node.op.axes
 
 
 def _same_size(a: Node, b: Node) -> bool:
     return same(a.outputs[0].shape, b.outputs[0].shape)
 
 
-def _is_anchor(node: Node) -> bool:
-    """Whether the node's kernel can take an epilogue."""
-    if isinstance(node.op, Custom):
-        return node.op.kernel is not None
-    return not isinstance(node.op, (Pointwise, Reduce, Softmax, Scatter, *UNFUSED))
+def _takes_epilogue(node: Node) -> bool:
+    return node.op.takes_epilogue

@@ -10,17 +10,17 @@ are constant. Those have b taken off already, so the third is only for run-time 
 wrap, so all of this is exact.
 """
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ferrule import ops
 from ferrule.codegen import Target
 from ferrule.codegen.dot import INT16, byte_dot, byte_dots
 from ferrule.codegen.fitting import byte_speed
-from ferrule.graph import Array, DType, Node, Value, apply, constant, same
+from ferrule.graph import Array, DType, Node, Value, apply, constant, same, size_of
 from ferrule.ops.elementwise import Cast, Elementwise, scalar_of
 from ferrule.ops.products import NARROW, Conv, MatMul
 from ferrule.ops.views import Transpose, ViewOp
@@ -44,8 +44,7 @@ def narrow_product(node: Node, inputs: tuple[Value, ...], target: Target) -> Val
         return None
     if same(inputs[1].size, 0) or (left := _peel(inputs[0])) is None:
         return None
-    weights = inputs[1].data
-    right = _peel(inputs[1]) if weights is None else _narrow_constant(weights)
+    right = _narrow_constant(inputs[1]) if inputs[1].constant else _peel(inputs[1])
     if right is None or not _factors_out(op, left, right):
         return None
     if dtype == np.int64 and not _fits_int32(op, left, right):
@@ -73,15 +72,17 @@ def _left_dtype(op: Conv | MatMul, x: Value, weights: Value, target: Target) -> 
     # That kernel widens as it loads. But a lone channel may yet become a matrix product.
     if isinstance(op, Conv) and op.is_depthwise(weights) and op.groups > 1:
         return x.dtype
-    if x.dtype == INT16 or weights.data is None or (isinstance(op, MatMul) and weights.rank > 2):
+    if x.dtype == INT16 or not weights.constant or (isinstance(op, MatMul) and weights.rank > 2):
         return INT16
     forms = byte_dots(target)
-    if not forms or abs(weights.data.astype(np.int32)).max() > MOST_WEIGHT:
+    if not forms or (
+        weights.dtype == INT16 and max(map(abs, weights.constant.fact(_range))) > MOST_WEIGHT
+    ):
         return INT16
     if isinstance(op, Conv) and op.suits_winograd and x.shape[-1] >= FEWEST_WINOGRAD_CHANNELS:
         return forms[0].left  # only of bytes does that kernel know that its transforms fit
-    runs = weights.data.reshape(-1, math.prod(weights.data.shape[-3:-1]), int(weights.shape[-1]))
-    return forms[0].left if byte_speed(target, runs) > 1 else INT16
+    runs = int(size_of(weights.shape[:-3]))
+    return forms[0].left if weights.constant.fact(byte_speed, runs, target) > 1 else INT16
 
 
 def _converted(x: Shifted, dtype: DType) -> Shifted:
@@ -116,12 +117,26 @@ def _peel(x: Value) -> Shifted | None:
     return None
 
 
-def _narrow_constant(weights: Array) -> Shifted | None:
-    low, high = int(weights.min(initial=0)), int(weights.max(initial=0))
+def _narrow_constant(weights: Value) -> Shifted | None:
+    assert weights.constant
+    low, high = weights.constant.fact(_range)
     for dtype in (np.int8, np.int16):
         if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
-            return Shifted(constant(weights, dtype), constant(0, weights.dtype))
+            return Shifted(_recast(weights, dtype), constant(0, weights.dtype))
     return None
+
+
+def _range(weights: Array) -> tuple[int, int]:
+    return int(weights.min(initial=0)), int(weights.max(initial=0))
+
+
+def _recast(x: Value, dtype: DTypeLike) -> Value:
+    """As a cast, but a lazy constant is then never widened on the way. Integers wrap alike."""
+    op, inputs = (x.recipe.op, x.recipe.inputs) if x.recipe else (None, ())
+    if isinstance(op, ViewOp) or op == Elementwise("sub"):
+        return apply(op, *(_recast(operand, dtype) for operand in inputs))
+    is_widened = isinstance(op, Cast) and inputs[0].dtype in NARROW
+    return ops.cast(inputs[0] if is_widened else x, dtype)
 
 
 def _depth(op: Conv | MatMul, right: Shifted) -> list[int]:
@@ -155,9 +170,11 @@ def _is_narrow(left: Shifted) -> bool:
 
 def _fits_int32(op: Conv | MatMul, left: Shifted, right: Shifted) -> bool:
     weights = right.stored
-    if weights.data is None:
+    if not weights.constant:
         return False
-    reach = abs(weights.data.astype(np.int64)).sum(tuple(_depth(op, right))).max(initial=0)
+    reach = (
+        abs(weights.constant.read().astype(np.int64)).sum(tuple(_depth(op, right))).max(initial=0)
+    )
     return int(reach) * max(256, 2 ** (8 * left.stored.dtype.itemsize - 1)) < 2**31
 
 

@@ -4,13 +4,11 @@ The ONNX importer wraps each convolution in transposes to and from channels-last
 through whatever lies between two convolutions, they meet and cancel.
 """
 
-from dataclasses import replace
-
 from ferrule import ops
 from ferrule.graph import Graph, Node, Op, Shape, Value, apply, same, size_of, typical
+from ferrule.ops.composite import Blockwise
 from ferrule.ops.elementwise import Pointwise
-from ferrule.ops.movement import Concat, Gather, Pad, Resample
-from ferrule.ops.reductions import LRN, Reduce, Softmax
+from ferrule.ops.movement import Concat
 from ferrule.ops.views import Reshape, Slice, Transpose
 
 
@@ -18,15 +16,15 @@ def sink_transpose(node: Node, inputs: tuple[Value, ...]) -> Value | None:
     """op(transpose(x)) -> transpose(op(x)), unless that leaves more data to transpose."""
     if isinstance(node.op, Reshape):
         return _reshape_first(inputs[0], node.op.shape)
-    count = len(inputs) if isinstance(node.op, Pointwise | Concat) else 1
-    moving = [x for x in inputs[:count] if x.data is None]
+    count = len(inputs) if isinstance(node.op, Blockwise | Concat | Pointwise) else 1
+    moving = [x for x in inputs[:count] if not x.constant]
     transposed = [x for x in moving if isinstance(x.op, Transpose)]
     if not transposed:
         return None
     view = max(transposed, key=lambda x: typical(x.size)).op
     assert isinstance(view, Transpose)
     gain = sum(typical(x.size) * (1 if _is(x.op, view) else -1) for x in moving)
-    if gain < 0 or (op := _beneath(node.op, view)) is None:
+    if gain < 0 or (op := node.op.transposed(view.perm)) is None:
         return None
     plain = [ops.transpose(x, view.inverse) for x in inputs[:count]]
     return apply(view, apply(op, *plain, *inputs[count:]))
@@ -67,25 +65,11 @@ def _is(op: Op | None, view: Transpose) -> bool:
     return isinstance(op, Transpose) and op.perm == view.perm
 
 
-def _beneath(op: Op, view: Transpose) -> Op | None:
-    """The primitive that does the same before the transpose."""
-    match op:
-        case Pointwise():
-            return op
-        case Concat() | Slice() | Gather() | Resample() | Softmax() | LRN():
-            return replace(op, axis=view.perm[op.axis])
-        case Reduce():
-            return replace(op, axes=tuple(sorted(view.perm[axis] for axis in op.axes)))
-        case Pad():
-            return Pad(tuple(op.pads[axis] for axis in view.inverse))
-    return None
-
-
 def sink_reshapes(graph: Graph) -> Graph:
     """pointwise(reshape(x), bias) -> reshape(pointwise(x, bias)), where it can fuse with x."""
 
     def rule(node: Node, inputs: tuple[Value, ...]) -> Value | None:
-        moving = {x for x in inputs if x.data is None}
+        moving = {x for x in inputs if not x.constant}
         if not isinstance(node.op, Pointwise) or len(moving) != 1:
             return None
         (view,) = moving

@@ -3,41 +3,42 @@
 from dataclasses import replace
 
 from ferrule import ops
-from ferrule.graph import Node, Operand, Value, apply
+from ferrule.graph import Operand, Value, apply
 from ferrule.ops.products import Conv, MatMul
+from ferrule.passes.patterns import Tensor, call, rule
+
+CONV = call(Conv, Tensor("x"), Tensor("weights"))
 
 
-def reshape_convolution(node: Node, inputs: tuple[Value, ...]) -> Value | None:
-    """Several filters for each channel -> one filter for each of several copies of it."""
-    if not isinstance(op := node.op, Conv) or op.groups == 1:
+@rule(CONV)
+def reshape_convolution(op: Conv, x: Value, weights: Value) -> Value | None:
+    """Several filters for each channel are one filter for each of several copies of it."""
+    if op.groups == 1:
         return None
-    x, weights = inputs
     depth, outputs = map(int, weights.shape[-2:])
     if depth != 1 or not op.groups < outputs < 8 * op.groups:
         return None  # with more copies than that, a matrix product per channel is better
     copies = ops.broadcast_to(ops.unsqueeze(x, -1), (*x.shape, outputs // op.groups))
-    return apply(
-        replace(op, groups=outputs), ops.reshape(copies, (*x.shape[:-1], outputs)), weights
-    )
+    image = ops.reshape(copies, (*x.shape[:-1], outputs))
+    return apply(replace(op, groups=outputs), image, weights)
 
 
-def pointwise_convolution(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+@rule(CONV)
+def pointwise_convolution(op: Conv, x: Value, weights: Value) -> Value | None:
     """A 1x1 convolution is a matrix product, on every stride-th pixel."""
-    op = node.op
-    if not isinstance(op, Conv) or op.groups > 1 or op.window.is_padded or max(op.window.size) > 1:
+    if op.groups > 1 or op.window.is_padded or max(op.window.size) > 1:
         return None
-    x, weights = inputs
     for axis, stride in enumerate(op.window.strides, 1):
         x = ops.slice_axis(x, axis, None, None, stride)
     return apply(MatMul(), x, ops.reshape(weights, weights.shape[-2:]))
 
 
-def expose_padding(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+@rule(CONV)
+def expose_padding(op: Conv, x: Value, weights: Value) -> Value | None:
     """A padded tensor is written in place, so only its margins cost anything."""
-    op = node.op
-    if not isinstance(op, Conv) or not op.window.is_padded or op.is_depthwise(inputs[1]):
+    if not op.window.is_padded or op.is_depthwise(weights):
         return None
-    return padded_apart(op, inputs[0], inputs[1], op.fill)
+    return padded_apart(op, x, weights, op.fill)
 
 
 def padded_apart(op: Conv, x: Value, weights: Value, fill: Operand) -> Value:

@@ -3,18 +3,18 @@
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph import Node, Value, apply, same
+from ferrule.graph import Value, apply, same
 from ferrule.ops.movement import Concat, Gather, Resample
 from ferrule.ops.products import MatMul
 from ferrule.ops.views import Broadcast, Transpose
+from ferrule.passes.patterns import Tensor, call, rule
 
 
-def multiply_repeats_once(node: Node, inputs: tuple[Value, ...]) -> Value | None:
-    """concat(a, broadcast(b)) @ w -> a @ w1 + b @ w2"""
-    if not isinstance(node.op, MatMul) or node.output.dtype not in (np.float32, np.float64):
-        return None
-    x, weights = inputs
-    if x.op != Concat(x.rank - 1) or weights.data is None or same(x.shape[-2], 1):
+@rule(call(MatMul, Tensor("x"), Tensor("weights")))
+def multiply_repeats_once(x: Value, weights: Value) -> Value | None:
+    """concat(a, broadcast(b)) @ w == a @ w1 + b @ w2"""
+    is_joined = x.dtype in (np.float32, np.float64) and x.op == Concat(x.rank - 1)
+    if not is_joined or not weights.constant or same(x.shape[-2], 1):
         return None
     for side in (0, -1):
         others = list(x.operands)

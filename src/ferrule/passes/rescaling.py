@@ -106,8 +106,9 @@ def _bounds(x: Value, depth: int = 32) -> Bounds:
     """The least and most that an integer value can be, for each channel where that differs."""
     limits = np.iinfo(x.dtype.name)
     anything = np.array(float(limits.min)), np.array(float(limits.max))
-    if x.data is not None:
-        return x.data.astype(np.float64), x.data.astype(np.float64)
+    if x.constant:
+        exact = x.constant.read().astype(np.float64)
+        return exact, exact
     if not depth or not x.node or any(operand.dtype.kind not in "iu" for operand in x.operands):
         return anything
     low, high = _result_bounds(x.node, depth - 1) or anything
@@ -137,10 +138,13 @@ def _result_bounds(node: Node, depth: int) -> Bounds | None:
             most = np.asarray(reach(0).max() * n)
         case Pool("add", window):
             most = np.asarray(reach(0).max() * math.prod(window.size))
-        case Conv() | MatMul() if node.inputs[1].data is not None:
-            sizes = abs(node.inputs[1].data.astype(np.float64))
-            summed = tuple(range(sizes.ndim - 1)) if isinstance(node.op, Conv) else -2
-            most = sizes.sum(summed, keepdims=isinstance(node.op, MatMul)) * reach(0).max()
+        case Conv() | MatMul() if weights := node.inputs[1].constant:
+            most = weights.fact(_column_sums, isinstance(node.op, Conv)) * reach(0).max()
         case _:
             return None
     return -most, most
+
+
+def _column_sums(weights: Array, is_filter: bool) -> Array:
+    summed = tuple(range(weights.ndim - 1)) if is_filter else -2
+    return np.asarray(abs(weights.astype(np.float64)).sum(summed, keepdims=not is_filter))

@@ -39,7 +39,7 @@ def shorten_sum(node: Node, inputs: tuple[Value, ...]) -> Value | None:
 
 def _slopes(x: Value, chain: dict[Node, None], depth: int) -> Slopes | None:
     """How x grows with each 8-bit tensor, but for rounding and clamps. `chain` gets its nodes."""
-    if x.dtype in (np.int8, np.uint8) and x.data is None:
+    if x.dtype in (np.int8, np.uint8) and not x.constant:
         return {x: 1}
     if scalar_of(x) is not None:
         return {}

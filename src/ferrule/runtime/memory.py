@@ -22,8 +22,9 @@ MOST_WASTE = 256 << 20  # the bytes of oversize workspaces, summed over calls in
 class Segment:
     """The weights that one variant was the first to need."""
 
-    offsets: dict[str, int]  # by the checksum of each array
+    extents: dict[str, tuple[int, int]]  # each constant's offset and size, by its origin
     data: Array
+    is_private: bool = False  # whether it may hold numbers from a request
 
     @cached_property
     def address(self) -> int:

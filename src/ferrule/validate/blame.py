@@ -15,7 +15,6 @@ from ferrule.errors import FerruleError
 from ferrule.graph import Array, Graph, Node, Op, Type, Value, apply, apply_many
 from ferrule.ops.control import Control
 from ferrule.ops.regions import Fused, extract
-from ferrule.validate.bounds import rounds
 from ferrule.validate.distances import relative_error
 
 SHAKE = 4  # roundings, given to each rewritten node
@@ -108,7 +107,7 @@ def _shaken(graph: Graph, kept: set[str], sign: int) -> Graph:
     def rule(node: Node, inputs: tuple[Value, ...]) -> Value | tuple[Value, ...] | None:
         if isinstance(op := node.op, Control):
             return apply_many(op.with_bodies(lambda body: _shaken(body, kept, sign)), *inputs)
-        if rounds(op) and node.output.dtype.kind == "f" and _signature(node) not in kept:
+        if op.rounds and node.output.dtype.kind == "f" and _signature(node) not in kept:
             return apply(Shake(sign), apply(op, *inputs))
         return None
 

@@ -22,14 +22,14 @@ def _onnxruntime(ort: Any, model: Model, feeds: Arrays) -> Arrays:
     if folder := model.network.file.folder:
         key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(key, str(folder))
-    session = ort.InferenceSession(model.network.file.read(), options, ["CPUExecutionProvider"])
+    session = ort.InferenceSession(model.network.file.whole(), options, ["CPUExecutionProvider"])
     names = [y.name for y in session.get_outputs()]
     return dict(zip(names, session.run(names, feeds), strict=True))
 
 
 def _litert(litert: Any, model: Model, feeds: Arrays) -> Arrays:
     interpreter = litert.Interpreter(
-        model_content=model.network.file.read(),
+        model_content=model.network.file.whole(),
         experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
     )
     if (signature := model.network.options.signature) is not None:

@@ -15,7 +15,7 @@ from ferrule.compiler.steps import Launch
 from ferrule.compiler.views import Buffer, View
 from ferrule.compiler.weights import WeightStore
 from ferrule.graph import Array, Graph, Scope, placeholder
-from ferrule.kernels import Layout
+from ferrule.kernels import Layout, select
 from ferrule.ops import expect
 from ferrule.ops.movement import Pad
 from ferrule.ops.regions import Fused
@@ -40,7 +40,9 @@ def replay_step(
     memories, arrays, views = zip(*laid, strict=True)
     # No graph gives a kernel any strides at will, so the one step is scheduled by hand.
     graph = Graph([placeholder(x.dtype, x.shape) for x in memories], [])
-    stage = PlannedStage(graph, [*range(len(memories))], [Launch(op, [*views[1:]], views[0], ())])
+    stage = PlannedStage(
+        graph, [*range(len(memories))], [Launch(op, select(op, cpu), [*views[1:]], views[0], ())]
+    )
     emitted = emit(Planned(graph, cpu, Scope(), [stage]), store := WeightStore())
     texts = (*emitted.functions.values(), *runtime_functions(cpu).values())
     objects = {text: compile_object(text, cpu) for text in texts}

@@ -11,7 +11,7 @@ from ferrule.compiler.emit import Probe
 from ferrule.compiler.entry import EmittedKernel
 from ferrule.compiler.steps import Launch
 from ferrule.graph import Array, Scope
-from ferrule.graph.values import compute
+from ferrule.graph.primitive import compute
 from ferrule.ops.regions import Fused
 from ferrule.validate.bounds import bound
 from ferrule.validate.distances import distance, relative_error

@@ -85,6 +85,8 @@ class Builder:
         start = start or time.perf_counter()
         log.info("%s: compiling for inputs of %s, since %s", self.shelf.name, traced.shapes, reason)
         stored, graph = self.shelf.stored, traced.graph
+        if not traced.is_private:
+            store.drop_private()
         stored.read_all_weights(store)  # so that the cache holds each of them once
         uses = fingerprints(traced.uses, traced.shapes)
 
@@ -102,7 +104,9 @@ class Builder:
             meanwhile=write_weights,
         )
         program = _serving(built.program, traced, is_unrolled)
-        if not traced.is_private:
+        if traced.is_private:
+            store.mark_private()
+        else:
             stored.write(program, uses, store, built.new)
         kernels = f"{len(built.new)} of {len(program.objects + program.runtime)} functions"
         seconds = time.perf_counter() - start

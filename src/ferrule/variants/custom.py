@@ -41,7 +41,7 @@ class Replay:
         inputs = [x and _value(scope, *x) for x in self.inputs]
         outputs = operator(inputs, self.attributes)
         graph = Graph([x for x in inputs if x is not None], outputs)
-        constants = [x.data.tobytes() for x in graph.readers if x.data is not None]
+        constants = [x.constant.origin for x in graph.readers if x.constant]
         sizes = [x.sizes.tolist() for x in graph.readers if x.sizes is not None]
         nodes = list(map(_hidden, graph.nodes))
         parameters = list(operator.parameters)
@@ -73,7 +73,7 @@ def _replay(use: Use) -> Replay:
         if x is None:
             inputs.append(None)
             continue
-        is_kept = x.data is not None and x.data.size <= MOST_KEPT
+        is_kept = x.constant and x.size <= MOST_KEPT
         inputs.append((x.dtype, list(map(formula_of, x.shape)), x.data if is_kept else None))
         for dim in (dim for dim in x.shape if not isinstance(dim, int)):
             examples |= {name: dim.scope.examples[name] for name in sorted(symbols_of(dim.formula))}
@@ -98,4 +98,5 @@ def _kernel_text(node: Node) -> str:
 
     op, result = Fused(extract([node], node.outputs)[0]), placeholder(*node.output.type)
     layouts = {x: kernels.Layout.dense(x.shape) for x in (*op.body.inputs, result)}
-    return kernels.emit(op, result, layouts, Target.named("x86-64-v3")).finish()[1]
+    target = Target.named("x86-64-v3")
+    return kernels.emit(op, kernels.select(op, target), result, layouts, target).finish()[1]

@@ -96,7 +96,7 @@ class CallTrace(Trace):
         return self.scope.symbol(ROOM, EXAMPLE_ROOM)
 
     def _known(self, x: Value) -> Value | None:
-        if x.data is not None or x.sizes is not None:
+        if x.constant or x.sizes is not None:
             return x
         tables = (self._symbols, *(body.symbols for body in self.bodies))
         return next((table[x] for table in tables if x in table), None)

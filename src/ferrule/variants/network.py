@@ -18,6 +18,7 @@ from ferrule.compiler.stored import Stored, generator_digest
 from ferrule.errors import FerruleError, blame, expect
 from ferrule.formats import ModelFile, Source
 from ferrule.formats.custom import REGISTERED, UserOperator, read_using, recording_uses
+from ferrule.formats.snapshot import Snapshot
 from ferrule.graph import Array
 from ferrule.graph.formulas import evaluate
 from ferrule.variants.interface import Interface
@@ -45,29 +46,28 @@ class Network:
 
         @cache
         def source() -> Source:
-            parse = partial(formats.read, folder=file.folder, selection=options.selection)
-            return read_using(registered, partial(file.read_and_hash, parse))
+            parse = partial(read_using, registered, partial(formats.read, file, options.selection))
+            return file.while_hashing(parse)
 
         self.source = source  # it parses the file, which a warm start never does
-        _find_digest(file, disk, source)
+        _find_digest(file, disk, lambda: disk.names(_size_mark(file)) or source())
         generator = generator_digest() if disk.folder else ""
         key = _size_mark(file) + digest(generator, file.digest, options.selection)[8:]
-        stored = _read_interface(disk, key, registered)
+        stored = _read_interface(file, disk, key, registered)
         with recording_uses() as uses:
             declared = stored or Interface.of(source())
         self.interface = declared.pinned(options.shapes)
-        self.side_digest = "" if stored else source().side_digest
+        self.side_digest = _side_digest(file, disk)
         self.operators = {name: op for name, op in registered.items() if name in declared.operators}
 
         if not stored:
             from ferrule.variants.custom import fingerprints
 
             self._check_if_static()
-            # With side files, the model's own file does not say what it is.
-            found = None if self.side_digest else fingerprints(uses)
-            data = pickle.dumps((declared, set(self.operators), found))
+            sides = list(file.sides)
+            record = declared, set(self.operators), fingerprints(uses), sides, self.side_digest
             fields = {"model": str(file.path or file.name), "generator": generator}
-            disk.write(f"{key}-interface", fields, data, is_needed=disk.is_shipped)
+            disk.write(f"{key}-interface", fields, pickle.dumps(record), is_needed=disk.is_shipped)
 
         takes_lesser = bool(options.cache) or not options.compile
         self.shelf = Shelf(
@@ -161,23 +161,33 @@ def _size_mark(file: ModelFile) -> str:
     return digest(file.size)[:8]
 
 
-def _find_digest(file: ModelFile, disk: Cache, parse: Callable[[], object]) -> None:
+def _find_digest(file: Snapshot, disk: Cache, meanwhile: Callable[[], object] = tuple) -> str:
     """Hashing a large file takes longer than the rest of a warm start, so it is done only once."""
-    name = f"digest-{digest(stamp := file.stamp())}"
-    if stamp and (entry := disk.read(name)):
-        file.digest = entry.fields
-        return
-    if stamp and not disk.names(_size_mark(file)):
-        parse()  # which hashes it on the way
-    if file.digest and stamp and stamp == file.stamp():
-        disk.write(name, file.digest, is_needed=False)
+    if not file.known_digest and (stamp := file.stamp()):
+        if entry := disk.read(name := f"digest-{digest(stamp)}"):
+            file.known_digest = entry.fields
+        else:
+            meanwhile()
+            disk.write(name, file.digest, is_needed=False)
+    return file.digest
+
+
+def _side_digest(file: ModelFile, disk: Cache) -> str:
+    sides = sorted(file.sides.items())
+    return digest([(name, _find_digest(side, disk)) for name, side in sides]) if sides else ""
 
 
 def _read_interface(
-    disk: Cache, key: str, registered: Mapping[str, UserOperator]
+    file: ModelFile, disk: Cache, key: str, registered: Mapping[str, UserOperator]
 ) -> Interface | None:
     if not (entry := disk.read(f"{key}-interface")):
         return None
-    interface, custom, uses = pickle.loads(entry.data.data)
+    interface, custom, uses, sides, side_digest = pickle.loads(entry.data.data)
+    try:
+        for name in sides:
+            file.side_file(name)
+    except FerruleError:  # parsing will download it, or say what needs it
+        return None
     is_alike = uses is not None and custom == registered.keys() & interface.operators
+    is_alike = is_alike and side_digest == _side_digest(file, disk)
     return interface if is_alike and are_unchanged(uses, registered) else None

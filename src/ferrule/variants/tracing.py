@@ -12,11 +12,13 @@ from ferrule.errors import NO_MEMORY, FerruleError
 from ferrule.formats import Source
 from ferrule.formats.custom import Use, recording_uses
 from ferrule.graph import Array, Graph, Scope, Sym, constant
+from ferrule.graph.constants import keeping_recent
 from ferrule.graph.dims import formula_of
 from ferrule.graph.formulas import Irregular, evaluate
 from ferrule.ops.control import all_nodes
 from ferrule.ops.known import Measured, NeedsValues, tracing
 from ferrule.ops.products import Conv, MatMul
+from ferrule.passes.quantization import lower_quantization
 from ferrule.variants.measuring import NATIVE, CallTrace, Policy
 from ferrule.variants.symbols import Shapes, declare, equated
 
@@ -48,8 +50,13 @@ class Traced:
 
 
 class Tracer:
-    def __init__(self, source: Callable[[], Source], names: Sequence[str]) -> None:
-        self._source, self._names = source, names
+    def __init__(
+        self,
+        source: Callable[[], Source],
+        names: Sequence[str],
+        lower: Callable[[Graph], Graph] = lower_quantization,
+    ) -> None:
+        self._source, self._names, self._lower = source, names, lower
         self._ready: Traced | None = None  # from `without_contents`, for the first call
 
     def without_contents(self, arrays: Sequence[Array]) -> Traced | None:
@@ -129,9 +136,13 @@ class Tracer:
         for i, array in contents.items():
             shape = [int(dim) for dim in inputs[i].shape]  # the contents fix the shape too
             feeds[self._names[i]] = constant(array.reshape(shape))
-        with tracing(trace), recording_uses() as uses:
-            graph = Graph(inputs, self._source().build(feeds))
-        return Traced(graph, trace.scope, shapes, trace.measured, contents, uses)
+        with tracing(trace), recording_uses() as uses, keeping_recent():
+            outputs = self._source().build(feeds)
+            graph = self._lower(Graph(inputs, outputs, [each.value for each in trace.measured]))
+        measured = [
+            replace(m, value=x) for m, x in zip(trace.measured, graph.measures, strict=True)
+        ]
+        return Traced(Graph(inputs, graph.outputs), trace.scope, shapes, measured, contents, uses)
 
     def _asked_for(self, needs: NeedsValues, arrays: Sequence[Array]) -> dict[int, Array]:
         asked = [self._names.index(name) for name in needs.names]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.formats.tflite.reader import DTYPES, TYPES
+from ferrule.formats.tflite.specs import DTYPES, TYPES
 
 OTHER_TYPES = {"STRING": np.bytes_, "COMPLEX64": np.complex64, "COMPLEX128": np.complex128}
 

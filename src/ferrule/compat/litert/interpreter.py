@@ -83,9 +83,9 @@ class Interpreter:
             expect(isinstance(threads, int) and threads >= 1, "num_threads must be at least 1")
             fetched = formats.fetch(model_path or model_content or b"")
             with blame(fetched.name):
-                data = fetched.read()
+                data = fetched.whole()
                 expect(data[4:8] == b"TFL3", "this is not a TFLite model")
-                self._file = read_file(data)
+                self._file = read_file(data, fetched)
         threads, keep_all = min(threads, MOST_THREADS), experimental_preserve_all_tensors
         self._runners = cache(partial(Runner, Loaded(fetched, data, self._file, threads, keep_all)))
         self._main = self._runner(0)

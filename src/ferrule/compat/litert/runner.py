@@ -18,6 +18,7 @@ from ferrule.formats.tflite.reader import DAMAGE, File, Subgraph
 from ferrule.formats.tflite.tensors import Spec
 from ferrule.graph import Array
 from ferrule.model import Model
+from ferrule.ops import contents
 from ferrule.variants.network import Network
 
 Shape = tuple[int, ...]
@@ -60,7 +61,7 @@ class Runner:
         shape = tuple(map(int, sizes))
         with raising(BadCall), blame(f"resizing {spec.name!r} to {list(shape)}"):
             # Any other tensor takes the size too, until allocating works out its own.
-            is_fixed = spec.data is not None or spec.is_variable
+            is_fixed = spec.stored is not None or spec.is_variable
             expect(spec in self.graph.inputs or not is_fixed, "it is a constant or a variable")
             expect(min(shape, default=0) >= 0, "a size is negative")
             if strict:
@@ -90,8 +91,8 @@ class Runner:
         """The tensor's own memory. A constant's is read-only."""
         if self._feeds is not None and spec in self._arrays:
             return self._arrays[spec]
-        if spec.data is not None and not spec.is_variable:
-            return np.broadcast_to(spec.data, spec.shape)
+        if spec.stored is not None and not spec.is_variable:
+            return np.broadcast_to(contents(spec.stored), spec.shape)
         if self._feeds is None:
             raise BadValue(f"tensor {spec.name!r} has no data yet: call allocate_tensors()")
         hint = "" if spec.is_variable else ": pass experimental_preserve_all_tensors=True"

@@ -199,7 +199,7 @@ def _expect_onnx(file: ModelFile) -> None:
     from ferrule.formats.onnx.source import parse_model  # which a warm start does without
 
     with raising(InvalidProtobuf), blame(file.name):
-        parse_model(file.read())
+        parse_model(file.whole())
 
 
 def _kind_of_failure(model: Model, feeds: Mapping[str, Array]) -> type[FerruleError]:

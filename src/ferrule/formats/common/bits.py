@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph import DType, Value, constant
+from ferrule.graph import DType, Value, constant, size_of
 
 WORD = np.dtype(np.uint64)
 
@@ -54,3 +54,9 @@ def _float_from(bits: Value, dtype: DType) -> Value:
     unusual = ops.where(fraction > 0, ops.as_value(math.nan, np.float64), math.inf)
     size = ops.where(exponent < 2**info.nexp - 1, size, unusual)
     return ops.cast(ops.where(bits >> (info.bits - 1) > 0, -size, size), dtype)
+
+
+def unpacked(packed: Value, bits: int, is_signed: bool, shape: tuple[int, ...]) -> Value:
+    """A tensor of integers narrower than a byte, from a list of bytes that hold several each."""
+    flat = ops.unpack(packed, bits, is_signed)
+    return ops.reshape(ops.narrow(flat, 0, 0, size_of(shape)), shape)

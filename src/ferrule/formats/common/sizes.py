@@ -19,7 +19,7 @@ def at_most(size: Dim, bound: Dim) -> Dim:
 
 def varies(x: Value) -> bool:
     """Whether only a run shows its contents."""
-    return x.data is None and x.sizes is None
+    return not x.constant and x.sizes is None
 
 
 def required(x: Value, valid: Value, message: str) -> Value:

@@ -3,6 +3,7 @@
 from ferrule.formats.onnx import (  # noqa: F401
     activations,
     attention,
+    block_weights,
     control,
     elementwise,
     fused,

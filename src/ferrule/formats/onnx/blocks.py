@@ -10,8 +10,7 @@ from typing import Any
 
 from ferrule import ops
 from ferrule.errors import NO_MEMORY, FerruleError, blame
-from ferrule.formats.onnx.affine import real
-from ferrule.formats.onnx.registry import Importer, Item, Items, Tensor
+from ferrule.formats.onnx.registry import Importer, Item
 from ferrule.graph import Value, origin
 
 
@@ -30,7 +29,7 @@ class Step:
     def place(self) -> str:
         return f"node {self.name!r} ({self.operator})"
 
-    def run(self, known: Mapping[str, Tensor | Items]) -> dict[str, Tensor | Items]:
+    def run(self, known: Mapping[str, Item]) -> dict[str, Item]:
         assert self.importer is not None
         inputs = [known[name] if name else None for name in self.inputs]
         attributes = {
@@ -43,7 +42,7 @@ class Step:
             except MemoryError as error:
                 raise FerruleError(f"{NO_MEMORY}: {error}") from error
             except (ArithmeticError, IndexError, ValueError) as error:
-                shapes = [list(x.shape) for x in inputs if isinstance(x, Tensor)]
+                shapes = [list(x.shape) for x in inputs if isinstance(x, Value)]
                 cause = f"its attributes and inputs, of shapes {shapes}, do not fit: {error}"
                 raise FerruleError(cause) from error
             count = len(results)
@@ -60,19 +59,18 @@ class Block:
     constants: dict[str, Value]
     steps: list[Step]
 
-    def call(self, outer: Mapping[str, Tensor | Items], *inputs: Item) -> list[Item]:
+    def call(self, outer: Mapping[str, Item], *inputs: Item) -> list[Item]:
         """Import the steps. They may also read the tensors of the graphs around them."""
         count = len(self.inputs)
         ops.expect(len(inputs) == count, f"a graph of {count} inputs is given {len(inputs)}")
-        own: dict[str, Tensor | Items] = {
+        own: dict[str, Item] = {
             **self.constants,
             **dict(zip(self.inputs, inputs, strict=True)),
         }
-        known: Mapping[str, Tensor | Items] = ChainMap(own, outer)  # type: ignore[arg-type]
+        known: Mapping[str, Item] = ChainMap(own, outer)  # type: ignore[arg-type]
         for step in self.steps:
             own.update(step.run(known))
-        results = (known[name] for name in self.outputs)
-        return [x if isinstance(x, Items) else real(x) for x in results]
+        return [known[name] for name in self.outputs]
 
     def walk(self) -> Iterator[Step]:
         """Every step, those of inner graphs included."""

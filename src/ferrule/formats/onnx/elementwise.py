@@ -8,13 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ferrule import ops
-from ferrule.errors import FerruleError
 from ferrule.formats.common import formulas
 from ferrule.formats.common.sizes import required
 from ferrule.formats.onnx.arguments import floating, scalar
 from ferrule.formats.onnx.reductions import spelled_log_softmax
-from ferrule.formats.onnx.registry import Items, Tensor, expect_one_of, importer
-from ferrule.formats.onnx.tensors import Widened, dtype_of
+from ferrule.formats.onnx.registry import Items, expect_one_of, importer
+from ferrule.formats.onnx.tensors import SubByte, dtype_of
 from ferrule.graph import Value, constant
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -185,7 +184,7 @@ def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Val
 
 @importer("CastLike")
 def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    ops.expect(not isinstance(like, Widened), "cannot cast to integers narrower than a byte")
+    ops.expect(not isinstance(like, SubByte), "cannot cast to integers narrower than a byte")
     return ops.cast(x, like.dtype)
 
 
@@ -195,13 +194,11 @@ def bit_cast(x: Value, *, to: int) -> Value:
     ops.expect(dtype.itemsize == x.dtype.itemsize, f"{x.dtype} and {dtype} differ in width")
     if dtype == x.dtype or "f" not in (dtype.kind, x.dtype.kind):
         return ops.cast(x, dtype)
-    if (stored := ops.rounded(x).data) is None:
-        raise FerruleError("reading the bits of a float is supported only for constants")
-    return constant(stored.view(dtype))
+    return ops.bitcast(ops.rounded(x), dtype)
 
 
 @importer("Identity")
-def identity(x: Tensor | Items) -> Tensor | Items:
+def identity(x: Value | Items) -> Value | Items:
     return x
 
 

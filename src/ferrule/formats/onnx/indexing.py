@@ -8,17 +8,17 @@ from ferrule.formats.onnx.registry import importer
 from ferrule.graph import Value, constant
 
 
-@importer("Gather", moves=True)
+@importer("Gather")
 def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return ops.gather(x, indices, axis)
 
 
-@importer("GatherElements", moves=True)
+@importer("GatherElements")
 def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return ops.gather_elements(x, indices, axis)
 
 
-@importer("GatherND", moves=True)
+@importer("GatherND")
 def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     return ops.gather_nd(x, indices, batch_dims)
 

@@ -1,43 +1,24 @@
-"""Matrix products. Where both sides are quantized, the sums are taken in integers."""
+"""Matrix products."""
 
 import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common.einsum import einsum
-from ferrule.formats.onnx.affine import Quantized, real
-from ferrule.formats.onnx.registry import Tensor, importer
+from ferrule.formats.onnx.registry import importer
 from ferrule.formats.onnx.shapes import transpose
 from ferrule.graph import Value
 
 
-def is_8_bit(*xs: Quantized) -> bool:
-    return all(x.stored.dtype in (np.int8, np.uint8) for x in xs)
-
-
-def expect_8_bit(*xs: Quantized) -> None:
-    ops.expect(is_8_bit(*xs), f"expected 8-bit tensors, not {[str(x.stored.dtype) for x in xs]}")
-
-
-def scaled(sums: Value, a_scale: Value, b_scale: Value) -> Value:
-    """The real values of integer sums of products."""
-    scale = ops.cast(a_scale, np.float32) * ops.cast(b_scale, np.float32)
-    return ops.as_type(ops.cast(sums, np.float32) * scale, a_scale.dtype)
-
-
 @importer("MatMul")
-def matmul(a: Tensor, b: Tensor) -> Value:
-    if isinstance(a, Quantized) and isinstance(b, Quantized) and is_8_bit(a, b):
-        matrices = min(a.rank, b.rank) >= 2
-        if matrices and a.varies_only_along(-2) and b.varies_only_along(-1):
-            return scaled(ops.matmul(a.centred, b.centred), a.scale, b.scale)
+def matmul(a: Value, b: Value) -> Value:
     ops.expect(a.dtype == b.dtype, f"cannot multiply {a.dtype} by {b.dtype}")
-    return ops.matmul(real(a), real(b))
+    return ops.matmul(a, b)
 
 
 @importer("Gemm")
 def gemm(
-    a: Tensor,
-    b: Tensor,
+    a: Value,
+    b: Value,
     c: Value | None,
     *,
     alpha: float = 1.0,
@@ -55,7 +36,7 @@ def gemm(
     return total
 
 
-def _flipped(x: Tensor) -> Tensor:
+def _flipped(x: Value) -> Value:
     return transpose(x, perm=[*range(x.rank - 2), -1, -2])
 
 

@@ -3,24 +3,21 @@
 A parameter named `..._scale` is a quantization scale: `scales` checks those when a model loads.
 """
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.onnx.affine import Quantized, real
 from ferrule.formats.onnx.arguments import along, channels_first
-from ferrule.formats.onnx.products import expect_8_bit
-from ferrule.formats.onnx.registry import Ints, Tensor, importer
-from ferrule.formats.onnx.tensors import Widened, dtype_of, from_array
+from ferrule.formats.onnx.registry import Ints, importer
+from ferrule.formats.onnx.tensors import bits_of, dtype_of, zero_of
 from ferrule.formats.onnx.windows import auto_padded, convolve, filter_size, plain_window, with_bias
-from ferrule.graph import Value, ceil_div, constant, same
+from ferrule.graph import Value, ceil_div, constant
+from ferrule.ops.checks import replace_dim
+from ferrule.ops.quantization import centered
 
 
-def spread(parameter: Value, x: Tensor, axis: int | None) -> Value:
+def spread(parameter: Value, x: Value, axis: int | None) -> Value:
     """A scale or zero point as a scalar, or shaped to broadcast along `axis` of `x`."""
-    if same(parameter.size, 1):
+    if parameter.size == 1:
         return ops.reshape(parameter, ())
     if axis is not None and parameter.rank == x.rank > 1:  # one for each row or column of a batch
         fits = ops.broadcast_shapes(x.shape, parameter.shape) == x.shape
@@ -32,72 +29,74 @@ def spread(parameter: Value, x: Tensor, axis: int | None) -> Value:
     return along(parameter, axis or 0, x.rank)
 
 
-def coded(x: Value, scale: Value | None, zero: Value | None, axis: int | None = None) -> Quantized:
-    """Integers with their parameters, which may vary along `axis`."""
-    ops.expect_kind("dequantizing", x, "iu")
-    scale = constant(1, np.float32) if scale is None else scale
-    zero = constant(0, x.dtype) if zero is None else zero
-    ops.expect_kind("a scale", scale, "f")
+def _by_block(parameter: Value, x: Value, axis: int, size: int) -> Value:
+    ops.expect(size > 0, f"a block size of {size}")
+    if parameter.size == 1:
+        return ops.reshape(parameter, ())
+    fits = parameter.shape == replace_dim(x.shape, axis, ceil_div(x.shape[axis], size))
+    ops.expect(fits, f"{parameter.name!r} does not have one entry for each block")
+    return parameter
+
+
+def _zero_for(x: Value, zero: Value | None, axis: int | None) -> Value:
+    if zero is None:
+        return constant(0, x.dtype)
     ops.expect(zero.dtype == x.dtype, f"a zero point of {zero.dtype} for a tensor of {x.dtype}")
-    return Quantized(x, spread(scale, x, axis), spread(zero, x, axis))
+    return spread(zero, x, axis)
 
 
-def saturate(steps: Value, zero: Value, axis: int | None = None) -> Value:
-    """A float count of steps from the zero point, rounded and stored in the zero point's type."""
-    ops.expect_kind("a zero point", zero, "iu")
-    info = np.iinfo(zero.dtype)
-    low, high = zero.limits if isinstance(zero, Widened) else (info.min, info.max)
-    whole = ops.round_even(steps)
-    shifted = whole + ops.as_type(spread(zero, steps, axis), whole.dtype)
-    return ops.as_type(ops.clip(shifted, low, high), zero.dtype)
+def dequantize(x: Value, scale: Value, zero: Value | None, axis: int | None = None) -> Value:
+    """In the scale's type. The parameters may vary along `axis`."""
+    y = ops.dequantize(x, spread(scale, x, axis), _zero_for(x, zero, axis), bits=bits_of(x))
+    return ops.as_type(y, scale.dtype)
 
 
-def quantize(x: Tensor, scale: Value, zero: Value, axis: int | None = None) -> Value:
-    if isinstance(x, Quantized) and x.is_coded_as(scale, zero) and not isinstance(zero, Widened):
-        return x.stored
-    # The standard divides in the scale's type. In float16, its rounding can move a whole step.
-    steps = ops.cast(ops.rounded(real(x)), scale.dtype) / spread(scale, x, axis)
-    return saturate(ops.rounded(steps), zero, axis)
+def byte_steps(x: Value, zero: Value | None, axis: int | None = None) -> Value:
+    """Bytes as int32 distances from their zero point."""
+    expect_bytes(x)
+    return centered(x, _zero_for(x, zero, axis))
+
+
+def expect_bytes(*xs: Value) -> None:
+    are_bytes = all(x.dtype in (np.int8, np.uint8) for x in xs)
+    ops.expect(are_bytes, f"expected 8-bit tensors, not {[str(x.dtype) for x in xs]}")
+
+
+def quantize(x: Value, scale: Value, zero: Value, axis: int | None = None, block: int = 0) -> Value:
+    """The standard divides in the scale's type."""
+    x, bits = ops.cast(ops.rounded(x), scale.dtype), bits_of(zero)
+    place = ops.wrap_axis(axis or 0, x.rank) if block else 0
+    scale, zero = (
+        _by_block(p, x, place, block) if block else spread(p, x, axis) for p in (scale, zero)
+    )
+    return ops.quantize(x, scale, zero, bits=bits, axis=place, block=block)
 
 
 def requantize(sums: Value, a_scale: Value, b_scale: Value, scale: Value, zero: Value) -> Value:
     """Integer sums of products, at the output's scale and zero point."""
     a, b, y = (ops.cast(s, np.float32) for s in (a_scale, b_scale, spread(scale, sums, None)))
-    return saturate(ops.cast(sums, np.float32) * (a * b / y), zero)
+    return quantize(ops.cast(sums, np.float32) * (a * b / y), constant(1, np.float32), zero)
 
 
-def in_blocks(
-    function: Callable[[Value, Value, Value], Value],
-    x: Value,
-    scale: Value,
-    zero: Value,
-    axis: int,
-    size: int,
-) -> Value:
-    """Apply `function` with each block of `size` entries of `axis` on a new axis after it."""
-    axis = ops.wrap_axis(axis, x.rank)
-    ops.expect(size > 0, f"a block size of {size}")
-    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    count = ceil_div(length, size)
-    for parameter in (scale, zero):
-        fits = parameter.size == 1 or parameter.shape == (*before, count, *after)
-        ops.expect(fits, f"{parameter.name!r} does not have one entry for each block")
-    scale, zero = (ops.unsqueeze(ops.with_rank(p, x.rank), axis + 1) for p in (scale, zero))
-    padded = ops.pad(x, [(0, count * size - length if i == axis else 0) for i in range(x.rank)])
-    y = function(ops.reshape(padded, (*before, count, size, *after)), scale, zero)
-    return ops.narrow(ops.reshape(y, padded.shape), axis, 0, length)
+def real_bias(bias: Value | None, a_scale: Value, b_scale: Value) -> Value | None:
+    """A layer's int32 bias counts steps of its products. `b_scale` may vary by output."""
+    if bias is None:
+        return None
+    scale = ops.cast(a_scale, np.float32) * ops.reshape(ops.cast(b_scale, np.float32), [-1])
+    bias = ops.broadcast_to(bias, ops.broadcast_shapes(bias.shape, scale.shape))
+    return ops.as_type(dequantize(bias, scale, None, -1), a_scale.dtype)
 
 
 def _nonzero(scale: Value) -> Value:
     """So that zeros whose scale is zero go to the zero point, where 0 / 0 would not."""
-    if scale.data is not None and scale.data.all():
+    if (known := scale.data) is not None and known.all():
         return scale
     return ops.where(ops.equal(scale, 0), float(np.finfo(scale.dtype).tiny), scale)
 
 
 @importer("QuantizeLinear", "com.microsoft:QuantizeLinear")
 def quantize_linear(
-    x: Tensor,
+    x: Value,
     y_scale: Value,
     zero: Value | None,
     *,
@@ -108,14 +107,10 @@ def quantize_linear(
     saturate: int = 1,  # only concerns 8-bit floats, which are refused
 ) -> Value:
     if zero is None:
-        zero = from_array(np.zeros(()), output_dtype) if output_dtype else constant(0, np.uint8)
+        zero = zero_of(output_dtype) if output_dtype else constant(0, np.uint8)
     if precision or y_scale.dtype.kind != "f":
         y_scale = ops.cast(y_scale, dtype_of(precision) if precision else np.float64)
-    y_scale = _nonzero(ops.rounded(y_scale))
-    if not block_size:
-        return quantize(x, y_scale, zero, axis)
-    stored = in_blocks(partial(quantize, axis=axis), real(x), y_scale, zero, axis, block_size)
-    return ops.clip(stored, *zero.limits) if isinstance(zero, Widened) else stored
+    return quantize(x, _nonzero(ops.rounded(y_scale)), zero, axis, block_size)
 
 
 @importer("DequantizeLinear", "com.microsoft:DequantizeLinear")
@@ -127,15 +122,15 @@ def dequantize_linear(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
-) -> Tensor:
+) -> Value:
     dtype = dtype_of(output_dtype) if output_dtype else x_scale.dtype
-    if block_size:
-        zero = constant(0, x.dtype) if zero is None else zero
-        y = in_blocks(lambda q, s, z: coded(q, s, z, axis).real, x, x_scale, zero, axis, block_size)
-        return ops.as_type(y, dtype)
-    if dtype != x_scale.dtype:
-        return ops.as_type(coded(x, x_scale, zero, axis).real, dtype)
-    return coded(x, x_scale, zero, axis)
+    if not block_size:
+        return ops.as_type(dequantize(x, x_scale, zero, axis), dtype)
+    axis, zero = ops.wrap_axis(axis, x.rank), constant(0, x.dtype) if zero is None else zero
+    ops.expect(zero.dtype == x.dtype, f"a zero point of {zero.dtype} for a tensor of {x.dtype}")
+    scale, zero = (_by_block(p, x, axis, block_size) for p in (x_scale, zero))
+    y = ops.dequantize(x, scale, zero, bits=bits_of(x), axis=axis, block=block_size)
+    return ops.as_type(y, dtype)
 
 
 @importer("DynamicQuantizeLinear")
@@ -143,29 +138,19 @@ def dynamic_quantize_linear(x: Value) -> list[Value]:
     ops.expect_kind("DynamicQuantizeLinear", x, "f")
     low, high = ops.minimum(ops.reduce("min", x), 0), ops.maximum(ops.reduce("max", x), 0)
     scale = ops.where(ops.equal(low, high), 1, (high - low) / 255)
-    zero = saturate(-low / scale, constant(0, np.uint8))
+    zero = quantize(-low, scale, constant(0, np.uint8))
     return [quantize(x, scale, zero), scale, zero]
 
 
-def matrices(
-    a: Value,
-    a_scale: Value | None,
-    a_zero: Value | None,
-    b: Value,
-    b_scale: Value | None,
-    b_zero: Value | None,
-) -> tuple[Quantized, Quantized]:
+def matrix_axes(a: Value, b: Value) -> tuple[int | None, int | None]:
     """Parameters may vary by row on the left and by column on the right."""
-    left = coded(a, a_scale, a_zero, -2 if a.rank > 1 else None)
-    right = coded(b, b_scale, b_zero, -1 if b.rank > 1 else None)
-    expect_8_bit(left, right)
-    return left, right
+    expect_bytes(a, b)
+    return -2 if a.rank > 1 else None, -1 if b.rank > 1 else None
 
 
 @importer("MatMulInteger")
 def matmul_integer(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
-    left, right = matrices(a, None, a_zero, b, None, b_zero)
-    return ops.matmul(left.centred, right.centred)
+    return ops.matmul(*map(byte_steps, (a, b), (a_zero, b_zero), matrix_axes(a, b)))
 
 
 @importer("QLinearMatMul")
@@ -179,12 +164,14 @@ def qlinear_matmul(
     y_scale: Value,
     y_zero: Value,
 ) -> Value:
-    left, right = matrices(a, a_scale, a_zero, b, b_scale, b_zero)
-    sums = ops.matmul(left.centred, right.centred)
+    axes, sums = matrix_axes(a, b), matmul_integer(a, b, a_zero, b_zero)
+    rows, columns = map(spread, (a_scale, b_scale), (a, b), axes)
     # A product with a vector loses an axis, and so must the other side's scales.
-    rows = ops.squeeze(left.scale, -1) if b.rank == 1 and left.scale.rank else left.scale
-    columns = ops.squeeze(right.scale, -2) if a.rank == 1 and right.scale.rank else right.scale
-    return requantize(sums, rows, columns, y_scale, y_zero)
+    rows = ops.squeeze(rows, -1) if b.rank == 1 and rows.rank else rows
+    columns = ops.squeeze(columns, -2) if a.rank == 1 and columns.rank else columns
+    real = ops.matmul(*map(dequantize, (a, b), (a_scale, b_scale), (a_zero, b_zero), axes))
+    exact = requantize(sums, rows, columns, y_scale, y_zero)
+    return ops.exactly(exact, quantize(real, y_scale, y_zero))
 
 
 @importer("ConvInteger")
@@ -202,10 +189,8 @@ def conv_integer(
     strides: Ints = (),
 ) -> Value:
     window = plain_window(filter_size(w, kernel_shape), strides, dilations, pads)
-    image, weights = coded(x, None, x_zero), coded(w, None, w_zero, 0)
-    expect_8_bit(image, weights)
-    sums = convolve(image.centred, weights.centred, auto_padded(window, x.shape, auto_pad), group)
-    return channels_first(sums)
+    window = auto_padded(window, x.shape, auto_pad)
+    return channels_first(convolve(byte_steps(x, x_zero), byte_steps(w, w_zero, 0), window, group))
 
 
 @importer("QLinearConv")
@@ -228,8 +213,12 @@ def qlinear_conv(
     strides: Ints = (),
 ) -> Value:
     window = plain_window(filter_size(w, kernel_shape), strides, dilations, pads)
-    image, weights = coded(x, x_scale, x_zero), coded(w, w_scale, w_zero, 0)
-    expect_8_bit(image, weights)
-    sums = convolve(image.centred, weights.centred, auto_padded(window, x.shape, auto_pad), group)
-    scales = along(weights.scale, -1, sums.rank)
-    return channels_first(requantize(with_bias(sums, bias), image.scale, scales, y_scale, y_zero))
+    window, x_scale = auto_padded(window, x.shape, auto_pad), spread(x_scale, x, None)
+    sums = with_bias(convolve(byte_steps(x, x_zero), byte_steps(w, w_zero, 0), window, group), bias)
+    scales = along(spread(w_scale, w, 0), -1, sums.rank)
+    exact = requantize(sums, x_scale, scales, y_scale, y_zero)
+    real = convolve(
+        dequantize(x, x_scale, x_zero), dequantize(w, w_scale, w_zero, 0), window, group
+    )
+    real = channels_first(with_bias(real, real_bias(bias, x_scale, w_scale)))
+    return ops.exactly(channels_first(exact), quantize(real, y_scale, y_zero))

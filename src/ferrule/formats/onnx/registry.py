@@ -13,7 +13,6 @@ from types import NoneType, UnionType
 from typing import Any, Protocol, TypeVar, get_args
 
 from ferrule.errors import FerruleError
-from ferrule.formats.onnx.affine import Quantized, real
 from ferrule.formats.onnx.items import Item as Item
 from ferrule.formats.onnx.items import Items as Items
 from ferrule.formats.onnx.items import Nothing
@@ -21,17 +20,16 @@ from ferrule.formats.onnx.messages import TypeProto
 from ferrule.graph import Value
 from ferrule.ops import expect
 
-Tensor = Value | Quantized
 Ints = Sequence[int]
 Floats = Sequence[float]
 Strings = Sequence[str]
 
 
-def as_value(x: Tensor | Items) -> Value:
+def as_value(x: Item) -> Value:
     expect(not isinstance(x, Nothing), "expected a tensor, not an empty optional")
     if isinstance(x, Items):
         raise FerruleError("expected a tensor, not a sequence")
-    return real(x)
+    return x
 
 
 class Subgraph(Protocol):
@@ -57,7 +55,6 @@ KINDS: dict[object, str] = {
 class Importer:
     function: Callable[..., Any]
     since: int = 1
-    moves: bool = False  # it only picks elements of its first input, so these can stay quantized
     defaults: Mapping[str, object] = field(default_factory=dict)  # attributes taken only at these
 
     @cached_property
@@ -95,12 +92,8 @@ class Importer:
             expect(given, f"the attribute {name!r} is missing")
 
     def __call__(
-        self, inputs: Sequence[Tensor | Items | None], attributes: Mapping[str, Any], outputs: int
-    ) -> list[Tensor | Items]:
-        first = inputs[0] if inputs else None
-        if self.moves and isinstance(first, Quantized) and first.is_uniform:
-            moved = self([first.stored, *inputs[1:]], attributes, outputs)
-            return [first.holding(as_value(stored)) for stored in moved]
+        self, inputs: Sequence[Item | None], attributes: Mapping[str, Any], outputs: int
+    ) -> list[Item]:
         if "outputs" in self.attributes:
             attributes = {**attributes, "outputs": outputs}
         arguments = [
@@ -118,14 +111,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 def importer(
     *operators: str,
     since: int = 1,
-    moves: bool = False,
     defaults: Mapping[str, object] | None = None,
 ) -> Callable[[F], F]:
     """Register a function, from opset `since` on. Outside ONNX's domain, name it "domain:Op"."""
 
     def register(function: F) -> F:
         for operator in operators:
-            IMPORTERS[operator].append(Importer(function, since, moves, defaults or {}))
+            IMPORTERS[operator].append(Importer(function, since, defaults or {}))
         return function
 
     return register
@@ -141,7 +133,7 @@ def expect_one_of(name: str, choice: object, *choices: object) -> None:
     expect(choice in choices, f"{name} is {choice!r}, but must be one of {listed}")
 
 
-def _fitted(x: Tensor | Items, parameter: inspect.Parameter) -> Tensor | Items:
+def _fitted(x: Item, parameter: inspect.Parameter) -> Item:
     """An input, in a form that the parameter's annotation allows."""
     allowed = _alternatives(parameter)
     if type(x) in allowed or (Value in allowed and Items in allowed and isinstance(x, Nothing)):

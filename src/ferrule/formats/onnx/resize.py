@@ -9,9 +9,8 @@ import numpy as np
 from ferrule import ops
 from ferrule.errors import FerruleError
 from ferrule.formats.common.grids import weighted
-from ferrule.formats.onnx.affine import moved, real
 from ferrule.formats.onnx.arguments import along, distinct_axes, floating, given
-from ferrule.formats.onnx.registry import Floats, Ints, Tensor, expect_one_of, importer
+from ferrule.formats.onnx.registry import Floats, Ints, expect_one_of, importer
 from ferrule.formats.onnx.stretches import Stretch, by_scales, by_sizes, cropped
 from ferrule.graph import Value, constant, same
 from ferrule.ops.known import setting
@@ -63,7 +62,7 @@ class Filter:
 
 @importer("Resize", since=11)
 def resize(
-    x: Tensor,
+    x: Value,
     roi: Value | None,
     scales: Value | None,
     sizes: Value | None,
@@ -77,7 +76,7 @@ def resize(
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
-) -> Tensor:
+) -> Value:
     expect_one_of("mode", mode, "nearest", "linear", "cubic")
     expect_one_of("nearest_mode", nearest_mode, *ROUNDINGS)
     stretches = _stretches(x, given(scales), given(sizes), axes, keep_aspect_ratio_policy)
@@ -85,28 +84,24 @@ def resize(
     stretches = cropped(stretches, roi) if crops else stretches
     curve, radius = (triangle, 1) if mode == "linear" else (partial(cubic, cubic_coeff_a), 2)
     smooth = Filter(curve, radius, bool(antialias), bool(exclude_outside))
-
-    def run(x: Value) -> Value:
-        y, inside = x if mode == "nearest" else floating(x), constant(True)
-        for stretch in sorted(stretches, key=lambda s: -s.axis):
-            if not stretch.changes:
-                continue
-            sources = stretch.sources(coordinate_transformation_mode)
-            if mode == "nearest":
-                y = nearest(y, stretch, ROUNDINGS[nearest_mode](sources))
-            else:
-                y = smooth.apply(y, stretch, sources)
-            if crops:
-                inside &= along((sources >= 0) & (sources <= stretch.old - 1), stretch.axis, x.rank)
+    y, inside = x if mode == "nearest" else floating(x), constant(True)
+    for stretch in sorted(stretches, key=lambda s: -s.axis):
+        if not stretch.changes:
+            continue
+        sources = stretch.sources(coordinate_transformation_mode)
+        if mode == "nearest":
+            y = nearest(y, stretch, ROUNDINGS[nearest_mode](sources))
+        else:
+            y = smooth.apply(y, stretch, sources)
         if crops:
-            y = ops.where(inside, y, ops.as_type(constant(extrapolation_value), y.dtype))
-        return ops.as_type(ops.round_even(y) if y.dtype.kind != x.dtype.kind else y, x.dtype)
-
-    return moved(x, run) if mode == "nearest" and not crops else run(real(x))
+            inside &= along((sources >= 0) & (sources <= stretch.old - 1), stretch.axis, x.rank)
+    if crops:
+        y = ops.where(inside, y, ops.as_type(constant(extrapolation_value), y.dtype))
+    return ops.as_type(ops.round_even(y) if y.dtype.kind != x.dtype.kind else y, x.dtype)
 
 
 def _stretches(
-    x: Tensor, scales: Value | None, sizes: Value | None, axes: Ints, policy: str
+    x: Value, scales: Value | None, sizes: Value | None, axes: Ints, policy: str
 ) -> list[Stretch]:
     places = distinct_axes(axes or None, x.rank)
     if scales is not None and sizes is None:
@@ -118,7 +113,7 @@ def _stretches(
 
 @importer("Upsample", since=9)
 @importer("Resize", since=10)
-def upsample(x: Tensor, scales: Value, *, mode: str = "nearest") -> Tensor:
+def upsample(x: Value, scales: Value, *, mode: str = "nearest") -> Value:
     # These old forms leave rounding unsaid. Engines round down when growing, up when shrinking.
     for rounding, part in (("floor", ops.maximum(scales, 1)), ("ceil", ops.minimum(scales, 1))):
         x = resize(
@@ -134,5 +129,5 @@ def upsample(x: Tensor, scales: Value, *, mode: str = "nearest") -> Tensor:
 
 
 @importer("Upsample", since=7)
-def upsample_by_attribute(x: Tensor, *, scales: Floats, mode: str = "nearest") -> Tensor:
+def upsample_by_attribute(x: Value, *, scales: Floats, mode: str = "nearest") -> Value:
     return upsample(x, constant(scales, np.float32), mode=mode)

@@ -16,7 +16,7 @@ def nonzero(x: Value) -> Value:
     return ops.transpose(ops.nonzero(x), [1, 0])
 
 
-@importer("Compress", moves=True)
+@importer("Compress")
 def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
     ops.expect(condition.rank == 1, f"expected a list of conditions, not {list(condition.shape)}")
     ops.expect_kind("a condition", condition, "b")

@@ -4,9 +4,8 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common.sizes import step_count, varies
-from ferrule.formats.onnx.affine import Quantized, moved, real
 from ferrule.formats.onnx.arguments import dim_of, distinct_axes, given, scalar
-from ferrule.formats.onnx.registry import Floats, Ints, Tensor, expect_one_of, importer
+from ferrule.formats.onnx.registry import Floats, Ints, expect_one_of, importer
 from ferrule.formats.onnx.tensors import dtype_of
 from ferrule.graph import Dim, Value, ceil_div, constant, same, size_of
 from ferrule.graph.dims import larger
@@ -74,16 +73,16 @@ def _as_integer(x: Value) -> Value:
 
 
 @importer("Shape")
-def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Value:
+def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
     return constant(x.shape[start:end], np.int64)
 
 
 @importer("Size")
-def size(x: Tensor) -> Value:
+def size(x: Value) -> Value:
     return constant(size_of(x.shape), np.int64)
 
 
-@importer("Reshape", since=5, moves=True)
+@importer("Reshape", since=5)
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     dims = ops.dims(shape)
     if not allowzero:
@@ -92,66 +91,61 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     return ops.reshape(x, dims)
 
 
-@importer("Flatten", moves=True)
+@importer("Flatten")
 def flatten(x: Value, *, axis: int = 1) -> Value:
     ops.expect(abs(axis) <= x.rank, f"axis {axis} is out of range for rank {x.rank}")
     return ops.reshape(x, [size_of(x.shape[:axis]), size_of(x.shape[axis:])])
 
 
-@importer("Squeeze", moves=True)
+@importer("Squeeze")
 def squeeze_by_attribute(x: Value, *, axes: Ints = ()) -> Value:
     return ops.squeeze(x, axes or None)
 
 
-@importer("Squeeze", since=13, moves=True)
+@importer("Squeeze", since=13)
 def squeeze(x: Value, axes: Value | None) -> Value:
     return squeeze_by_attribute(x, axes=() if axes is None else ops.ints(axes))
 
 
-@importer("Unsqueeze", moves=True)
+@importer("Unsqueeze")
 def unsqueeze_by_attribute(x: Value, *, axes: Ints) -> Value:
     return ops.unsqueeze(x, axes)
 
 
-@importer("Unsqueeze", since=13, moves=True)
+@importer("Unsqueeze", since=13)
 def unsqueeze(x: Value, axes: Value) -> Value:
     return ops.unsqueeze(x, ops.ints(axes))
 
 
 @importer("Transpose")
-def transpose(x: Tensor, *, perm: Ints = ()) -> Tensor:
+def transpose(x: Value, *, perm: Ints = ()) -> Value:
     order = perm or range(x.rank)[::-1]
-    return x.transposed(order) if isinstance(x, Quantized) else ops.transpose(x, order)
+    return ops.transpose(x, order)
 
 
-@importer("Expand", moves=True)
+@importer("Expand")
 def expand(x: Value, shape: Value) -> Value:
     return ops.broadcast_to(x, ops.broadcast_shapes(x.shape, tuple(ops.dims(shape))))
 
 
-@importer("Tile", since=6, moves=True)
+@importer("Tile", since=6)
 def tile(x: Value, repeats: Value) -> Value:
     return ops.tile(x, ops.dims(repeats))
 
 
 @importer("Concat", since=4)
-def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
+def concat(first: Value, *rest: Value, axis: int) -> Value:
     parts = [first, *rest]
-    if isinstance(first, Quantized):
-        coded = [x for x in parts if isinstance(x, Quantized)]
-        alike = [x.stored for x in coded if x.is_coded_as(first.scale, first.zero)]
-        if len(alike) == len(parts):
-            return first.holding(ops.concat(alike, axis))
     # PyTorch lets an empty list join tensors of any rank, and exports it so.
-    return ops.concat([real(x) for x in parts if not same(x.shape, (0,))] or [real(first)], axis)
+    return ops.concat([x for x in parts if not same(x.shape, (0,))] or [first], axis)
 
 
-@importer("Split", since=2, moves=True)
+@importer("Split", since=2)
 def split_by_attribute(x: Value, *, axis: int = 0, split: Ints = (), outputs: int) -> list[Value]:
     return split_by_input(x, constant(split, np.int64), axis=axis, outputs=outputs)
 
 
-@importer("Split", since=13, moves=True)
+@importer("Split", since=13)
 def split_by_input(
     x: Value, split: Value | None, *, axis: int = 0, num_outputs: int | None = None, outputs: int
 ) -> list[Value]:
@@ -164,13 +158,13 @@ def split_by_input(
     return ops.split(x, axis, [part] * (outputs - 1) + [last])
 
 
-@importer("Slice", moves=True)
+@importer("Slice")
 def slice_by_attributes(x: Value, *, starts: Ints, ends: Ints, axes: Ints = ()) -> Value:
     first, last, places = (constant(item, np.int64) for item in (starts, ends, axes))
     return slice_by_inputs(x, first, last, places, None)
 
 
-@importer("Slice", since=10, moves=True)
+@importer("Slice", since=10)
 def slice_by_inputs(
     x: Value, starts: Value, ends: Value, axes: Value | None, steps: Value | None
 ) -> Value:
@@ -188,16 +182,14 @@ def slice_by_inputs(
 
 
 @importer("Pad", since=2)
-def pad_by_attributes(
-    x: Tensor, *, pads: Ints, mode: str = "constant", value: float = 0.0
-) -> Tensor:
+def pad_by_attributes(x: Value, *, pads: Ints, mode: str = "constant", value: float = 0.0) -> Value:
     return pad(x, constant(pads, np.int64), ops.as_type(constant(value), x.dtype), None, mode=mode)
 
 
 @importer("Pad", since=11)
 def pad(
-    x: Tensor, pads: Value, value: Value | None, axes: Value | None, *, mode: str = "constant"
-) -> Tensor:
+    x: Value, pads: Value, value: Value | None, axes: Value | None, *, mode: str = "constant"
+) -> Value:
     expect_one_of("mode", mode, "constant", "reflect", "edge", "wrap")
     counts, places = ops.dims(pads), distinct_axes(None if axes is None else ops.ints(axes), x.rank)
     ops.expect(len(counts) == 2 * len(places), f"{len(counts)} pads for {len(places)} axes")
@@ -205,14 +197,12 @@ def pad(
     for i, axis in enumerate(places):
         pairs[axis] = (counts[i], counts[i + len(places)])
     if mode != "constant":
-        return moved(x, lambda x: ops.pad_border(x, pairs, mode))
+        return ops.pad_border(x, pairs, mode)
     fill = ops.as_value(0, x.dtype) if (value := given(value)) is None else scalar(value)
-    if isinstance(x, Quantized) and x.is_uniform and ops.scalar_of(fill) == 0:
-        return x.holding(ops.pad(x.stored, pairs, x.zero))
-    return ops.pad(real(x), pairs, fill)
+    return ops.pad(x, pairs, fill)
 
 
-@importer("DepthToSpace", moves=True)
+@importer("DepthToSpace")
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, depth, height, width = _image_shape(x, blocksize, mode)
     b, depth = blocksize, depth // blocksize**2
@@ -223,7 +213,7 @@ def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     return ops.reshape(y, [batch, depth, height * b, width * b])
 
 
-@importer("SpaceToDepth", moves=True)
+@importer("SpaceToDepth")
 def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, depth, height, width = _image_shape(x, blocksize, mode)
     b, height, width = blocksize, height // blocksize, width // blocksize

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.detect import other_kind
+from ferrule.formats.fetch import ModelFile
 from ferrule.formats.limits import expect_nodes
 from ferrule.formats.onnx.functions import expanded_size
 from ferrule.formats.onnx.messages import GraphProto, ModelProto, TensorProto, ValueInfoProto
@@ -28,7 +28,7 @@ EXAMPLE_SIZE = 64  # stands in for each varying size, when an inner tensor's typ
 class OnnxSource(Source):
     format = "onnx"
 
-    def __init__(self, data: bytes, folder: Path | None, selection: Selection) -> None:
+    def __init__(self, data: bytes, file: ModelFile, selection: Selection) -> None:
         model, weights = parse_model(data)
         expect(selection.signature is None, "an ONNX model has no signatures")
         graph = model.graph
@@ -39,7 +39,7 @@ class OnnxSource(Source):
 
         functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         expect_nodes(expanded_size(graph.node, functions))
-        parser = Parser(opsets_of(model.opset_import), TensorReader(folder, weights), functions)
+        parser = Parser(opsets_of(model.opset_import), TensorReader(file, weights), functions)
         self._block = parser.block(graph, inputs, outputs)
         expect_supported(self._block)
         check_scales(self._block, {})
@@ -48,7 +48,6 @@ class OnnxSource(Source):
         self.outputs = [infos[name] for name in outputs]
         self.operators = dict(Counter(step.operator for step in self._block.walk()))
         self.state = {}
-        self.side_digest = parser.tensors.digest
         self.metadata = Metadata(_properties(model), list(_overridable(model)))
 
     def build(self, feeds: Mapping[str, Value]) -> list[Value]:
@@ -59,7 +58,7 @@ class OnnxSource(Source):
         return results
 
 
-def parse_model(data: bytes) -> tuple[ModelProto, dict[str, memoryview]]:
+def parse_model(data: bytes) -> tuple[ModelProto, dict[str, range]]:
     """With its large weights apart: see `without_weights`."""
     rest, weights = without_weights(data)
     unreadable = "this is not an ONNX, TFLite or TensorFlow model, or it is damaged or cut short"

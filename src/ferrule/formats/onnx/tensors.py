@@ -1,20 +1,20 @@
 """Element types, declared shapes, and the tensors stored in a model or beside it."""
 
-import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from ferrule.errors import FerruleError, blame
+from ferrule.formats.common.bits import unpacked
+from ferrule.formats.fetch import ModelFile
 from ferrule.formats.limits import expect_shape
 from ferrule.formats.onnx.messages import TensorProto, ValueInfoProto
-from ferrule.formats.side_files import read_side_file
 from ferrule.formats.source import TensorInfo
-from ferrule.graph import Array, DType, Value, constant
-from ferrule.ops import expect
+from ferrule.graph import DType, Value, apply, constant
+from ferrule.ops import cast, expect
+from ferrule.ops.weight_formats.floats import BFloat16
 
 TYPE_NAMES = {code: name for name, code in TensorProto.DataType.items()}
 PLAIN = {"BOOL": "bool", "FLOAT16": "float16", "FLOAT": "float32", "DOUBLE": "float64"} | {
@@ -22,14 +22,19 @@ PLAIN = {"BOOL": "bool", "FLOAT16": "float16", "FLOAT": "float32", "DOUBLE": "fl
 }
 LISTS = {"FLOAT": "float_data", "DOUBLE": "double_data", "INT64": "int64_data"}  # else int32_data
 LISTS |= dict.fromkeys(["UINT32", "UINT64"], "uint64_data")
-NARROW = {"INT4": (-8, 7), "UINT4": (0, 15), "INT2": (-2, 1), "UINT2": (0, 3)}
+SUB_BYTE = {"INT4": 4, "UINT4": 4, "INT2": 2, "UINT2": 2}  # their bits
+STORED_AS = dict.fromkeys(["BOOL", *SUB_BYTE], np.dtype("u1")) | {"BFLOAT16": np.dtype("u2")}
 
 
 @dataclass(eq=False, repr=False)
-class Widened(Value):
-    """A constant of integers narrower than a byte, held one to a byte."""
+class SubByte(Value):
+    """A constant of integers narrower than a byte, with one to each element."""
 
-    limits: tuple[int, int] = (0, 0)
+    bits: int = 0
+
+
+def bits_of(x: Value) -> int:
+    return x.bits if isinstance(x, SubByte) else 8 * x.dtype.itemsize
 
 
 def dtype_of(code: int) -> DType:
@@ -42,12 +47,11 @@ def code_of(dtype: DType) -> int:
     return next(int(code) for code, name in TYPE_NAMES.items() if PLAIN.get(name) == dtype.name)
 
 
-def from_array(array: Array, code: int) -> Value:
-    """A constant of the type with this ONNX code."""
-    if (limits := NARROW.get(TYPE_NAMES.get(code, ""))) is None:
-        return constant(array, dtype_of(code))
-    wide = constant(array.astype(np.int8 if limits[0] else np.uint8))
-    return Widened(wide.dtype, wide.shape, data=wide.data, limits=limits)
+def zero_of(code: int) -> Value:
+    """A scalar of the type with this ONNX code."""
+    if (name := TYPE_NAMES.get(code, "")) in SUB_BYTE:
+        return _decoded(constant([0], np.uint8), name, ())
+    return constant(0, dtype_of(code))
 
 
 def is_typed(info: ValueInfoProto) -> bool:
@@ -75,73 +79,55 @@ def describe(info: ValueInfoProto) -> TensorInfo:
         return TensorInfo(info.name, dtype, shape if declared.HasField("shape") else None)
 
 
+@dataclass(frozen=True)
 class TensorReader:
-    """Turns stored tensors into constants, hashing whatever it reads from side files."""
+    """Turns stored tensors into constants. Large ones stay in their files."""
 
-    def __init__(self, folder: Path | None, weights: Mapping[str, memoryview]) -> None:
-        self.folder, self.weights = folder and folder.absolute(), weights
-        self.digests: dict[tuple[str, int, int], str] = {}
-
-    @property
-    def digest(self) -> str:
-        listed = repr(sorted(self.digests.items())).encode()
-        return hashlib.sha256(listed).hexdigest() if self.digests else ""
+    file: ModelFile
+    places: Mapping[str, range]  # see `without_weights`
 
     def read(self, tensor: TensorProto) -> Value:
-        name = tensor.name
-        with blame(f"tensor {name!r}"):
-            if TYPE_NAMES.get(tensor.data_type) not in NARROW:
-                dtype_of(tensor.data_type)
-            expect_shape(tensor.dims)
+        with blame(f"tensor {tensor.name!r}"):
+            kind, shape = TYPE_NAMES.get(tensor.data_type, ""), tuple(tensor.dims)
+            dtype = STORED_AS[kind] if kind in STORED_AS else dtype_of(tensor.data_type)
+            expect_shape(shape)
+            expect(
+                not tensor.HasField("segment"), "it is stored in segments, which is not supported"
+            )
+            units = (-(-math.prod(shape) * SUB_BYTE[kind] // 8),) if kind in SUB_BYTE else shape
             try:
-                array = _decoded(tensor, self._raw(tensor))
+                stored = self._stored(tensor, dtype, units)
             except (ValueError, TypeError) as error:
                 raise FerruleError(f"its data is damaged: {error}") from error
-            if array.dtype == bool:
-                array = array.view(np.uint8) != 0  # a stored byte may be any number
-            return replace(from_array(array, tensor.data_type), name=name)
+            return replace(_decoded(stored, kind, shape), name=tensor.name)
 
-    def _raw(self, tensor: TensorProto) -> bytes | memoryview | None:
+    def _stored(self, tensor: TensorProto, dtype: DType, shape: tuple[int, ...]) -> Value:
+        def expect_bytes(count: int) -> None:
+            wrong = f"its data is damaged: {count} bytes of data for the shape {list(tensor.dims)}"
+            expect(count == math.prod(shape) * dtype.itemsize, wrong)
+
         if tensor.data_location == TensorProto.EXTERNAL:
-            return self._fetch(tensor)
-        return (
-            tensor.raw_data if tensor.HasField("raw_data") else self.weights.get(tensor.doc_string)
-        )
-
-    def _fetch(self, tensor: TensorProto) -> bytes:
-        fields = {entry.key: entry.value for entry in tensor.external_data}
-        location = str(fields.get("location", ""))
-        if self.folder is None:
-            raise FerruleError(f"it is in the side file {location!r}: load the model by its path")
-        offset, length = int(fields.get("offset", 0)), _byte_count(tensor)
-        stated = int(fields.get("length", length))
-        expect(stated == length, f"{stated} bytes of data for the shape {list(tensor.dims)}")
-        with blame(f"the side file {location!r}"):
-            data = read_side_file(self.folder, location, offset, length)
-        self.digests[location, offset, length] = hashlib.sha256(data).hexdigest()
-        return data
+            fields = {entry.key: entry.value for entry in tensor.external_data}
+            if "length" in fields:
+                expect_bytes(int(fields["length"]))
+            with blame(f"the side file {(location := str(fields.get('location', '')))!r}"):
+                return self.file.side_file(location).constant(
+                    int(fields.get("offset", 0)), dtype, shape
+                )
+        if place := self.places.get(tensor.doc_string):
+            expect_bytes(len(place))
+            return self.file.constant(place.start, dtype, shape)
+        if tensor.HasField("raw_data"):
+            return constant(np.frombuffer(tensor.raw_data, dtype).reshape(shape))
+        listed = np.array(getattr(tensor, LISTS.get(TYPE_NAMES[tensor.data_type], "int32_data")))
+        bits = np.uint16 if dtype == np.float16 else dtype  # float16 is listed as its bits
+        return constant(listed.astype(bits).view(dtype).reshape(shape))
 
 
-def _decoded(tensor: TensorProto, raw: bytes | memoryview | None) -> Array:
-    expect(not tensor.HasField("segment"), "it is stored in segments, which is not supported")
-    name, count = TYPE_NAMES[tensor.data_type], math.prod(tensor.dims)
-    dtype = np.dtype(PLAIN.get(name, np.uint8))
-    if raw is not None:
-        flat = np.frombuffer(raw, dtype)
-    else:  # float16 is listed as its bits
-        listed = np.array(getattr(tensor, LISTS.get(name, "int32_data")))
-        flat = listed.astype(np.uint16 if name == "FLOAT16" else dtype).view(dtype)
-    if name in NARROW:  # the low bits of each byte come first
-        low, high = NARROW[name]
-        bits = (high - low).bit_length()
-        fields = (flat[:, None] >> np.arange(0, 8, bits, dtype=np.uint8) & high - low).reshape(-1)
-        flat = (fields[:count].view(np.int8) ^ -low) + low
-    return flat.reshape(tuple(tensor.dims))
-
-
-def _byte_count(tensor: TensorProto) -> int:
-    limits = NARROW.get(TYPE_NAMES[tensor.data_type])
-    bits = (
-        (limits[1] - limits[0]).bit_length() if limits else 8 * dtype_of(tensor.data_type).itemsize
-    )
-    return (math.prod(tensor.dims) * bits + 7) // 8
+def _decoded(stored: Value, kind: str, shape: tuple[int, ...]) -> Value:
+    if kind in SUB_BYTE:
+        x = unpacked(stored, SUB_BYTE[kind], kind.startswith("INT"), shape)
+        return SubByte(x.dtype, x.shape, constant=x.constant, bits=SUB_BYTE[kind])
+    if kind == "BFLOAT16":
+        return apply(BFloat16(), stored)
+    return cast(stored, bool) if kind == "BOOL" else stored  # a stored byte may be any number

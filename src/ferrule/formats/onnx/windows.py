@@ -6,10 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.onnx.affine import Quantized, moved, real
 from ferrule.formats.onnx.arguments import along, channels_first, channels_last
-from ferrule.formats.onnx.products import is_8_bit, scaled
-from ferrule.formats.onnx.registry import Ints, Tensor, expect_one_of, importer
+from ferrule.formats.onnx.registry import Ints, expect_one_of, importer
 from ferrule.graph import Dim, Shape, Value
 from ferrule.ops import Window
 
@@ -28,7 +26,7 @@ def auto_padded(window: Window, shape: Shape, auto_pad: str) -> Window:
     return replace(window, pads=((0, 0),) * len(window.size)) if auto_pad == "VALID" else window
 
 
-def filter_size(w: Tensor, kernel_shape: Ints) -> Shape:
+def filter_size(w: Value, kernel_shape: Ints) -> Shape:
     fits = w.rank >= 3 and (not kernel_shape or tuple(kernel_shape) == w.shape[2:])
     ops.expect(fits, f"weights of {list(w.shape)} for a kernel of {list(kernel_shape)}")
     return w.shape[2:]
@@ -49,8 +47,8 @@ def convolve(x: Value, w: Value, window: Window, group: int) -> Value:
 
 @importer("Conv")
 def conv(
-    x: Tensor,
-    w: Tensor,
+    x: Value,
+    w: Value,
     bias: Value | None,
     *,
     auto_pad: str = "NOTSET",
@@ -62,28 +60,14 @@ def conv(
 ) -> Value:
     window = plain_window(filter_size(w, kernel_shape), strides, dilations, pads)
     window = auto_padded(window, x.shape, auto_pad)
-    if isinstance(x, Quantized) and isinstance(w, Quantized) and _in_integers(x, w, 0):
-        sums = convolve(x.centred, w.centred, window, group)
-        y = scaled(sums, x.scale, along(w.scale, -1, sums.rank))
-    else:
-        y = convolve(*floats(x, w), window, group)
-    return channels_first(with_bias(y, bias))
-
-
-def floats(x: Tensor, w: Tensor) -> tuple[Value, Value]:
-    image, weights = real(x), real(w)
-    ops.expect_kind("a convolution", image, "f")
-    return image, weights
-
-
-def _in_integers(x: Quantized, w: Quantized, output_axis: int) -> bool:
-    return is_8_bit(x, w) and x.scale.rank == 0 and w.varies_only_along(output_axis)
+    ops.expect_kind("a convolution", x, "f")
+    return channels_first(with_bias(convolve(x, w, window, group), bias))
 
 
 @importer("ConvTranspose")
 def conv_transpose(
-    x: Tensor,
-    w: Tensor,
+    x: Value,
+    w: Value,
     bias: Value | None,
     *,
     auto_pad: str = "NOTSET",
@@ -99,17 +83,9 @@ def conv_transpose(
     ops.expect(x.rank == w.rank, f"weights of {list(w.shape)} for an input of {list(x.shape)}")
     crops = _crops(window, x.shape[2:], auto_pad, output_padding, output_shape)
     window = replace(window, pads=((0, 0),) * len(crops))
-
-    def spread(x: Value, w: Value) -> Value:
-        y = ops.conv_transpose(channels_last(x), _transposed_filter(w, group), window, group)
-        return ops.pad(y, [(0, 0), *((-before, -after) for before, after in crops), (0, 0)])
-
-    if isinstance(x, Quantized) and isinstance(w, Quantized) and _in_integers(x, w, 1):
-        scales = ops.broadcast_to(along(w.scale, 1, 2), [group, w.shape[1]])
-        sums = spread(x.centred, w.centred)
-        y = scaled(sums, x.scale, along(scales, -1, sums.rank))
-    else:
-        y = spread(*floats(x, w))
+    ops.expect_kind("a convolution", x, "f")
+    y = ops.conv_transpose(channels_last(x), _transposed_filter(w, group), window, group)
+    y = ops.pad(y, [(0, 0), *((-before, -after) for before, after in crops), (0, 0)])
     return channels_first(with_bias(y, bias))
 
 
@@ -160,7 +136,7 @@ def overhanging(window: Window, spatial: Shape, ceil_mode: int) -> Window:
 
 @importer("MaxPool")
 def max_pool(
-    x: Tensor,
+    x: Value,
     *,
     kernel_shape: Ints,
     auto_pad: str = "NOTSET",
@@ -170,15 +146,11 @@ def max_pool(
     storage_order: int = 0,
     strides: Ints = (),
     outputs: int,
-) -> list[Tensor]:
+) -> list[Value]:
     window = auto_padded(plain_window(kernel_shape, strides, dilations, pads), x.shape, auto_pad)
     window = overhanging(window, x.shape[2:], ceil_mode)
-
-    def largest(x: Value) -> Value:
-        return channels_first(ops.pool("max", channels_last(x), window))
-
-    y = moved(x, largest)
-    return [y] if outputs == 1 else [y, _places(real(x), real(y), window, storage_order)]
+    y = channels_first(ops.pool("max", channels_last(x), window))
+    return [y] if outputs == 1 else [y, _places(x, y, window, storage_order)]
 
 
 def _places(x: Value, largest: Value, window: Window, column_major: int) -> Value:
@@ -246,7 +218,7 @@ def global_average_pool(x: Value) -> Value:
     return channels_first(ops.mean(channels_last(x), range(1, x.rank - 1), True))
 
 
-@importer("GlobalMaxPool", moves=True)
+@importer("GlobalMaxPool")
 def global_max_pool(x: Value) -> Value:
     return channels_first(ops.reduce("max", channels_last(x), range(1, x.rank - 1), True))
 

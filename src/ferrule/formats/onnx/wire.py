@@ -1,4 +1,4 @@
-"""Leaving a model's large weights in its bytes. Protobuf would copy each of them twice."""
+"""Leaving a model's large weights in its file. Protobuf would copy each of them twice."""
 
 import os
 from collections.abc import Iterator
@@ -9,25 +9,28 @@ LARGE = 1 << 16  # bytes
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5  # protobuf's wire types
 
 
-def without_weights(data: bytes) -> tuple[bytes, dict[str, memoryview]]:
-    """The model without large raw data, and that data by the `doc_string` that replaces it."""
-    weights: dict[str, memoryview] = {}
+def without_weights(data: bytes) -> tuple[bytes, dict[str, range]]:
+    """The model without large raw data, and where that lies, by the `doc_string` in its place."""
+    weights: dict[str, range] = {}
 
-    def stripped(message: memoryview, depth: int) -> bytes:
+    def stripped(message: memoryview, offset: int, depth: int) -> bytes:
         parts: list[bytes | memoryview] = []
         for number, whole, payload in _fields(message):
+            offset += len(whole)
             if number != PATH[depth] or len(payload) < LARGE:
                 parts.append(whole)
             elif depth < len(PATH) - 1:
-                parts.append(_delimited(number, stripped(payload, depth + 1)))
+                parts.append(
+                    _delimited(number, stripped(payload, offset - len(payload), depth + 1))
+                )
             else:
-                weights[token := os.urandom(8).hex()] = payload
+                weights[token := os.urandom(8).hex()] = range(offset - len(payload), offset)
                 others = (whole for other, whole, _ in _fields(message) if other != number)
                 return b"".join([*others, _delimited(DOC_STRING, token.encode())])
         return b"".join(parts)
 
     try:
-        return stripped(memoryview(data), 0) if len(data) > LARGE else data, weights
+        return stripped(memoryview(data), 0, 0) if len(data) > LARGE else data, weights
     except (IndexError, KeyError):  # protobuf will say what is wrong
         return data, {}
 

@@ -1,17 +1,15 @@
 """Reading a checkpoint: an index of tensors, as a LevelDB table, and files of their raw bytes."""
 
-import hashlib
 from collections.abc import Iterator
 from io import BytesIO
-from pathlib import Path
 
 import google_crc32c
 
 from ferrule.errors import FerruleError, blame
-from ferrule.formats.side_files import read_side_file
+from ferrule.formats.fetch import ModelFile
 from ferrule.formats.tensorflow.messages import parse
 from ferrule.formats.tensorflow.tensors import dtype_of, from_bytes, type_name
-from ferrule.graph import Array
+from ferrule.graph import Value, constant
 from ferrule.ops import expect
 
 PREFIX = "variables/variables"
@@ -22,21 +20,15 @@ DAMAGED = "it is damaged or cut short"
 
 
 class Checkpoint:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, file: ModelFile) -> None:
+        self._file = file
         with blame(name := f"{PREFIX}.index"):
-            self._entries = read_index(read_side_file(folder, name, 0, None))
+            self._entries = read_index(file.side_file(name).read())
             expect(b"" in self._entries, DAMAGED)
             self._header = parse("BundleHeader", self._entries[b""], DAMAGED)
             expect(not self._header.endianness, "big-endian checkpoints are not supported")
-        self._hash = hashlib.sha256()
 
-    @property
-    def digest(self) -> str:
-        """A hash of the tensors that have been read."""
-        return self._hash.hexdigest()
-
-    def read(self, key: bytes) -> Array:
+    def read(self, key: bytes) -> Value:
         with blame(f"the checkpoint's tensor {key.decode(errors='replace')!r}"):
             expect(key in self._entries, "it is missing")
             entry = parse("BundleEntry", self._entries[key], DAMAGED)
@@ -44,11 +36,16 @@ class Checkpoint:
             with blame(
                 name := f"{PREFIX}.data-{entry.shard_id:05}-of-{self._header.num_shards:05}"
             ):
-                data = read_side_file(self._folder, name, entry.offset, entry.size)
-                expect(checksum(data) == entry.crc32c, DAMAGED)
-            for part in (key, self._entries[key], data):
-                self._hash.update(part)
-            return from_bytes(data, dtype_of(type_name(entry.dtype)), entry.shape)
+                shard = self._file.side_file(name)
+                expect(0 <= entry.offset <= entry.offset + entry.size <= shard.size, DAMAGED)
+                expect(
+                    checksum(data := shard.read(entry.offset, entry.size)) == entry.crc32c, DAMAGED
+                )
+            array = from_bytes(data, dtype_of(type_name(entry.dtype)), entry.shape)
+            expect(array.dtype.kind != "c", "it is complex")
+            if array.dtype == bool:
+                return constant(array)
+            return shard.constant(entry.offset, array.dtype, array.shape)
 
 
 def checksum(data: bytes) -> int:

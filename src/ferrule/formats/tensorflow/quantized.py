@@ -43,17 +43,16 @@ def dequantize(
     dtype: DType = FLOAT,
 ) -> Value:
     ops.expect_kind("Dequantize", x, "iu")
-    limits, real = np.iinfo(x.dtype), ops.as_type(x, dtype)
+    limits = np.iinfo(x.dtype)
     if axis != -1:
         axis = ops.wrap_axis(axis, x.rank)
         low, high = (ops.unsqueeze(bound, range(1, x.rank - axis)) for bound in (low, high))
     if mode == "SCALED":
         scale = high / limits.max
-        return real * (
-            ops.maximum(scale, low / (limits.min + narrow_range)) if limits.min else scale
-        )
+        scale = ops.maximum(scale, low / (limits.min + narrow_range)) if limits.min else scale
+        return ops.as_type(ops.dequantize(x, scale, ops.as_value(0, x.dtype)), dtype)
     ops.expect(mode in ("MIN_COMBINED", "MIN_FIRST"), f"the mode {mode!r} is not supported")
     scale = (high - low) / (limits.max - limits.min)
     if mode == "MIN_FIRST":  # the range starts at a whole number of steps
         low = ops.where(scale > 0, ops.round_away(low / scale) * scale, low)
-    return (real - limits.min) * scale + low
+    return ops.as_type(ops.dequantize(x, scale, ops.as_value(limits.min, x.dtype)), dtype) + low

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from ferrule import ops
 from ferrule.errors import FerruleError, blame
+from ferrule.formats.fetch import ModelFile
 from ferrule.formats.source import Selection, Source, TensorInfo
 from ferrule.formats.tensorflow import interface, variables
 from ferrule.formats.tensorflow.blocks import Ref, Trace
 from ferrule.formats.tensorflow.checkpoint import Checkpoint
 from ferrule.formats.tensorflow.messages import Message, as_dict, parse, parse_text
 from ferrule.formats.tensorflow.parser import Nodes, Parser
-from ferrule.graph import Array, Sym, Value, constant, placeholder
+from ferrule.graph import Sym, Value, placeholder
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -82,9 +82,7 @@ class GraphSource(TensorFlowSource):
 
 
 class SavedModelSource(TensorFlowSource):
-    def __init__(
-        self, data: bytes, is_text: bool, folder: Path | None, selection: Selection
-    ) -> None:
+    def __init__(self, data: bytes, is_text: bool, file: ModelFile, selection: Selection) -> None:
         graphs = _parse("SavedModel", data, is_text).meta_graphs
         ops.expect(graphs, "the SavedModel holds no graph")
         meta = next((x for x in graphs if list(x.meta_info_def.tags) == ["serve"]), graphs[0])
@@ -106,17 +104,16 @@ class SavedModelSource(TensorFlowSource):
         self.inputs = [describe(takes, key, ref) for key, ref in inputs.items()]
         self.outputs = [describe(gives, key, ref) for key, ref in outputs.items()]
         if self._declared:
-            arrays = self._restore(meta, nodes, folder)
+            self._weights = self._restore(meta, nodes, file)
             self._written = tuple(variables.written(self._block))
             # Keras advances a dropout's seed in every call, though inference never draws from it.
             kept = sorted(variables.observed(self._block).intersection(self._written))
-            self.state = {name: arrays.pop(name).copy() for name in kept}
-            self._weights = {name: constant(array) for name, array in arrays.items()}
+            self.state = {name: ops.contents(self._weights.pop(name)).copy() for name in kept}
             clashes = sorted(self.state.keys() & inputs.keys())
             ops.expect(not clashes, f"the inputs {clashes} have the names of variables")
 
-    def _restore(self, meta: Message, nodes: Nodes, folder: Path | None) -> dict[str, Array]:
-        if folder is None:
+    def _restore(self, meta: Message, nodes: Nodes, file: ModelFile) -> dict[str, Value]:
+        if file.folder is None:
             raise FerruleError("its variables are in other files, so load it by its path")
         with blame("restoring its variables"):
             restore = [meta.saver_def.restore_op_name]
@@ -125,11 +122,8 @@ class SavedModelSource(TensorFlowSource):
             )
             lost = [name for name in self._declared if name not in keys]
             ops.expect(not lost, f"the checkpoint has no whole tensor for {lost[:5]}")
-            checkpoint = Checkpoint(folder)
-            arrays = {name: checkpoint.read(keys[name]) for name in self._declared}
-            ops.expect(all(x.dtype.kind != "c" for x in arrays.values()), "a variable is complex")
-        self.side_digest = checkpoint.digest
-        return arrays
+            checkpoint = Checkpoint(file)
+            return {name: checkpoint.read(keys[name]) for name in self._declared}
 
 
 def _parse(title: str, data: bytes, is_text: bool) -> Message:

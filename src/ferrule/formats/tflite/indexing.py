@@ -9,8 +9,8 @@ from ferrule.formats.common import picks
 from ferrule.formats.common.checks import single_size
 from ferrule.formats.common.unique import unique as distinct
 from ferrule.formats.tflite.table import on_stored, on_tensors
-from ferrule.formats.tflite.tensors import Spec, Tensor, along_axis, expect_rank
-from ferrule.graph import Dim, Value, constant
+from ferrule.formats.tflite.tensors import Spec, Tensor, expect_rank
+from ferrule.graph import Dim, Value
 
 on_stored("SLICE")(picks.slice_)
 on_stored("STRIDED_SLICE")(picks.strided_slice)
@@ -22,19 +22,10 @@ on_stored("GATHER_ND")(lambda x, indices: ops.gather_nd(x, indices, negative=Fal
 
 @on_tensors("EMBEDDING_LOOKUP")
 def embedding_lookup(indices: Tensor, table: Tensor, *, out: Spec) -> Value:
-    """Only the rows that are asked for are dequantized."""
-
-    def rows(x: Value) -> Value:
-        return ops.gather(x, indices.value, negative=False)
-
-    if out.dtype == table.dtype:
-        return rows(table.value)
-    table.expect_no_unsigned_zero()
-    table = table.signed()
-    scales, zeros, axis = table.spec.parameters
-    scale, zero = (constant(along_axis(table.spec, x), np.float32) for x in (scales, zeros))
-    scale, zero = (rows(x) if axis == 0 and x.rank else x for x in (scale, zero))
-    return (ops.cast(rows(table.value), np.float32) - zero) * scale
+    if out.dtype != table.dtype:
+        table.expect_no_unsigned_zero()
+    rows = table.value if out.dtype == table.dtype else table.signed().real()
+    return ops.gather(rows, indices.value, negative=False)
 
 
 on_stored("ONE_HOT")(picks.one_hot)

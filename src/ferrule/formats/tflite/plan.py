@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from ferrule.errors import NO_MEMORY, FerruleError, blame
 from ferrule.formats.custom import HELP
+from ferrule.formats.tflite.qdq import with_qdq_forms
 from ferrule.formats.tflite.reader import DAMAGE, Operator
 from ferrule.formats.tflite.table import find_importer
 from ferrule.formats.tflite.tensors import Spec, Tensor
-from ferrule.graph import Value, constant, origin
+from ferrule.graph import Value, origin
 from ferrule.ops import expect
 from ferrule.ops.known import NeedsValues
 
@@ -50,7 +51,7 @@ class Plan:
 
         def expect_ready(specs: Iterable[Spec | None]) -> None:
             for spec in filter(None, specs):
-                there = spec in ready or spec.data is not None or 0 in spec.shape
+                there = spec in ready or spec.stored is not None or 0 in spec.shape
                 expect(there, f"tensor {spec.name!r} is needed, but is neither fed nor computed")
 
         for operator in self.operators:
@@ -61,7 +62,7 @@ class Plan:
 
 class _Values(dict[Spec, Value]):
     def __missing__(self, spec: Spec) -> Value:
-        self[spec] = constant(spec.first_value)
+        self[spec] = spec.first_value
         return self[spec]
 
 
@@ -129,7 +130,8 @@ def _import(operator: Operator, values: _Values, bodies: list[Plan]) -> dict[Spe
     try:
         inputs = [Tensor(values[x], x) if x else None for x in operator.inputs]
         call = replace(operator, options=operator.options | {"bodies": bodies})
-        return _checked(_written(operator), importer(call, inputs))
+        results = _checked(_written(operator), importer(call, inputs))
+        return results | with_qdq_forms(call, inputs, results)
     except NeedsValues:
         raise
     except (FerruleError, MemoryError, *DAMAGE) as error:

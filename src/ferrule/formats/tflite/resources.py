@@ -32,7 +32,7 @@ def resolve_resources(operators: list[Operator]) -> None:
             tensors = list(filter(None, [*operator.inputs, *operator.outputs]))
             if len(tensors) == 2 and tensors[0] in names:
                 handle, contents = tensors
-                variable = replace(contents, name=handle.name, data=None, is_variable=True)
+                variable = replace(contents, name=handle.name, stored=None, is_variable=True)
                 variable = variables.setdefault(names[handle], variable)
                 operator.inputs = [variable, *operator.inputs[1:]]
     for operator in reversed(everything):  # inner ones first
@@ -79,4 +79,4 @@ def _pass_variables(call: Operator, names: Names) -> None:
 
 def _restarted(variable: Spec) -> Spec:
     """As in LiteRT, a body's own variable tensors last only as long as the branch or the loop."""
-    return replace(variable, is_variable=False, data=variable.first_value)
+    return replace(variable, is_variable=False, stored=variable.first_value)

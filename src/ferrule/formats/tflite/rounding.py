@@ -8,7 +8,7 @@ import numpy as np
 from tflite import ActivationFunctionType as Activation
 
 from ferrule import ops
-from ferrule.formats.tflite.tensors import Spec, along_axis, collapsed
+from ferrule.formats.tflite.tensors import Spec, collapsed
 from ferrule.graph import Array, Operand, Value
 
 Rule = Literal["double", "f64", "q15"]
@@ -106,5 +106,4 @@ def activate(x: Value, activation: int) -> Value:
 
 
 def quantize(x: Value, out: Spec) -> Value:
-    scales, zeros = (along_axis(out, numbers) for numbers in out.parameters[:2])
-    return ops.cast(ops.round_away(x / scales) + zeros, out.dtype)  # the cast saturates
+    return ops.quantize(ops.cast(x, np.float32), *out.scale_and_zero, ties="away")

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ferrule.formats.limits import MAX_EXPANDED_BYTES
+from ferrule.formats.snapshot import Snapshot
 from ferrule.formats.source import Quantization, Selection, Source, TensorInfo
 from ferrule.formats.tflite.detection import declare_results
 from ferrule.formats.tflite.flatten import flatten
@@ -18,8 +19,8 @@ from ferrule.ops import contents, expect
 class TFLiteSource(Source):
     format = "tflite"
 
-    def __init__(self, data: bytes, selection: Selection) -> None:
-        file = read_file(data)
+    def __init__(self, data: bytes, snapshot: Snapshot, selection: Selection) -> None:
+        file = read_file(data, snapshot)
         subgraph, inputs, outputs = _entry(file, selection.signature)
         operators, setup = flatten(subgraph, file.subgraphs)
         names = {spec.name: spec for spec in subgraph.tensors}

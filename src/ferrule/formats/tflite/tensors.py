@@ -11,7 +11,7 @@ from ferrule import ops
 from ferrule.errors import FerruleError
 from ferrule.formats.common.checks import expect_rank as expect_rank
 from ferrule.formats.common.checks import single as single
-from ferrule.graph import Array, DType, Value
+from ferrule.graph import Array, DType, Value, constant
 
 
 class Affine(NamedTuple):
@@ -31,7 +31,8 @@ class Spec:
     shape: tuple[int, ...]
     varying: tuple[int, ...] = ()  # the axes whose size may change
     affine: Affine | None = None
-    data: Array | None = None  # a constant's contents, or a variable's first value
+    stored: Value | None = None  # a constant, or a variable's first value
+    bits: int = 0  # of each element, where that is less than its type holds
     is_variable: bool = False
     has_rank: bool = True  # tells a scalar from a tensor of any rank, as both have no `shape`
     defect: str = ""  # why it cannot be used; that matters only if the outputs need it
@@ -56,17 +57,22 @@ class Spec:
         return int(self._single(self.parameters.zeros))
 
     @property
+    def scale_and_zero(self) -> tuple[Value, Value]:
+        """As constants that broadcast against the tensor."""
+        scales, zeros = (along_axis(self, numbers) for numbers in self.parameters[:2])
+        return constant(scales, np.float32), constant(zeros, self.dtype)
+
+    @property
     def limits(self) -> tuple[int, int]:
         return int(np.iinfo(self.dtype).min), int(np.iinfo(self.dtype).max)
 
     @property
-    def first_value(self) -> Array:
+    def first_value(self) -> Value:
         """A constant's contents. An empty tensor, or a variable that nothing has set, is zeros."""
-        if self.data is not None:
-            return self.data
-        return np.broadcast_to(
-            np.array(self.zero if self.is_quantized else 0, self.dtype), self.shape
-        )
+        if self.stored is not None:
+            return self.stored
+        zero = np.array(self.zero if self.is_quantized else 0, self.dtype)
+        return constant(np.broadcast_to(zero, self.shape))
 
     def _single(self, numbers: Array) -> Any:
         ops.expect((numbers == numbers[0]).all(), f"tensor {self.name!r} must have one scale")
@@ -102,7 +108,7 @@ class Tensor:
             return self
         affine = self.spec.affine._replace(zeros=np.zeros_like(self.spec.affine.zeros))
         value = ops.cast(self.value, np.int8)
-        return Tensor(value, replace(self.spec, dtype=value.dtype, affine=affine, data=value.data))
+        return Tensor(value, replace(self.spec, dtype=value.dtype, affine=affine))
 
     def expect_no_unsigned_zero(self) -> None:
         """Most of LiteRT's float layers refuse this: it leaves the meaning of the bytes open."""
@@ -114,8 +120,7 @@ class Tensor:
         """The numbers that the tensor stands for."""
         if not self.spec.is_quantized:
             return self.value
-        scales = along_axis(self.spec, self.spec.parameters.scales)
-        return ops.cast(self.centered(), np.float32) * scales
+        return ops.dequantize(self.value, *self.spec.scale_and_zero, bits=self.spec.bits)
 
 
 def collapsed(numbers: Array | float) -> Array:

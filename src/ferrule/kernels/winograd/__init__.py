@@ -6,21 +6,17 @@ Over many channels, each of those points is a matrix product. The price is large
 few more roundings, so a cost model decides layer by layer, and `guard.py` patch by patch.
 """
 
-from functools import partial
-
 import numpy as np
 
 from ferrule.codegen import Target
 from ferrule.codegen.dot import byte_dot
 from ferrule.codegen.fitting import byte_speed
-from ferrule.graph import Array, DType, Shape, Value, ceil_div, typical
-from ferrule.kernels.kernel import Kernel
-from ferrule.kernels.pointwise import Epilogue
-from ferrule.kernels.winograd.kernel import Winograd
+from ferrule.graph import Array, Node, ceil_div, typical
+from ferrule.kernels.winograd.kernel import select_winograd
 from ferrule.kernels.winograd.schemes import SCHEMES, Scheme
 from ferrule.ops.products import Conv
 
-__all__ = ["SCHEMES", "Winograd", "choose_scheme"]
+__all__ = ["SCHEMES", "choose_scheme", "select_winograd"]
 
 # In the time of one 64-byte multiply-add, about this many bytes of weights arrive from memory.
 WEIGHT_BYTES_PER_STEP = 6
@@ -29,22 +25,19 @@ FEWEST_MAGNITUDES = 9  # among trained weights
 LARGEST_WEIGHT = 1e12  # times an input that the guard passes, this cannot overflow a transform
 
 
-def choose_scheme(k: Kernel, out: Epilogue, op: Conv, x: Value, weights: Value) -> Scheme | None:
+def choose_scheme(op: Conv, node: Node, target: Target) -> Scheme | None:
     """The scheme that should be fastest, or None where the plain product should."""
-    if not op.suits_winograd or weights.data is None or k.target.is_microcontroller:
+    x, weights = node.inputs
+    if not op.suits_winograd or not (filters := weights.constant) or target.is_microcontroller:
         return None
-    return k.derive(weights, partial(_fastest, k.target, out.shape, op, x.dtype))
-
-
-def _fastest(target: Target, shape: Shape, op: Conv, dtype: DType, weights: Array) -> Scheme | None:
     schemes = [s for s in SCHEMES if op.window.strides == (s.stride, s.stride)]
     plain_speed, weight_bytes = 1.0, 4
-    if dtype == np.uint8 and not byte_dot(target):  # that would make the plain one quicker
-        schemes, weight_bytes = [s for s in schemes if s.is_exact_for(weights)], 2
-        plain_speed = byte_speed(target, weights.reshape(3, -1, weights.shape[-1]))
-    elif dtype != np.float32 or not _look_trained(weights):
+    if x.dtype == np.uint8 and not byte_dot(target):  # that would make the plain one quicker
+        schemes = [s for s in schemes if filters.fact(s.is_exact_for)]
+        plain_speed, weight_bytes = filters.fact(byte_speed, 3, target), 2
+    elif x.dtype != np.float32 or not filters.fact(_look_trained):
         return None
-    batch, height, width, outputs = map(typical, shape)
+    batch, height, width, outputs = map(typical, node.output.shape)
     lanes, channels = target.lanes, int(weights.shape[-2])
     in_vectors, out_vectors = ceil_div(channels, lanes), ceil_div(outputs, lanes)
 

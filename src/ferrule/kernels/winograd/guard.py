@@ -9,17 +9,22 @@ Size is measured as energy: the sum of squares, with each channel weighted as th
 The windows of a 2x2 block of outputs share a *core* of pixels, so testing cores covers them all.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from ferrule.codegen import Index, Pointer, Span, Variable, Vec, minimum
-from ferrule.codegen.dot import choose_dot
-from ferrule.graph import Array, Value
+from ferrule import ops
+from ferrule.codegen import Index, Pointer, Span, Target, Variable, Vec, minimum
+from ferrule.codegen.dot import Dot
+from ferrule.graph import Array, Constant, Value
+from ferrule.graph.constants import Folded
 from ferrule.kernels.kernel import Kernel
-from ferrule.kernels.panels import Packed
+from ferrule.kernels.packed import PanelLayout
 from ferrule.kernels.pixels import PixelTable
 from ferrule.kernels.pointwise import Epilogue
 from ferrule.kernels.tiles import Depth, Tile, multiply
 from ferrule.kernels.winograd.schemes import Scheme
+from ferrule.ops.packing import Packing
 
 MOST_CONTRAST = 8  # the patch's root mean square over a core's
 LEAST_ENERGY = 2.0**-100  # below this, squares may have underflowed
@@ -68,18 +73,39 @@ class Energies:
         return passes
 
 
+@dataclass(frozen=True)
+class Importance(Packing):
+    """Of each input channel: the sum of its weights' squares, with 1 for the largest."""
+
+    padding: int
+
+    def evaluate(self, filters: Array) -> Array:
+        squares = np.einsum("ijco,ijco->c", filters, filters)
+        return np.pad(
+            np.maximum(squares / (squares.max() or 1), LEAST_IMPORTANCE), (0, self.padding)
+        )
+
+
+def pack_for_guard(
+    target: Target, dot: Dot, tile: Tile, filters: Value
+) -> tuple[PanelLayout, dict[str, Constant]]:
+    matrix = ops.reshape(filters, [-1, filters.shape[-1]])
+    layout = PanelLayout.choose(target, dot, tile, matrix, 1, 9)
+    importance = Folded(Importance(target.lanes), (filters,), filters.dtype)
+    return layout, {"direct": layout.pack(matrix), "importance": importance}
+
+
 class Guard:
     def __init__(
-        self, k: Kernel, out: Epilogue, x: Value, weights: Value, scheme: Scheme, tile: Tile
+        self, k: Kernel, out: Epilogue, x: Value, layout: PanelLayout, scheme: Scheme, tile: Tile
     ) -> None:
         self.k, self.out, self.scheme, self.image = k, out, scheme, k.tensor(x)
-        self.channels, outputs = map(int, weights.shape[-2:])
-        self.importance = k.weights(k.derive(weights, lambda w: _importance(w, k.target.lanes)))
-        taps, dot = self.image, choose_dot(k.target, x.dtype, x.dtype)
+        self.channels, self.importance = int(x.shape[-1]), k.packed("importance", np.float32)
+        taps, dot = self.image, layout.storage.dot
         self.depth = Depth(
             dot, self.channels, 1, 9, lambda i: i // 3 * taps.stride(1) + i % 3 * taps.stride(2)
         )
-        self.weights = Packed(k, self.depth, tile, weights, 1, lambda w: w.reshape(1, -1, outputs))
+        self.weights = layout.open(k, self.depth, tile, "direct")
 
     def energies(self) -> Energies:
         return Energies(self.k, self.scheme, self.importance)
@@ -119,10 +145,3 @@ class Guard:
                 for start, span in k.vectors(sum(span.reach for span in spans), lanes):
                     x = (results + pixel * (len(spans) * lanes) + start).load(span)
                     self.out.store((batch, row, left + pixel, column + start), span, x)
-
-
-def _importance(weights: Array, padding: int) -> Array:
-    """Of each input channel: the sum of its weights' squares, with 1 for the largest."""
-    squares = np.einsum("ijco,ijco->c", weights, weights)
-    importance = np.maximum(squares / (squares.max() or 1), LEAST_IMPORTANCE)
-    return np.pad(importance, (0, padding)).astype(np.float32)

@@ -1,35 +1,97 @@
 """Winograd's kernel. A task is a block of patches by a panel of output channels."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from ferrule.codegen import Index, Pointer, Span, Vec, minimum
+from ferrule.codegen import Index, Pointer, Span, Target, Vec, minimum
 from ferrule.codegen.dot import choose_dot
 from ferrule.codegen.memory import CACHE_LINE
-from ferrule.graph import Array, Value, ceil_div, size_of
+from ferrule.graph import Array, Node, Shape, Type, Value, apply, ceil_div, size_of
+from ferrule.kernels.algorithms import Algorithm
 from ferrule.kernels.kernel import Kernel
-from ferrule.kernels.panels import Packed
+from ferrule.kernels.packed import PanelLayout
 from ferrule.kernels.pixels import PixelTable
 from ferrule.kernels.pointwise import Epilogue
 from ferrule.kernels.tiles import Depth, Tile, multiply
-from ferrule.kernels.winograd.guard import Corner, Guard
+from ferrule.kernels.winograd.guard import Corner, Guard, pack_for_guard
 from ferrule.kernels.winograd.schemes import Scheme, Transform
+from ferrule.ops.packing import Packing
+from ferrule.ops.products import Conv
+
+
+@dataclass(frozen=True)
+class TransformFilters(Packing):
+    """A matrix of [channels, outputs] for each point of a patch, one above the other."""
+
+    rows: tuple[tuple[float, ...], ...]  # the transform along one axis
+
+    def infer(self, filters: Value) -> Type:
+        return Type(
+            np.dtype(np.float32), (len(self.rows) ** 2 * filters.shape[2], filters.shape[3])
+        )
+
+    def evaluate(self, filters: Array) -> Array:
+        """A product for each channel: one large product would leave NumPy's threads spinning."""
+        taps = np.ascontiguousarray(filters, np.float32).reshape(9, *filters.shape[2:])
+        points = np.empty((len(self.rows) ** 2, *taps.shape[1:]), np.float32)
+        transform = np.kron(self.rows, self.rows).astype(np.float32)
+        np.matmul(transform, taps.swapaxes(0, 1), out=points.swapaxes(0, 1))
+        return points.reshape(-1, taps.shape[2])
+
+
+def _grid(shape: Shape, scheme: Scheme) -> Shape:
+    return (shape[0], *(ceil_div(n, scheme.size) for n in shape[1:3]))
+
+
+def select_winograd(node: Node, scheme: Scheme, target: Target) -> Algorithm:
+    """Integer transforms leave their fractions for later. They are exact, and need no guard."""
+    (x, filters), shape, is_float = node.inputs, node.output.shape, node.output.dtype.kind == "f"
+    dot = choose_dot(target, x.dtype, x.dtype)
+    tile = Tile.choose(target, dot, size_of(_grid(shape, scheme)), shape[-1])
+    rows = np.divide(scheme.filter, np.c_[scheme.divisors] if is_float else 1)
+    points = apply(TransformFilters(tuple(map(tuple, rows.tolist()))), filters)
+    layout = PanelLayout.choose(target, dot, tile, points, len(rows) ** 2, 1)
+    direct, packed = pack_for_guard(target, dot, tile, filters) if is_float else (None, {})
+    return Algorithm(
+        emit_winograd, (scheme, layout, direct), packed | {"panels": layout.pack(points)}
+    )
+
+
+def emit_winograd(
+    k: Kernel,
+    out: Epilogue,
+    op: Conv,
+    x: Value,
+    filters: Value,
+    scheme: Scheme,
+    layout: PanelLayout,
+    direct: PanelLayout | None,
+) -> None:
+    Winograd(k, out, x, scheme, layout, direct).emit()
 
 
 class Winograd:
-    def __init__(self, k: Kernel, out: Epilogue, x: Value, weights: Value, scheme: Scheme) -> None:
+    def __init__(
+        self,
+        k: Kernel,
+        out: Epilogue,
+        x: Value,
+        scheme: Scheme,
+        layout: PanelLayout,
+        direct: PanelLayout | None,
+    ) -> None:
         self.k, self.out, self.scheme = k, out, scheme
         self.side = side = len(scheme.filter)
-        self.channels, self.outputs = map(int, weights.shape[-2:])
-        self.grid = (out.shape[0], *(ceil_div(n, scheme.size) for n in out.shape[1:3]))
+        self.channels, self.outputs = int(x.shape[-1]), int(out.shape[-1])
+        self.grid, dot = _grid(out.shape, scheme), layout.storage.dot
         self.patches = size_of(self.grid)
-        dot = choose_dot(k.target, x.dtype, x.dtype)
         self.summed, self.lanes = Depth(dot, self.channels), k.lanes(dot.left)
-        self.tile = tile = Tile.choose(k, dot, self.patches, self.outputs)
+        self.tile = tile = Tile.choose(k.target, dot, self.patches, self.outputs)
 
-        self.factors = None if x.dtype.kind == "f" else k.weights(scheme.factors())
-        self.weights = Packed(k, self.summed, tile, weights, side**2, self._transform_filters)
+        self.factors = None if direct else k.weights(scheme.factors())
+        self.weights = layout.open(k, self.summed, tile)
         self.table = PixelTable(k, x, 0, side, range(side))
 
         self.depth = ceil_div(self.channels, self.lanes) * self.lanes
@@ -39,18 +101,8 @@ class Winograd:
         self.output_plane = self.block * tile.width + CACHE_LINE // dot.word.itemsize
         self.inputs = k.scratch(dot.left, side**2 * self.input_plane)
         self.sums = k.scratch(dot.word, side**2 * self.output_plane)
-        # Integer transforms are exact, and need no guard.
-        self.guard = None if self.factors else Guard(k, out, x, weights, scheme, tile)
+        self.guard = direct and Guard(k, out, x, direct, scheme, tile)
         self.passed = k.scratch(bool, self.block)
-
-    def _transform_filters(self, weights: Array) -> Array:
-        """A product for each channel: one large product would leave NumPy's threads spinning."""
-        rows = np.divide(self.scheme.filter, 1 if self.factors else np.c_[self.scheme.divisors])
-        taps = np.ascontiguousarray(weights, np.float32).reshape(9, self.channels, -1)
-        filters = np.empty((self.side**2, *taps.shape[1:]), np.float32)
-        transform = np.kron(rows, rows).astype(np.float32)
-        np.matmul(transform, taps.swapaxes(0, 1), out=filters.swapaxes(0, 1))
-        return filters
 
     def _block_patches(self) -> int:
         """Enough patches to repay reading the weights, and few enough to stay in the cache."""

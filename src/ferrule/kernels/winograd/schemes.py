@@ -18,7 +18,7 @@ from ferrule.graph import Array
 Transform = Callable[[Sequence[Vec]], list[Vec]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scheme:
     size: int
     filter: list[list[int]]

@@ -1,10 +1,13 @@
 """The cases for Ferrule's own kernels. Importing a module adds its cases to `CASES`."""
 
+import importlib
+import pkgutil
+
 from ferrule.errors import FerruleError
-from ferrule.testing.cases import custom, movement, ordering, pointwise, products, quantized, rows
 from ferrule.testing.runner import CASES, Case
 
-__all__ = ["custom", "movement", "ordering", "pointwise", "products", "quantized", "rows", "select"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 
 def select(words: str | None = None) -> list[Case]:
