@@ -10,7 +10,8 @@ from ferrule import ops
 from ferrule.codegen import Target, dot
 from ferrule.codegen.llvm import assembly
 from ferrule.compiler import compile_graph
-from ferrule.compiler.steps import Launch, schedule
+from ferrule.compiler.schedule import schedule
+from ferrule.compiler.steps import Launch
 from ferrule.compiler.twins import write_kernel
 from ferrule.formats.custom import REGISTERED
 from ferrule.graph import Graph, Scope, constant, placeholder

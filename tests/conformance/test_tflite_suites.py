@@ -1,6 +1,7 @@
 """Other projects' small TFLite models against LiteRT's reference kernels."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -73,7 +74,8 @@ def test_operator_models(name, engine):
 def test_the_rest_are_refused_by_name(name, message):
     with pytest.raises(FerruleError, match=message):
         model = ferrule.load(MODELS[name], engine="reference")
-        call(model, [feed(np.random.default_rng(0), info) for info in model.inputs])
+        shapes = [[1] if info.shape is None else None for info in model.inputs]
+        call(model, list(map(partial(feed, np.random.default_rng(0)), model.inputs, shapes)))
 
 
 @pytest.mark.parametrize("name", PER_COLUMN)

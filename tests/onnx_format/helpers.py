@@ -130,8 +130,9 @@ class Variant:
 
     def run(self, feeds, **sizes):
         assert all(holds(guard, sizes) for guard in self.guards)
-        self.scope.examples.update(sizes)
-        return self.graph.evaluate([feeds[x.name] for x in self.graph.inputs])
+        with self.scope.evaluating():
+            self.scope.examples.update(sizes)
+            return self.graph.evaluate([feeds[x.name] for x in self.graph.inputs])
 
 
 def photo(path):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from onnx.reference import ReferenceEvaluator
 
 from ferrule import FerruleError
-from ferrule.formats.onnx import functions
+from ferrule.formats.onnx import schemas
 from tests.onnx_format.helpers import apply, assert_close, assert_like_peer, noise, run, single
 
 Q, K, V = noise(2, 4, 3, 4), noise(2, 2, 5, 4), noise(2, 2, 5, 6)
@@ -21,7 +21,7 @@ CACHES = [[], [K[:, :, :2], V[:, :, :2]], [None, None, np.int64([2, 4])]]
 @pytest.fixture(scope="module", autouse=True)
 def no_bodies():
     with pytest.MonkeyPatch.context() as patch:
-        patch.delattr(functions, "standard_body")
+        patch.delattr(schemas, "standard_body")
         yield
 
 
