@@ -32,8 +32,7 @@ def dft(x: Value, length: Dim, *, inverse: bool = False, onesided: bool = False)
     if not onesided:
         return _transform(_fitted(x, length), 1, length) / length
     # The missing half mirrors this one, so it adds the same real parts again.
-    is_own_mirror = ops.equal(ops.rem(ops.unsqueeze(ops.iota(half), 1) * 2, length), 0)
-    copies = ops.where(is_own_mirror, ops.as_value(1, x.dtype), 2)
+    copies = ops.where(_is_own_mirror(half, length), ops.as_value(1, x.dtype), 2)
     samples = _transform(_fitted(_fitted(x, half) * copies, length), 1, length)
     return ops.narrow(samples, -1, 0, 1) / length
 
@@ -97,7 +96,15 @@ def _of_any_length(x: Value, sign: int, count: Dim) -> Value:
     a, b = (_radix_2(ops.narrow(y, -2, 0, 2 * half), passes) for y in (signal, response))
     sums = _conjugate(_radix_2(_conjugate(_times(a, b)), passes))
     kept = ops.gather(sums, ops.iota(count), -2, negative=False)
-    return ops.as_type(_times(kept, chirp(ops.iota(count))) / (2 * half), x.dtype)
+    y = _times(kept, chirp(ops.iota(count))) / (2 * half)
+    if x.shape[-1] == 1:  # the entries of a real signal that mirror themselves are exactly real
+        y = ops.where(_is_own_mirror(count, n) & np.array([False, True]), 0, y)
+    return ops.as_type(y, x.dtype)
+
+
+def _is_own_mirror(count: Dim, length: Dim) -> Value:
+    """A column for the first `count` frequencies: true at zero, and at half the length."""
+    return ops.equal(ops.rem(ops.unsqueeze(ops.iota(count), 1) * 2, length), 0)
 
 
 def _radix_2(x: Value, passes: Dim) -> Value:
