@@ -1,5 +1,7 @@
 """Operators that users register."""
 
+import functools
+import math
 import pickle
 import runpy
 from pathlib import Path
@@ -10,7 +12,7 @@ from flatbuffers import flexbuffers
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ferrule
-from ferrule import FerruleError, formats
+from ferrule import FerruleError, formats, ops
 from ferrule.formats.custom import REGISTERED
 from tests.onnx_format.helpers import noise, parse
 from tests.support import compilations
@@ -200,3 +202,67 @@ def test_a_kernel_with_no_tasks_is_refused():
     ferrule.operator("example:Idle", result=same_type, kernel=lambda k, out, x: None)(lambda x: x)
     with pytest.raises(FerruleError, match="must loop over"):
         ferrule.load(onnx_model("y = example.Idle(x)")).run({"x": noise(2, 3)})
+
+
+NUMBERS = {
+    "power": lambda n: n**-0.5,
+    "inverse": lambda n: 1 / n,
+    "quarter": lambda n: math.ceil(n / 4),
+    "half": lambda n: 0.5 * n,
+    "bits": lambda n: (n >> 1) + (n & 1) + n.bit_length(),
+    "divmod": lambda n: divmod(n, 3)[1],
+    "arange": lambda n: np.arange(n).sum(),
+    "window": lambda n: np.hanning(n).sum(),
+    "root": lambda n: np.sqrt(n),
+    "array": lambda n: n * np.array(0.5),
+    "float": lambda n: n == 4.0,
+    "set": lambda n: n in {4, 8},
+    "get": lambda n: {4: 2}.get(n, 3),
+    "memo": functools.cache(lambda n: n + 1),
+}
+
+
+@pytest.mark.parametrize("kind", ["lowering", "result", "kernel"])
+@pytest.mark.parametrize("number", NUMBERS.values(), ids=NUMBERS)
+def test_a_size_does_all_that_an_int_does(number, kind, tmp_path):
+    def scale(x):
+        return x * float(number(x.shape[1]))
+
+    def kernel(k, out, x):
+        *outer, count = out.shape
+        for place, start, span in k.vector_tasks(outer, count, k.lanes(x.dtype), cost=1):
+            out.store((*place, start), span, x.load((*place, start), span) * float(number(count)))
+
+    def length(x):
+        return int(4 * number(x.shape[1]))
+
+    function, options = {
+        "lowering": (scale, {}),
+        "result": (lambda x: np.ones(length(x), "f"), {"result": lambda x: ("f", [length(x)])}),
+        "kernel": (scale, {"result": same_type, "kernel": kernel}),
+    }[kind]
+    ferrule.operator("example:Sized", **options)(function)
+    for may_compile in (True, False):
+        model = ferrule.load(
+            onnx_model("y = example.Sized(x)"), cache=tmp_path, compile=may_compile
+        )
+        for x in (noise(2, 5), noise(2, 4)):
+            assert_allclose(model.run({"x": x})["y"], function(x), 1e-6, strict=True)
+
+
+def busy(x):
+    rows, columns = x.shape
+    y = ops.matmul(ops.softmax(x / columns, -1), ops.transpose(x, [1, 0]))
+    y = ops.concat([ops.pad(y, [(0, 0), (1, 2)]), ops.slice_axis(x, 1, 0, columns // 2)], 1)
+    means = ops.broadcast_to(ops.mean(y, 1, True), y.shape)
+    return ops.reshape(ops.stack([y, ops.where(y > 0, means, y)], 0), [2 * rows, -1])
+
+
+@pytest.mark.parametrize("name", ["Snake", "Median", "MedianOfThree", "Busy"])
+def test_plain_arithmetic_on_sizes_needs_no_further_compiles(name):
+    ferrule.operator("example:Busy")(busy)
+    model = ferrule.load(onnx_model(f"y = example.{name}(x)"))
+    with compilations() as seen:
+        for shape in [(3, 9), (5, 20), (4, 31)]:
+            model.run({"x": noise(*shape)})
+    assert len(seen) == 1

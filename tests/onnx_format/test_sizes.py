@@ -1,6 +1,7 @@
 """Sizes, scales and ranges that change from call to call take one program."""
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -177,3 +178,39 @@ def test_a_float_setting_leaves_its_program_in_the_cache(tmp_path):
     ferrule.load(data, cache=tmp_path).run(feeds)
     warm = ferrule.load(data, cache=tmp_path, compile=False)
     assert warm.run(feeds | {"c": np.array(1.5, np.float32)})["y"].tolist() == [0, 1.5, 3]
+
+
+def test_a_standard_body_that_needs_sizes_gets_them(engine):
+    node = "=> (float[] y, float[] s) {y, s = CausalConvWithState(x, w)}"
+    if not onnx.defs.has("CausalConvWithState"):
+        pytest.skip("this release of onnx lacks the operator")
+    model = parse(f"g (float[b, c, n] x, float[c, o, k] w) {node}", onnx.defs.onnx_opset_version())
+    x, w = noise(2, 3, 5), noise(3, 1, 2)
+    y, _ = run(model, {"x": x, "w": w}, engine)
+    earlier = np.pad(x, [(0, 0), (0, 0), (1, 0)])[..., :-1]
+    assert_close([y], [earlier * w[:, :, 0] + x * w[:, :, 1]])
+
+
+@pytest.mark.parametrize(
+    ("declared", "nodes", "k"),
+    [
+        ("float[m] k", "y = Concat<axis=0>(k, x)", f32()),
+        ("int64[m] k", "y = ReduceMax(x, k)", np.int64([])),
+        ("float[m] k", "s = Shape(k) t = Sub(s, three) y = Reshape(x, t)", f32(1, 2)),
+    ],
+    ids=["an empty list joins any rank", "an empty input is left out", "a computed -1 is the rest"],
+)
+def test_an_open_size_means_what_a_fixed_one_does(declared, nodes, k):
+    def outputs(declared):
+        model = parse(f"g (float[2, 3] x, {declared}) => (float[] y) {{{nodes}}}", three=[3])
+        return run(model, {"x": noise(2, 3), "k": k}, "native")
+
+    assert_close(outputs(declared), outputs(declared.replace("[m]", f"[{k.size}]")))
+
+
+def test_a_scale_that_leaves_the_size_alone_still_moves_the_samples(engine):
+    model = resize("x, , s", "", 'mode="linear"', s=f32(1, 1, 1, 1.01))
+    x = noise(1, 3, 1, 10)
+    places = (np.arange(10) + 0.5) / 1.01 - 0.5
+    expected = np.apply_along_axis(lambda row: np.interp(places, range(10), row), -1, x)
+    assert_close(run(model, {"x": x}, engine), [np.float32(expected)])

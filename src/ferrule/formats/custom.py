@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -40,13 +40,32 @@ class UserOperator:
             raise FerruleError(f"its inputs or attributes do not fit: {error}") from error
         call.apply_defaults()
         try:
-            results = self._build(inputs, call.kwargs)
+            results = self._for_any_size(inputs, call.kwargs)
+            if results is None:
+                results = self._build([x if x is None else _fixed(x) for x in inputs], call.kwargs)
         except FerruleError:
             raise
         except Exception as error:
             raise FerruleError(f"{self.name} raised {error!r}") from error
         expect(all(isinstance(y, Value) for y in results), f"{self.name} must return graph values")
         return results
+
+    def _for_any_size(
+        self, inputs: Sequence[Value | None], attributes: dict[str, Any]
+    ) -> list[Value] | None:
+        """None if the user's code needs real ints: it fails on symbols, or looks one up."""
+        from ferrule.ops.known import current_trace
+
+        sizes = (n for x in inputs if x is not None for n in x.shape)
+        if not (scope := next((n.scope for n in sizes if isinstance(n, Sym)), None)):
+            return self._build(inputs, attributes)
+        hashes = scope.hashes
+        with suppress(Exception):  # a fault that is not about symbols comes up again with ints
+            results = self._build(inputs, attributes)
+            if self.kernel:
+                current_trace().rehearse(results[0])
+            return results if scope.hashes == hashes else None
+        return None
 
     def _build(self, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> list[Value]:
         from ferrule.ops.custom import Custom
@@ -64,6 +83,13 @@ class UserOperator:
         picks = (Function(self, attributes, i) for i in range(len(types)))
         pairs = zip(types, picks, strict=True)
         return [apply(Custom(self.name, _type(*t), pick, None), *values) for t, pick in pairs]
+
+
+def _fixed(x: Value) -> Value:
+    """With ints for sizes. The variant then serves only these."""
+    from ferrule.ops import reshape
+
+    return reshape(x, [int(n) for n in x.shape])
 
 
 def _type(dtype: Any, shape: Sequence[Any]) -> Type:

@@ -9,6 +9,7 @@ would compile to that very variant.
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -29,6 +30,7 @@ class Scope:
         self.fixed: set[str] = set()  # the symbols whose examples became numbers in the graph
         self.erratic: set[str] = set()  # those that come from data, for which guards would not last
         self.inner: list[str] = []  # those measured inside branches and loops, in order
+        self.hashes = 0  # a count of look-ups by a size, which no guard records
         self.is_tracing = True  # examples change only while evaluating
         self.checks: dict[str, list[Guard]] = {}  # `inner_guards`, while evaluating
         self._syms: dict[Formula, Sym] = {}  # equal ones are one object, and so share their memos
@@ -89,7 +91,7 @@ class Sym:
         if type(other) is Sym:
             key: tuple[object, ...] = operation, None, id(other)
         elif hasattr(other, "__index__"):
-            key = operation, int(other)
+            key = operation, operator.index(other)  # an array of floats must not be rounded
         else:  # a graph value, which takes a dimension as an operand
             return NotImplemented  # type: ignore[no-any-return]
         if (known := self._memo.get(key)) is None:
@@ -173,6 +175,8 @@ class Sym:
         return answer
 
     def __eq__(self, other: object) -> bool:
+        if hasattr(other, "__float__") and not hasattr(other, "__index__"):
+            return int(self) == other
         if not hasattr(other, "__index__"):
             return NotImplemented
         return self is other or self._assume("==", self - other)  # type: ignore[operator]
@@ -199,6 +203,7 @@ class Sym:
         return hint(self)
 
     def __hash__(self) -> int:
+        self.scope.hashes += 1
         return hash(self.formula)
 
     def __repr__(self) -> str:

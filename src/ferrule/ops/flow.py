@@ -34,8 +34,8 @@ from ferrule.ops.known import (
     Measure,
     NeedsValues,
     conditionally,
-    contents,
     current_trace,
+    takes_turn,
 )
 from ferrule.ops.movement import Gather, Iota, full
 from ferrule.ops.ordering import Scatter
@@ -66,7 +66,7 @@ def while_loop(test: Test, turn: Turn, states: Sequence[Value]) -> list[Value]:
         return native_loop(test, turn, states)
     states = list(map(rounded, states))
     for _ in range(MOST_UNROLLED):
-        if not contents(as_flag(test(states))):
+        if not takes_turn(as_flag(test(states))):
             return states
         states = list(map(rounded, turn(states)))
     raise FerruleError(TOO_MANY_TURNS)

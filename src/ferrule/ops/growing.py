@@ -11,7 +11,7 @@ from ferrule.graph.formulas import evaluate, symbols_of
 from ferrule.ops.checks import replace_dim
 from ferrule.ops.elementwise import Cast, cast
 from ferrule.ops.halves import rounded, widened
-from ferrule.ops.known import dims
+from ferrule.ops.known import counts
 from ferrule.ops.movement import Concat, Reserve, concat, full
 from ferrule.ops.views import narrow, reshape
 
@@ -72,7 +72,7 @@ class Buffer:
 
     def unpack(self, values: Iterator[Value]) -> Value:
         x = next(values)
-        for axis, length in zip(self.axes, dims(next(values)) if self.axes else [], strict=True):
+        for axis, length in zip(self.axes, counts(next(values)) if self.axes else [], strict=True):
             x = narrow(x, axis, 0, length)
         return x
 

@@ -58,6 +58,7 @@ class Measured:
     symbols: list[str]
     signs: list[int]
     is_flag: bool  # whether they were booleans
+    are_counts: bool = False  # whether no call can make one negative
 
 
 @dataclass
@@ -76,6 +77,8 @@ class Trace:
 
     def __init__(self) -> None:
         self.bodies: list[Body] = []  # innermost last
+        self.counts: set[Value] = set()  # tensors that hold no negative number
+        self.is_unrolled = False  # whether a loop takes just the turns that this call's data gives
 
     def contents(self, x: Value) -> Array:
         if inputs := inputs_of(x):
@@ -85,8 +88,14 @@ class Trace:
     def sizes(self, x: Value, most: Dim | None = None) -> list[Dim]:
         return list(self.contents(x).ravel().tolist())
 
+    def bounds(self, x: Value) -> list[Dim]:
+        return self.sizes(x)
+
     def setting(self, x: Value) -> Value:
         return x
+
+    def rehearse(self, x: Value) -> None:
+        """Run the user's kernel that computes `x`, to see what it asks of sizes."""
 
     def room(self) -> Dim:
         """How much a loop's state may grow along one axis."""
@@ -130,12 +139,32 @@ def dims(x: Value, most: Dim | None = None) -> list[Dim]:
 
     `most` is a bound on them, if one is known.
     """
+    return current_trace().sizes(x, most) if (known := _listed(x)) is None else known
+
+
+def counts(x: Value) -> list[Dim]:
+    """As `dims`, for numbers that are never negative, so that no variant is made for that."""
+    current_trace().counts.add(x)
+    return dims(x)
+
+
+def bounds(x: Value) -> list[Dim]:
+    """As `dims`, for the ends of a slice. Those past the longest axis may be clamped."""
+    return current_trace().bounds(x) if (known := _listed(x)) is None else known
+
+
+def _listed(x: Value) -> list[Dim] | None:
     expect_kind("a shape or index", x, "iu")
     limit = f"a list of {x.size} sizes is past the limit of {MOST_LISTED}"
     expect(hint(x.size) <= MOST_LISTED, limit)
-    if (known := x.data if x.sizes is None else x.sizes) is not None:
-        return list(known.ravel().tolist())
-    return current_trace().sizes(x, most)
+    known = x.data if x.sizes is None else x.sizes
+    return None if known is None else list(known.ravel().tolist())
+
+
+def takes_turn(going: Value) -> bool:
+    """The condition of a loop that is being unrolled."""
+    current_trace().is_unrolled |= going.data is None
+    return bool(contents(going))
 
 
 def setting(x: Value) -> Value:

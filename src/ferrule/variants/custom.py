@@ -19,10 +19,17 @@ from ferrule.graph import Array, Dim, DType, Graph, Node, Scope, Value, constant
 from ferrule.graph.dims import formula_of
 from ferrule.graph.formulas import Formula, symbols_of
 from ferrule.ops.custom import Custom
+from ferrule.ops.known import Trace, tracing
 from ferrule.ops.regions import Fused, extract
 from ferrule.variants.symbols import Shapes
 
 MOST_KEPT = 1024  # elements of a constant input. A larger one is replayed as a computed input.
+
+
+class Rehearsing(Trace):
+    def rehearse(self, x: Value) -> None:
+        assert x.node
+        _kernel_text(x.node)
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,8 @@ class Replay:
         for name, example in self.examples.items():
             scope.symbol(name, example)
         inputs = [x and _value(scope, *x) for x in self.inputs]
-        outputs = operator(inputs, self.attributes)
+        with tracing(Rehearsing()):
+            outputs = operator(inputs, self.attributes)
         graph = Graph([x for x in inputs if x is not None], outputs)
         constants = [x.data.tobytes() for x in graph.readers if x.data is not None]
         sizes = [x.sizes.tolist() for x in graph.readers if x.sizes is not None]

@@ -20,15 +20,17 @@ from ferrule.graph.formulas import ROOM, Guard, symbols_of
 from ferrule.graph.values import MOST_ELEMENTS
 from ferrule.ops.control import Control
 from ferrule.ops.elementwise import Cast, Elementwise
-from ferrule.ops.known import Measure, Measured, NeedsValues, Trace, inputs_of
+from ferrule.ops.known import Measure, Measured, NeedsValues, inputs_of
 from ferrule.ops.movement import Concat
 from ferrule.ops.views import Reshape
+from ferrule.variants.custom import Rehearsing
 
 MOST_SETTINGS = 16  # an integer input with more elements than this is data
 MOST_MEASURED = 1024  # numbers in one tensor
 MOST_EVALUATED = 1 << 18  # elements that the reference kernels compute, sooner than guess
 EXAMPLE_ROOM = 1 << 20
 DEEPEST_ARITHMETIC = 16
+FARTHEST = MOST_ELEMENTS - 1  # the largest number that is a symbol
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ UNROLLED = Policy(is_general=True, has_inner=False, takes_settings=False)
 REFERENCE = Policy(is_general=False, has_inner=True, takes_settings=True)
 
 
-class CallTrace(Trace):
+class CallTrace(Rehearsing):
     def __init__(
         self,
         policy: Policy,
@@ -60,6 +62,7 @@ class CallTrace(Trace):
         self._symbols: dict[
             Value, Value
         ] = {}  # for each measured tensor, its symbols as a constant
+        self._clamped: dict[Value, list[Dim]] = {}  # the same, for those measured as `bounds`
 
     @property
     def guards_on_inputs(self) -> set[Guard]:
@@ -78,11 +81,28 @@ class CallTrace(Trace):
 
     def sizes(self, x: Value, most: Dim | None = None) -> list[Dim]:
         guess = TYPICAL_SIZE if most is None else min(TYPICAL_SIZE, hint(most))
+        for leaf in (leaf for leaf in self._leaves(x) if leaf in self._clamped):
+            if all(-FARTHEST < n < FARTHEST for n in self._clamped[leaf]):
+                self._symbols |= _shared_out(self._clamped[leaf], [leaf])
         self._measure_all(list(dict.fromkeys(self._leaves(x))), guess)
         if (lifted := self._lifted(x)).node:  # the arithmetic wraps around
             self._measure_all([x], guess)
             lifted = self._lifted(x)
         return ops.dims(lifted)
+
+    def bounds(self, x: Value) -> list[Dim]:
+        """A huge number means "to the end". Measured as it is, it would be compiled in."""
+        if x in self._clamped:
+            return self._clamped[x]
+        is_open = self.policy.is_general and not self.policy.takes_settings and not self.bodies
+        if not is_open or x.dtype != np.int64 or self._known(x) is not None:
+            return self.sizes(x)
+        if not _is_arithmetic(x):
+            self._clamped[x] = self.sizes(ops.clip(x, -FARTHEST, FARTHEST))
+            return self._clamped[x]
+        if isinstance(x.op, Reshape) or x.op == Concat(0):
+            return [n for part in x.operands for n in self.bounds(part)]
+        return self.sizes(x)
 
     def setting(self, x: Value) -> Value:
         if self.policy.is_general or not self.policy.takes_settings:
@@ -144,7 +164,8 @@ class CallTrace(Trace):
         numbers = self.seen[number] if is_seen else self._example(flat, guess)
         names = [f"size{number}.{i}" for i in range(len(numbers))]
         signs = [-1 if n < 0 else 1 for n in numbers]
-        self.measured.append(Measured(flat, names, signs, all(x.dtype == bool for x in xs)))
+        is_flag = all(x.dtype == bool for x in xs)
+        self.measured.append(Measured(flat, names, signs, is_flag, self.counts.issuperset(xs)))
         dims = list(map(self._symbol, names, numbers)) if self.policy.is_general else numbers
         self._symbols |= _shared_out(dims, xs)
 

@@ -68,8 +68,9 @@ class Region:
     def _other_measurements(self) -> Iterator[Point]:
         seen = self.point.seen
         for stage, measured in enumerate(self.measured):
+            negatives = () if measured.are_counts else (-1, -2)
             for i, name in enumerate(measured.symbols):
-                for number in (0, 1) if measured.is_flag else (*self._tried([name]), -1, -2):
+                for number in (0, 1) if measured.is_flag else (*self._tried([name]), *negatives):
                     changed = (*seen[stage][:i], number, *seen[stage][i + 1 :])
                     yield replace(self.point, seen=(*seen[:stage], changed, *seen[stage + 1 :]))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common.checks import expect_rank, single, single_size
-from ferrule.formats.common.sizes import step_count, varies
+from ferrule.formats.common.sizes import is_rest, step_count, varies
 from ferrule.graph import Dim, Operand, Value, ceil_div, constant, same, size_of
 from ferrule.ops.known import setting
 
@@ -18,7 +18,7 @@ def broadcast_args(a: Value, b: Value) -> Value:
 
 def reshape(x: Value, sizes: Sequence[Dim]) -> Value:
     """Where the sizes hold a zero, a -1 is worked out with the zeros left out of both sides."""
-    dims = list(sizes)
+    dims = [-1 if is_rest(dim) else dim for dim in sizes]
     if any(same(dim, -1) for dim in dims) and 0 in dims and x.size == 0:
         have, given = (size_of(dim for dim in side if dim != 0) for side in (x.shape, dims))
         dims[dims.index(-1)] = have // -given
@@ -45,7 +45,7 @@ def arange(start: Value, limit: Value, delta: Value) -> Value:
 def split_v(x: Value, sizes: Value, axis: Value) -> list[Value]:
     along, counts = ops.wrap_axis(single(axis), x.rank), ops.dims(sizes)
     rest = x.shape[along] - sum(counts) - 1
-    return ops.split(x, along, [rest if same(count, -1) else count for count in counts])
+    return ops.split(x, along, [rest if is_rest(count) else count for count in counts])
 
 
 def pairs_of(pads: Value) -> list[tuple[Dim, Dim]]:

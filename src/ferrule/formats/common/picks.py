@@ -6,9 +6,9 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common.checks import expect_axes, expect_rank, single_size
-from ferrule.formats.common.sizes import varies
+from ferrule.formats.common.sizes import is_rest, varies
 from ferrule.formats.limits import part_count
-from ferrule.graph import Dim, Value, constant, same
+from ferrule.graph import Dim, Value, constant
 from ferrule.graph.dims import larger, smaller
 from ferrule.ops.movement import Concat
 
@@ -40,11 +40,11 @@ def slice_(x: Value, begin: Value, size: Value) -> Value:
     expect_rank(begin, 1, "start")
     ops.expect(begin.size == len(counts) == x.rank, f"{len(counts)} sizes for rank {x.rank}")
     for axis, (start, count) in enumerate(zip(entries_of(begin), counts, strict=True)):
-        if varies(start) and not same(count, -1):  # a position that changes needs no new variant
+        if varies(start) and not is_rest(count):  # a position that changes needs no new variant
             x = _window(x, axis, start, count)
         else:
             first = single_size(start)
-            x = ops.narrow(x, axis, first, x.shape[axis] - first if same(count, -1) else count)
+            x = ops.narrow(x, axis, first, x.shape[axis] - first if is_rest(count) else count)
     return x
 
 

@@ -17,6 +17,11 @@ def at_most(size: Dim, bound: Dim) -> Dim:
     return size - ramp(size - bound)
 
 
+def is_rest(size: Dim) -> bool:
+    """Whether it is -1, for "the rest". A size that cannot be negative gets no guard."""
+    return size < 0 and size == -1
+
+
 def varies(x: Value) -> bool:
     """Whether only a run shows its contents."""
     return x.data is None and x.sizes is None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph import Dim, Value, same
+from ferrule.graph import Dim, Value
 
 
 def floating(x: Value) -> Value:
@@ -25,7 +25,7 @@ def dim_of(x: Value) -> Dim:
 
 def given(x: Value | None) -> Value | None:
     """An empty tensor also stands for an input that is left out."""
-    return None if x is None or same(x.size, 0) else x
+    return None if x is None or x.size == 0 else x
 
 
 def along(x: Value, axis: int, rank: int) -> Value:

@@ -17,7 +17,7 @@ from ferrule.graph import Dim, Value, constant, placeholder, same
 from ferrule.ops.flow import MOST_UNROLLED, TOO_MANY_TURNS, Attempt, native_loop
 from ferrule.ops.growing import Blank, are_alike, extended, is_inner
 from ferrule.ops.halves import widened
-from ferrule.ops.known import conditionally
+from ferrule.ops.known import conditionally, counts, takes_turn
 
 
 @importer("Loop")
@@ -35,7 +35,7 @@ def loop(
             is_counted = scan.probe()
     if is_counted and trips is not None:
         with Attempt():
-            return scan.run(dim_of(ops.maximum(trips, 0)))
+            return scan.run(counts(ops.maximum(scalar(trips), 0))[0])
     with Attempt():
         return whole.repeated(whole.stacks)[1:]
     if is_counted is False and not has_sequences:
@@ -92,7 +92,7 @@ class Loop:
     def unrolled(self) -> list[Item]:
         """A copy of the body for each turn that this call takes."""
         going, states, rows = self.going, _rounded(self.firsts), list[list[Value]]()
-        while ops.contents(self.test(turns := constant(len(rows), np.int64), going)):
+        while takes_turn(self.test(turns := constant(len(rows), np.int64), going)):
             ops.expect(len(rows) < MOST_UNROLLED, TOO_MANY_TURNS)
             going, following, entries = self.turn(turns, states)
             states = _rounded(following)

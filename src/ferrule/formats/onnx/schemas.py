@@ -26,15 +26,13 @@ def schema_with_body(node: NodeProto, opset: int) -> Schema | None:
 def standard_body(
     schema: Schema, node: NodeProto, opset: int, inputs: Sequence[Value | None]
 ) -> FunctionProto:
-    """Some bodies depend on the types of the inputs. Sizes that vary are left unnamed in those."""
+    """Some bodies depend on the types of the inputs. Sizes are fixed only if a body needs them."""
     _check(node, opset)
     version = max(version for version in _versions(schema) if version <= opset)
     try:
         if schema.has_context_dependent_function:
-            types = [_type_of(x).SerializeToString() for x in inputs]
-            body = schema.get_context_dependent_function_with_opset_version(
-                version, node.SerializeToString(), types
-            )
+            bodies = (_body_for(schema, version, node, inputs, n) for n in _fixings(inputs))
+            body = next(filter(None, bodies), b"")
         else:
             body = schema.get_function_with_opset_version(version)
     except (RuntimeError, ValueError, onnx.shape_inference.InferenceError) as error:
@@ -45,6 +43,19 @@ def standard_body(
     defaults = (a.default_value for a in schema.attributes.values())
     function.attribute_proto.extend(default for default in defaults if default.name)
     return function
+
+
+def _fixings(inputs: Sequence[Value | None]) -> range:
+    """Weights come last and seldom change, so inputs get fixed sizes from the last to the first."""
+    return range(len(inputs), -1, -1)
+
+
+def _body_for(
+    schema: Schema, version: int, node: NodeProto, inputs: Sequence[Value | None], first_fixed: int
+) -> bytes:
+    types = [_type_of(x, i >= first_fixed).SerializeToString() for i, x in enumerate(inputs)]
+    build = schema.get_context_dependent_function_with_opset_version
+    return bytes(build(version, node.SerializeToString(), types))
 
 
 def _check(node: NodeProto, opset: int) -> None:
@@ -63,8 +74,8 @@ def _versions(schema: Schema) -> list[int]:
     return list(schema.function_opset_versions)
 
 
-def _type_of(x: Value | None) -> TypeProto:
+def _type_of(x: Value | None, is_fixed: bool) -> TypeProto:
     if x is None:
         return TypeProto()
-    shape = [dim if isinstance(dim, int) else None for dim in x.shape]
+    shape = [int(dim) if is_fixed or isinstance(dim, int) else None for dim in x.shape]
     return helper.make_tensor_type_proto(code_of(x.dtype), shape)

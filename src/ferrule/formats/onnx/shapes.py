@@ -3,7 +3,7 @@
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.common.sizes import step_count, varies
+from ferrule.formats.common.sizes import is_rest, step_count, varies
 from ferrule.formats.onnx.affine import Quantized, moved, real
 from ferrule.formats.onnx.arguments import dim_of, distinct_axes, given, scalar
 from ferrule.formats.onnx.registry import Floats, Ints, Tensor, expect_one_of, importer
@@ -11,7 +11,7 @@ from ferrule.formats.onnx.tensors import dtype_of
 from ferrule.graph import Dim, Value, ceil_div, constant, same, size_of
 from ferrule.graph.dims import larger
 from ferrule.ops.elementwise import Cast
-from ferrule.ops.known import setting
+from ferrule.ops.known import bounds, counts, setting
 
 # Exporters write "to the end" as a huge index. Knowing that spares a guard on the axis's size.
 FAR = 2**31 - 1
@@ -85,7 +85,7 @@ def size(x: Tensor) -> Value:
 
 @importer("Reshape", since=5, moves=True)
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    dims = ops.dims(shape)
+    dims = [-1 if is_rest(dim) else dim for dim in ops.dims(shape)]
     if not allowzero:
         ops.expect(0 not in dims[x.rank :], f"cannot reshape {list(x.shape)} to {dims}")
         dims[: x.rank] = [old if new == 0 else new for old, new in zip(x.shape, dims, strict=False)]
@@ -143,6 +143,8 @@ def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
         if len(alike) == len(parts):
             return first.holding(ops.concat(alike, axis))
     # PyTorch lets an empty list join tensors of any rank, and exports it so.
+    if any(x.rank != 1 for x in parts):
+        parts = [x for x in parts if x.rank != 1 or x.shape[0] != 0]
     return ops.concat([real(x) for x in parts if not same(x.shape, (0,))] or [real(first)], axis)
 
 
@@ -174,7 +176,7 @@ def slice_by_attributes(x: Value, *, starts: Ints, ends: Ints, axes: Ints = ()) 
 def slice_by_inputs(
     x: Value, starts: Value, ends: Value, axes: Value | None, steps: Value | None
 ) -> Value:
-    firsts, lasts, axes, steps = ops.dims(starts), ops.dims(ends), given(axes), given(steps)
+    firsts, lasts, axes, steps = bounds(starts), bounds(ends), given(axes), given(steps)
     places = distinct_axes(range(len(firsts)) if axes is None else ops.ints(axes), x.rank)
     strides = [1] * len(firsts) if steps is None else ops.ints(steps)
     fits = len(firsts) == len(lasts) == len(places) == len(strides)
@@ -199,17 +201,36 @@ def pad(
     x: Tensor, pads: Value, value: Value | None, axes: Value | None, *, mode: str = "constant"
 ) -> Tensor:
     expect_one_of("mode", mode, "constant", "reflect", "edge", "wrap")
-    counts, places = ops.dims(pads), distinct_axes(None if axes is None else ops.ints(axes), x.rank)
-    ops.expect(len(counts) == 2 * len(places), f"{len(counts)} pads for {len(places)} axes")
-    pairs: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
-    for i, axis in enumerate(places):
-        pairs[axis] = (counts[i], counts[i + len(places)])
+    places = distinct_axes(None if axes is None else ops.ints(axes), x.rank)
+    ops.expect(pads.size == 2 * len(places), f"{pads.size} pads for {len(places)} axes")
+    pairs, cuts = (_by_axis(sizes, places, x.rank) for sizes in _added_and_cut(pads))
     if mode != "constant":
-        return moved(x, lambda x: ops.pad_border(x, pairs, mode))
+        return moved(x, lambda x: ops.pad_border(_trimmed(x, cuts), pairs, mode))
     fill = ops.as_value(0, x.dtype) if (value := given(value)) is None else scalar(value)
     if isinstance(x, Quantized) and x.is_uniform and ops.scalar_of(fill) == 0:
-        return x.holding(ops.pad(x.stored, pairs, x.zero))
-    return ops.pad(real(x), pairs, fill)
+        return x.holding(_trimmed(ops.pad(x.stored, pairs, x.zero), cuts))
+    return _trimmed(ops.pad(real(x), pairs, fill), cuts)
+
+
+def _added_and_cut(pads: Value) -> tuple[list[Dim], list[Dim]]:
+    """Pads that a caller gives may each have either sign, and one program should serve them all."""
+    count = int(pads.size)
+    if not pads.is_input or pads.dtype != np.int64:
+        return ops.dims(pads), [0] * count
+    pads = ops.maximum(ops.reshape(pads, [count]), -np.iinfo(np.int64).max)  # so it can be negated
+    sizes = counts(ops.maximum(ops.concat([pads, -pads], 0), 0))
+    return sizes[:count], sizes[count:]
+
+
+def _by_axis(sizes: list[Dim], axes: list[int], rank: int) -> list[tuple[Dim, Dim]]:
+    pairs = {axis: (sizes[i], sizes[i + len(axes)]) for i, axis in enumerate(axes)}
+    return [pairs.get(axis, (0, 0)) for axis in range(rank)]
+
+
+def _trimmed(x: Value, cuts: list[tuple[Dim, Dim]]) -> Value:
+    for axis, (before, after) in enumerate(cuts):
+        x = ops.narrow(x, axis, before, x.shape[axis] - before - after)
+    return x
 
 
 @importer("DepthToSpace", moves=True)
