@@ -18,6 +18,8 @@ from ferrule.variants import coverage
 from tests.model.compiling import add, broadcast, compiles, entries, product, saved
 from tests.model.test_serving import counter, forks, passes_in_a_child
 from tests.onnx_format.helpers import noise, parse
+from tests.tensorflow_format import test_files as tensorflow
+from tests.tflite_format.test_source import with_a_signature
 
 CACHE = Path("cache")
 PLAINEST = Target.host().architecture.replace("_", "-")
@@ -54,6 +56,20 @@ def test_every_size_is_covered_whatever_the_example(cli):
             ", int64[1] k",
             [{"x": noise(n), "k": np.array([k])} for n in (0, 6) for k in (0, 2, 9, -1, -3, -9)],
         ),
+        (  # bounds that mean "to the end"
+            "y = Slice(x, j, k)",
+            ", int64[1] j, int64[1] k",
+            [
+                {"x": noise(6), "j": np.array([j]), "k": np.array([k])}
+                for j in (1, -(2**63), 2**62)
+                for k in (3, 2**62, 2**63 - 1)
+            ],
+        ),
+        (  # pads of either sign
+            "y = Pad(x, k)",
+            ", int64[2] k",
+            [{"x": noise(6), "k": np.array([a, b])} for a in (0, 2, -1, -3) for b in (0, 5, -2)],
+        ),
         (  # a branch that the example's sizes make fail, and whose results differ in rank
             """y = If(k) <then_branch = a () => (float[] p) {p = Reshape(x, pairs)},
                 else_branch = b () => (float[] q) {q = Neg(x)}>""",
@@ -77,6 +93,7 @@ def test_every_path_is_covered(cli, nodes, inputs, calls):
     [
         ("(float[] x) => (float[] y) {y = Neg(x)}", ["--shape", "2,3"], "a rank other than 2"),
         ("(float[n, n] x) => (float[] y) {y = Neg(x)}", [], "the axes named 'n'"),
+        ("(float[n] x, float[n] z) => (float[] y) {y = Add(x, z)}", [], "the axes named 'n'"),
         ("(float[2, 3] x, int64[1] k) => (float[] y) {y = ReduceMax(x, k)}", [], "never stored"),
     ],
 )
@@ -93,9 +110,59 @@ def test_an_axis_that_is_compiled_in_is_a_gap(cli, monkeypatch):
     assert len(report["variants"]) == 2
 
 
+@pytest.mark.parametrize("stack", ["", ", s"])
+def test_a_loop_that_grows_takes_one_variant(cli, stack):
+    entry = ", float o" if stack else ""
+    text = f"""g (float[n] x, int64 k) => (float[] y {stack and ", float[] s"}) {{
+        y {stack} = Loop(k, , x) <body = b (int64 i, bool c, float[?] a)
+            => (bool d, float[?] e {entry}) {{
+            d = Identity(c) o = Cast<to=1>(i) u = Unsqueeze(o, zero)
+            e = Concat<axis=0>(a, u)}}>}}"""
+    report, model = shipped(cli, parse(text, zero=np.array([0])))
+    assert len(report["variants"]) == 1
+    for k in (-2, 0, 1, 300):
+        y = model.run({"x": noise(3), "k": np.array(k)})["y"]
+        assert_allclose(y, [*noise(3), *range(k)])
+
+
+def test_an_unrolled_loop_is_a_gap_and_ends_the_search(cli):
+    text = """g (float[2] x, int64 k) => (float[] y) {
+        y = Loop(k, , x) <body = b (int64 i, bool c, float[] a) => (bool d, float[] e) {
+            d = Identity(c) e = Unsqueeze(a, zero)}>}"""
+    report, _ = shipped(cli, parse(text, zero=np.array([0])), "k=2")
+    assert len(report["variants"]) == 1 and "must be unrolled" in report["gaps"][0]
+
+
+def test_pads_from_an_input_take_few_variants(cli):
+    report, _ = shipped(cli, parse("g (float[n, m] x, int64[4] k) => (float[] y) {y = Pad(x, k)}"))
+    assert len(report["variants"]) <= 4 and not report["gaps"]
+
+
+def test_a_bound_that_is_a_size_too_keeps_its_value():
+    text = """g (float[n] x, int64[1] k) => (float[] y, int64[] z) {
+        y = Slice(x, zero, k) e = Squeeze(k) s = Sub(e, two) z = Range(s, e, one)}"""
+    data = parse(text, zero=np.array([0]), one=np.array(1), two=np.array(2)).SerializeToString()
+    model = ferrule.load(data)
+    for k in (4, 2**62):
+        y, z = model.run({"x": noise(6), "k": np.array([k])}).values()
+        assert (y.tolist(), z.tolist()) == (noise(6)[:k].tolist(), [k - 2, k - 1])
+
+
 def test_a_search_that_is_cut_short_says_so(cli, monkeypatch):
     monkeypatch.setattr(coverage, "MOST_STORED", 1)
     assert "further paths" in shipped(cli, broadcast())[0]["gaps"][0]
+
+
+def test_other_signatures_are_gaps(cli):
+    def gaps(*arguments):
+        return cli("compile", *arguments, "--cache", CACHE, "--json").json["gaps"]
+
+    Path("m.tflite").write_bytes(with_a_signature())
+    assert gaps("m.tflite") == ["the signature 'second'"]
+    assert gaps("m.tflite", "--signature", "second") == []
+    Path("saved").mkdir()
+    tensorflow.counter(Path("saved"))
+    assert "the signature 'add'" in gaps("saved", "--to", "y", "--shape", "x=2")
 
 
 def test_pins_are_those_of_load(cli):
@@ -174,6 +241,19 @@ def test_only_this_model_is_shared_and_never_in_the_platforms_folder(cli, monkey
     assert not shared()
     shipped(cli, product())
     assert shared() == {CACHE, *CACHE.iterdir()} - private - set(entries(CACHE, "kernel"))
+
+
+def test_a_folder_is_shared_only_if_the_command_names_it(cli, monkeypatch):
+    monkeypatch.setenv("FERRULE_CACHE_DIR", str(CACHE))
+    assert "No permissions were changed" in cli("compile", saved(product(), "m.onnx")).out
+    assert not any(path.stat().st_mode & 0o077 for path in [CACHE, *entries(CACHE)])
+    assert "Every user" in cli("compile", "m.onnx", "--cache", CACHE).out
+    assert all(path.stat().st_mode & 0o004 for path in [CACHE, *entries(CACHE, "weights")])
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_path(cli):
+    assert cli("compile", saved(product(), "m.onnx"), "--cache", "~no-such-user/x").status == 0
+    assert compiles("m.onnx", cache="~no-such-user/x", compile=False) == 0
 
 
 @pytest.mark.parametrize("command", ["run x=1", "inspect", "check", "bench --seconds 0"])

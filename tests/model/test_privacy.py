@@ -54,7 +54,7 @@ REQUESTS = {
         'y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, "", s)',
         [f32(1, 2), f32(1, 3)],
         lambda x, s: x.repeat(int(s[1]), 1),
-        False,
+        True,
     ),
     "duration": (
         "float[1] s",
@@ -114,7 +114,7 @@ def test_what_another_user_could_have_written_is_not_loaded(
     if kind == "folder":  # an entry has been replaced by now
         assert compiles(path) == 1
     (message,) = caplog.messages
-    assert message.endswith(f"another user could have written {exposed}")
+    assert f"another user could have written {exposed}; run `chmod go-w`" in message
 
 
 def test_a_user_with_no_home_goes_without_a_cache(path, tmp_path, monkeypatch):

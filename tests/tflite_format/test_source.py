@@ -70,7 +70,7 @@ def test_bad_selections(selection, message):
         TFLiteSource(serialize(chain()), selection)
 
 
-def test_signatures_name_their_inputs_and_outputs(engine):
+def with_a_signature():
     def sign(model):
         signature = schema.SignatureDefT()
         signature.signatureKey, signature.subgraphIndex = "second", 1
@@ -79,7 +79,11 @@ def test_signatures_name_their_inputs_and_outputs(engine):
         signature.outputs[0].name, signature.outputs[0].tensorIndex = "made", 1
         model.signatureDefs = [signature]
 
-    data = serialize(*(Net(Op(kind, [fed([1.0])], T())) for kind in ("NEG", "SQUARE")), edit=sign)
+    return serialize(*(Net(Op(kind, [fed([1.0])], T())) for kind in ("NEG", "SQUARE")), edit=sign)
+
+
+def test_signatures_name_their_inputs_and_outputs(engine):
+    data = with_a_signature()
     x = np.float32([3])
     assert ferrule.load(data, engine=engine).run({"t0": x}) == {"t1": -3}
     assert ferrule.load(data, engine=engine, signature="second").run({"given": x}) == {"made": 9}

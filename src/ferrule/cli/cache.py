@@ -1,5 +1,6 @@
 """`ferrule cache list` and `ferrule cache clear`."""
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,7 +18,7 @@ def strict_cache(folder: Path | None) -> Cache:
     """One that raises an error wherever a model's would warn and go without."""
     if (folder := folder or default_folder()) is None:
         raise FerruleError("this user has no home folder: give --cache, or set FERRULE_CACHE_DIR")
-    return Cache(folder.expanduser(), is_shipped=True)
+    return Cache(Path(os.path.expanduser(folder)), is_shipped=True)
 
 
 @app.command("list")

@@ -1,5 +1,6 @@
 """`ferrule compile`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,9 @@ from ferrule.errors import blame
 from ferrule.variants.coverage import cover
 from ferrule.variants.network import Network
 from ferrule.variants.options import Options, parse_pins
+
+SHARED = "Every user who can enter the folder may now read this model's code and weights."
+PRIVATE = "No permissions were changed. To share with other users, give --cache a folder for that."
 
 Pins = Annotated[
     list[str] | None,
@@ -54,18 +58,30 @@ def compile(
         feeds.make_up_the_rest()
         with feeds.explained(), blame(file.name):
             coverage = cover(network, [*interface.check(feeds.arrays), *interface.state.values()])
-    if not _is_platforms(disk.folder):
+    coverage.gaps += (f"the signature {name!r}" for name in _other_signatures(network))
+    if is_shared := cache is not None and not _is_platforms(disk.folder):
         network.shelf.stored.share()
 
     size, cpu = network.shelf.stored.size, str(network.shelf.target)
     if json:
         report = {"cache": str(disk.folder), "target": cpu, "bytes": size, "inputs": feeds.report()}
-        terminal.print_json(report | {"variants": coverage.variants, "gaps": coverage.gaps})
+        report |= {"shared": is_shared, "variants": coverage.variants, "gaps": coverage.gaps}
+        terminal.print_json(report)
         return
     title = f"Stored in {disk.folder}, for {cpu}: {size:,} bytes, with a variant for calls like"
     terminal.print_table(title, [[text] for text in coverage.variants or ["none"]])
     if coverage.gaps:
         terminal.print_table("These calls would still compile", [[gap] for gap in coverage.gaps])
+    print(SHARED if is_shared else PRIVATE)
+
+
+def _other_signatures(network: Network) -> Sequence[str]:
+    """A TFLite file's main graph has names of its own, and so stands for none of them."""
+    if network.interface.format != "tflite":
+        return network.source().other_signatures
+    from ferrule.formats.tflite.reader import read_file
+
+    return sorted(read_file(network.file.read()).signatures.keys() - {network.options.signature})
 
 
 def _is_platforms(folder: Path | None) -> bool:

@@ -164,7 +164,9 @@ class Cache:
         return [status.st_size for _, status in files]
 
     def _distrust(self, path: Path) -> None:
-        self._complain(f"not using the cache {self.folder}: another user could have written {path}")
+        cause = f"another user could have written {path}"
+        remedy = "run `chmod go-w` on it, and give it to this user or to root"
+        self._complain(f"not using the cache {self.folder}: {cause}; {remedy}")
 
     def _complain(self, message: str) -> None:
         if self.is_shipped:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,6 +56,7 @@ class Source(ABC):
     state: dict[str, Array]  # the tensors kept between calls, with their first values
     side_digest: str = ""  # a hash of whatever was read from other files
     metadata = Metadata()
+    other_signatures: Sequence[str] = ()  # those of a SavedModel, besides the one that was read
 
     @abstractmethod
     def build(self, feeds: Mapping[str, Value]) -> list[Value]:

@@ -7,7 +7,7 @@ and traces only the calls that lie in no region yet.
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -97,6 +97,9 @@ class _Search:
             return None
         self.coverage.variants.append(self._text(region.point))
         self._note_limits(point, attempts)
+        if attempts[-1].is_unrolled:  # there is a variant for each number of turns, without end
+            self._gap("most calls in which a loop must be unrolled: each needs code of its own")
+            return None
         return region
 
     def _compile(self, traced: Traced) -> str | None:
@@ -139,14 +142,10 @@ class _Search:
 
 def _other_forms(inputs: Sequence[TensorInfo], example: Sequence[Array]) -> Iterator[str]:
     """Calls whose axes get other symbols than the example's."""
-    sizes, repeated = defaultdict(set), set()
+    names: Counter[str] = Counter()
     for info, array in zip(inputs, example, strict=False):
         if info.shape is None:
             yield f"input {info.name!r} with a rank other than {array.ndim}"
-        for dim, size in zip(labels := info.shape or (), array.shape, strict=False):
-            if isinstance(dim, str) and dim != UNNAMED:
-                sizes[dim].add(size)
-                if labels.count(dim) > 1 or len(sizes[dim]) > 1:
-                    repeated.add(dim)
-    for name in sorted(repeated):
+        names.update(dim for dim in info.shape or () if isinstance(dim, str) and dim != UNNAMED)
+    for name in sorted(name for name in names if names[name] > 1):
         yield f"calls in which the axes named {name!r} agree or differ unlike the example's"

@@ -91,6 +91,7 @@ class SavedModelSource(TensorFlowSource):
         signatures = {k: v for k, v in as_dict(meta.signature_def).items() if k[:2] != "__"}
         name = selection.signature or DEFAULT_SIGNATURE
         ops.expect(name in signatures, f"no signature is named {name!r}: {sorted(signatures)}")
+        self.other_signatures = sorted(signatures.keys() - {name})
 
         graph, nodes = meta.graph_def, Nodes(meta.graph_def.node)
         takes, gives = as_dict(signatures[name].inputs), as_dict(signatures[name].outputs)
