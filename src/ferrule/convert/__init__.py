@@ -53,10 +53,14 @@ class Converter:
             except Mismatch as mismatch:  # the source's own arithmetic is slower, but cannot drift
                 reason = str(mismatch)
             with blame("checking the converted model"):
-                return replace(_checked(self._source, arrays, expected, fixed, as_qdq=False), not_qdq=reason)
+                return replace(
+                    _checked(self._source, arrays, expected, fixed, as_qdq=False), not_qdq=reason
+                )
 
 
-def _checked(source: Source, arrays: list[Array], expected: list[Array], fixed: bool, as_qdq: bool) -> Conversion:
+def _checked(
+    source: Source, arrays: list[Array], expected: list[Array], fixed: bool, as_qdq: bool
+) -> Conversion:
     traced = trace_source(source, arrays, fixed, as_qdq)
     model = make_model(traced, source.inputs, source.outputs)
     data, names = model.SerializeToString(), output_names(traced, source.outputs)

@@ -2,22 +2,27 @@
 
 from ferrule import ops
 from ferrule.convert.nodes import call, integers, is_function, is_operator
-from ferrule.convert.quantized import is_weight
 from ferrule.graph import Graph, Node, Value, apply, constant, same, size_of
 from ferrule.ops.products import MatMul
+from ferrule.ops.quantization import Dequantize
 from ferrule.ops.reductions import Reduce
 
 
 def join_neighbors(graph: Graph) -> Graph:
     def rule(node: Node, inputs: tuple[Value, ...]) -> Value | None:
         join = JOINS.get(node.op.name)
-        if not join or node.output.dtype.kind != "f" or not is_weight(inputs[1]):
+        if not join or node.output.dtype.kind != "f" or not inputs[1].constant:
             return None
         is_alone = len(graph.readers[node.inputs[0]]) == 1
         fits = same(inputs[0].shape, node.output.shape)
         return join(*inputs) if fits and (is_alone or join is _relu) else None
 
     return graph.rewrite(rule)
+
+
+def _is_plain(x: Value) -> bool:
+    """Whether it is a constant, and not one that is written as integers."""
+    return bool(x.constant) and not (x.recipe and isinstance(x.recipe.op, Dequantize))
 
 
 def _by_channel(x: Value, y: Value) -> Value | None:
@@ -31,7 +36,7 @@ def _bias(y: Value, term: Value) -> Value | None:
         return None
     if is_operator(y, "Conv") and len(y.operands) == 2:
         return apply(y.op, *y.operands, bias)
-    if is_operator(y, "Conv") and y.operands[2].data is not None and bias.data is not None:
+    if is_operator(y, "Conv") and _is_plain(y.operands[2]) and _is_plain(bias):
         return apply(y.op, *y.operands[:2], y.operands[2] + bias)
     is_dense = isinstance(y.op, MatMul) and y.rank == 2
     return call("Gemm", y.type, *y.operands, bias) if is_dense else None
@@ -42,7 +47,7 @@ def _scale(y: Value, factor: Value) -> Value | None:
     if (scale := _by_channel(factor, y)) is None or y.op is None or not is_operator(y, "Conv"):
         return None
     x, *weights = y.operands
-    if y.dtype.itemsize < 4 or any(w.data is None for w in (scale, *weights)):
+    if y.dtype.itemsize < 4 or not all(map(_is_plain, (scale, *weights))):
         return None
     return apply(y.op, x, *(w * ops.unsqueeze(scale, range(1, w.rank)) for w in weights))
 

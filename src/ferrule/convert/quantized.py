@@ -5,13 +5,13 @@ import numpy as np
 from ferrule import ops
 from ferrule.convert.nodes import call, is_function
 from ferrule.formats.onnx.tensors import SubByte
-from ferrule.graph import Array, Graph, Node, Op, Value, apply, apply_many, constant, same
+from ferrule.graph import Array, Graph, Node, Op, Value, apply, apply_many, constant
 from ferrule.ops.composite import Blockwise
 from ferrule.ops.quantization import Dequantize, Exact, Quantize
 from ferrule.ops.views import Reshape, Slice, Transpose
 from ferrule.ops.weight_formats import encoded
 from ferrule.passes.patterns import first_of
-from ferrule.passes.quantization import cancel, dequantize_last, everywhere, expand, integer_product
+from ferrule.passes.quantization import dequantize_last, everywhere, expand, integer_product
 
 STORED = tuple(map(np.dtype, (np.int8, np.uint8, np.int16, np.uint16)))
 

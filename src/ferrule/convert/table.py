@@ -6,7 +6,6 @@ from onnx.helper import np_dtype_to_tensor_dtype
 from ferrule import ops
 from ferrule.convert.nodes import Operator, call, integers
 from ferrule.convert.quantized import as_operator
-from ferrule.ops.quantization import Dequantize, Quantize
 from ferrule.errors import FerruleError
 from ferrule.graph import Node, Shape, Sym, Type, Value, apply, constant, same
 from ferrule.graph.graph import describe
@@ -15,6 +14,7 @@ from ferrule.ops.elementwise import Cast, Elementwise, Where
 from ferrule.ops.movement import Concat, Gather, Iota, Pad
 from ferrule.ops.ordering import Accumulate, Order, Scatter, Suppress
 from ferrule.ops.products import MatMul
+from ferrule.ops.quantization import Dequantize, Quantize
 from ferrule.ops.reductions import Reduce, Softmax
 from ferrule.ops.views import Broadcast, Reshape, Slice, Transpose
 

@@ -13,12 +13,12 @@ from ferrule.convert.empties import GENERAL, serves_empty_input, with_any_counts
 from ferrule.convert.expansions import assertion
 from ferrule.convert.lowering import keep_small_scores, lower
 from ferrule.convert.quantized import keep_qdq
-from ferrule.passes.quantization import lower_quantization
 from ferrule.convert.writer import Place
 from ferrule.formats import Source, TensorInfo
 from ferrule.graph import Array, Graph, Scope, Value, constant
 from ferrule.graph.formulas import symbols_of
 from ferrule.ops.known import Measured
+from ferrule.passes.quantization import lower_quantization
 from ferrule.variants.symbols import Shapes
 from ferrule.variants.tracing import Tracer
 

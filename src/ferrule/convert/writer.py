@@ -10,11 +10,11 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from ferrule.convert.nodes import Operator
+from ferrule.formats.onnx.tensors import SubByte
 from ferrule.graph import Array, DType, Graph, Node, Sym, Value
 from ferrule.graph.dims import formula_of
 from ferrule.graph.formulas import Formula
 from ferrule.ops import contents, expect
-from ferrule.formats.onnx.tensors import SubByte
 from ferrule.ops.control import If, Scan, While
 
 MOST_BYTES = 2**31 - 2**24  # of weights: a message ends at 2 GiB, and the nodes need room too
@@ -112,13 +112,18 @@ class Writer:
     def _inputs(self, node: Node) -> list[str]:
         if node.op.name == "DequantizeLinear" and node.inputs[0].constant:
             # ONNX Runtime rewrites signed weights and their zero points, and fails on shared ones.
-            return [self.root.constant(contents(x), node, x.bits if isinstance(x, SubByte) else 0) for x in node.inputs]
+            return [
+                self.root.constant(contents(x), node, x.bits if isinstance(x, SubByte) else 0)
+                for x in node.inputs
+            ]
         return [self.name(x) for x in node.inputs]
 
     def _node(self, node: Node) -> list[str]:
         op, inputs = node.op, self._inputs(node)
         if isinstance(op, Operator):
-            if op.kind.endswith("Linear") and (node.inputs[2].dtype.itemsize == 2 or "block_size" in op.attributes):
+            if op.kind.endswith("Linear") and (
+                node.inputs[2].dtype.itemsize == 2 or "block_size" in op.attributes
+            ):
                 self.root.opset = 21  # the first that quantizes to 16 bits, or in blocks
             if (key := (op.kind, tuple(inputs), repr(op.attributes))) not in self.known:
                 (self.known[key],) = self._add(node, op.kind, inputs, op.skipped, **op.attributes)

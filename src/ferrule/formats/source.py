@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,6 +55,7 @@ class Source(ABC):
     operators: dict[str, int]  # how many of each the outputs need
     state: dict[str, Array]  # the tensors kept between calls, with their first values
     metadata = Metadata()
+    other_signatures: Sequence[str] = ()  # besides the one that was read
 
     @abstractmethod
     def build(self, feeds: Mapping[str, Value]) -> list[Value]:

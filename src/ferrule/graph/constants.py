@@ -67,7 +67,11 @@ class InMemory(Constant):
 
     def _name(self) -> object:
         array = self._array
-        return array.dtype.str, array.shape, hashlib.sha256(array.ravel().view(np.uint8).data).digest()
+        return (
+            array.dtype.str,
+            array.shape,
+            hashlib.sha256(array.ravel().view(np.uint8).data).digest(),
+        )
 
 
 class Lazy(Constant):

@@ -258,7 +258,9 @@ def _fold(op: Op, inputs: tuple[Value, ...], types: Sequence[Type]) -> tuple[Val
 
 def _folded(result: Array, dtype: DType) -> Value:
     """A small view is copied, or it would keep a large constant in memory."""
-    is_part = result.size <= SMALL and isinstance(result.base, np.ndarray) and result.base.size > SMALL
+    is_part = (
+        result.size <= SMALL and isinstance(result.base, np.ndarray) and result.base.size > SMALL
+    )
     return constant(result.copy() if is_part else result, dtype)
 
 

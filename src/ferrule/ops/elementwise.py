@@ -141,9 +141,7 @@ FUNCTIONS: dict[str, Function] = {
     "leading_zeros": Function(fixed_point.leading_zeros, "iu"),
     "high_mul": Function(fixed_point.high_mul, "i"),
     "round_shift": Function(fixed_point.round_shift, "i"),
-    "rescale": Function(
-        fixed_point.rescale, "i", formula=_rescale_formula
-    ),
+    "rescale": Function(fixed_point.rescale, "i", formula=_rescale_formula),
 }
 
 

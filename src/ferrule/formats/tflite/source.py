@@ -35,6 +35,7 @@ class TFLiteSource(Source):
             declare_results(operator)
         self._variables = _named(self._plan.variables, self._inputs)
 
+        self.other_signatures = sorted(file.signatures.keys() - {selection.signature})
         self.inputs = [_info(name, spec) for name, spec in self._inputs.items()]
         self.outputs = [_info(name, spec) for name, spec in outputs.items()]
         self.operators = dict(Counter(operator.kind for operator in needed))

@@ -32,7 +32,9 @@ DTYPES: dict[str, DType] = {
     "UINT4": np.dtype("u1"),
     "BFLOAT16": np.dtype("f4"),
 }
-STORED_AS: dict[str, DType] = dict.fromkeys(["BOOL", *SUB_BYTE], np.dtype("u1")) | {"BFLOAT16": np.dtype("u2")}
+STORED_AS: dict[str, DType] = dict.fromkeys(["BOOL", *SUB_BYTE], np.dtype("u1")) | {
+    "BFLOAT16": np.dtype("u2")
+}
 BLOCKWISE = 2  # among the kinds of quantization details
 
 

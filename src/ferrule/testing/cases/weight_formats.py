@@ -26,13 +26,9 @@ def encoded(t: Trial, shape: Sequence[int]) -> Value:
     scale = constant(2.0 ** t.array("i1", counts, whole(-2, 0)), t.pick(["f4", "f2"]))
     if kind == "codebook":
         levels = tuple(t.array("f4", [16]).tolist())
-        return apply(
-            Codebook(4, axis, block, levels), t.constant("u1", shape, whole(0, 15)), scale
-        )
+        return apply(Codebook(4, axis, block, levels), t.constant("u1", shape, whole(0, 15)), scale)
     dtype = t.pick(["i1", "u1"])
-    values = whole(
-        *(-(1 << bits - 1), (1 << bits - 1) - 1) if dtype == "i1" else (0, 2**bits - 1)
-    )
+    values = whole(*(-(1 << bits - 1), (1 << bits - 1) - 1) if dtype == "i1" else (0, 2**bits - 1))
     zero = t.constant(dtype, t.pick([counts, ()]), values)
     zero = ops.cast(zero, np.float32) if t.chance(0.2) else zero
     return ops.dequantize(
