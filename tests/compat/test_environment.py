@@ -114,7 +114,7 @@ def test_an_override_of_a_free_dimension_pins_it():
 def test_a_warm_session_is_the_same_and_imports_no_parser():
     script = """
 import sys, numpy, ferrule.compat.onnxruntime as ort
-del sys.modules["ferrule.formats"].ModelFile.read
+del sys.modules["ferrule.formats"].ModelFile.whole
 s = ort.InferenceSession("m.onnx")
 s.run(None, {"x": numpy.ones((5, 2), "f4"), "k": numpy.array(5)})
 heavy = "onnx", "google.protobuf", "ferrule.kernels", "ferrule.passes", "importlib.metadata"

@@ -15,6 +15,7 @@ def session(data):
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")  # float32
     return onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
 
 

@@ -76,8 +76,10 @@ def judge(case, seed, kind=Tame):
                 np.testing.assert_array_equal(a, b, strict=True)
 
 
-# The elementwise functions have tests of their own below.
-CASES = [case for case in select() if case.name not in (*FUNCTIONS, "custom_operator", "cast")]
+# The elementwise functions have tests of their own below. ONNX lacks the other two.
+CASES = [
+    case for case in select() if case.name not in (*FUNCTIONS, "cast", "custom_operator", "bitcast")
+]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ferrule
-from ferrule.convert import table, tflite_qdq
+from ferrule.convert import table, tracing
 from tests.convert.peer import convert, session, stored_bytes
 from tests.onnx_format.helpers import f32, noise, parse, run, single
 from tests.support import relative_error
@@ -46,7 +46,7 @@ def test_tflite_operators(name):
 
 @pytest.mark.parametrize("name", STATELESS)
 def test_the_sources_own_arithmetic_is_exact(name, monkeypatch):
-    monkeypatch.setattr(tflite_qdq, "as_qdq", lambda source: source)
+    monkeypatch.setattr(tracing, "keep_qdq", tracing.lower_quantization)
     data, feeds = with_feeds(Net(CASES[name](np.random.default_rng(0))))
     assert steps_apart(convert(data, feeds), data, feeds) == 0
 

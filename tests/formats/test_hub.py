@@ -109,6 +109,6 @@ def test_a_warm_start_does_not_read_the_file(hub, monkeypatch):
     address, feeds = f"hf://owner/repo@{OLD}/v[1]/m.onnx", {"x": f32(1, 1)}
     monkeypatch.setattr(importlib.import_module("ferrule.formats.fetch"), "LARGE", 16)
     ferrule.load(address).run(feeds)
-    monkeypatch.delattr(ModelFile, "read")
+    monkeypatch.delattr(ModelFile, "whole")
     monkeypatch.setattr(Path, "read_bytes", lambda path: pytest.fail(f"{path} was read"))
     assert ferrule.load(address).run(feeds)["y"].tolist() == [3, 4]

@@ -11,6 +11,7 @@ import ferrule
 from ferrule import formats
 from ferrule.graph import Graph, Scope, placeholder
 from ferrule.graph.formulas import holds
+from ferrule.passes.quantization import lower_quantization
 from ferrule.progress import watching
 from tests.support import compilations, relative_error
 
@@ -115,7 +116,7 @@ def imported(model, **shapes):
     feeds = {
         x.name: placeholder(x.dtype, shapes.get(x.name, x.shape), x.name) for x in source.inputs
     }
-    return Graph(feeds.values(), source.build(feeds))
+    return lower_quantization(Graph(feeds.values(), source.build(feeds)))
 
 
 class Variant:

@@ -140,7 +140,7 @@ def test_side_files_are_read_and_hashed(engine, tmp_path):
     for weights in [f32(2, 3), f32(4, 5)]:
         path = with_side_file(tmp_path, weights)
         assert run(path, {"x": f32(0, 0)}, engine)[0].tolist() == weights.tolist()
-        digests.add(formats.read(path.read_bytes(), tmp_path, formats.Selection()).side_digest)
+        digests.add(ferrule.load(path).network.side_digest)
     assert len(digests) == 2
 
 

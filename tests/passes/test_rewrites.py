@@ -182,4 +182,4 @@ def test_any_reshape_of_any_transpose_keeps_its_meaning(data):
 def test_strided_rows_are_copied_for_a_wide_product(columns, is_copied):
     x, weights = placeholder("f4", [9, 7]), constant(np.ones((9, columns), "f4"))
     graph = optimize(Graph([x], [ops.matmul(ops.transpose(x, [1, 0]), weights)]), Target.host())
-    assert len(schedule(graph, Scope())) == 1 + is_copied
+    assert len(schedule(graph, Target.host(), Scope())) == 1 + is_copied

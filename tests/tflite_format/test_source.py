@@ -134,7 +134,7 @@ def blockwise():
         ({"scale": [1.0, 1.0], "axis": 2}, "2 scales do not match axis 2"),
         ({"scale": [1.0, 1.0], "zero": [0, 0, 0]}, "3 zero points"),
         ({"scale": 1.0, "zero": 128}, "128 does not fit"),
-        ({"fields": blockwise()}, "blockwise"),
+        ({"fields": blockwise()}, "blocks"),
         ({"fields": {"externalBuffer": 1}}, "external buffers"),
         ({"fields": {"type": schema.TensorType.STRING}}, "STRING"),
         ({"fields": {"shape": [2, 4]}}, "too few"),

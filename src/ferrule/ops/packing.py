@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.graph import Array, Op, Type, Value, apply, ceil_div
+from ferrule.graph import Array, Halves, Op, Type, Value, apply, ceil_div
 
 WORD_BITS = 32
 
@@ -17,7 +17,7 @@ WORD_BITS = 32
 class Packing(Op):
     """It has no kernel."""
 
-    keeps_recipe = True
+    halves, keeps_recipe = Halves.KEEPS, True
 
 
 @dataclass(frozen=True)

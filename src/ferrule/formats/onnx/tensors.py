@@ -13,7 +13,7 @@ from ferrule.formats.limits import expect_shape
 from ferrule.formats.onnx.messages import TensorProto, ValueInfoProto
 from ferrule.formats.source import TensorInfo
 from ferrule.graph import DType, Value, apply, constant
-from ferrule.ops import cast, expect
+from ferrule.ops import expect
 from ferrule.ops.weight_formats.floats import BFloat16
 
 TYPE_NAMES = {code: name for name, code in TensorProto.DataType.items()}
@@ -130,4 +130,4 @@ def _decoded(stored: Value, kind: str, shape: tuple[int, ...]) -> Value:
         return SubByte(x.dtype, x.shape, constant=x.constant, bits=SUB_BYTE[kind])
     if kind == "BFLOAT16":
         return apply(BFloat16(), stored)
-    return cast(stored, bool) if kind == "BOOL" else stored  # a stored byte may be any number
+    return stored > 0 if kind == "BOOL" else stored  # a stored byte may be any number
