@@ -100,19 +100,28 @@ def _vnni(name: str, part: DType) -> Callable[[Vec, Vec, Vec], Vec]:
     return instruction
 
 
+def multiply_pairs(a: Vec, b: Vec) -> Vec:
+    """x86's `pmaddwd`: products of int16, with neighbours summed in int32."""
+    words = a.view(INT32)
+    name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[words.lanes]
+    return words.emit(f"call {words.type} @llvm.x86.{name}({a.view(INT16)}, {b.view(INT16)})")
+
+
+def multiply_bytes(a: Vec, b: Vec) -> Vec:
+    """x86's `pmaddubsw`: products of uint8 by int8, with neighbours summed in saturating int16."""
+    names = {8: "ssse3.pmadd.ub.sw.128", 16: "avx2.pmadd.ub.sw", 32: "avx512.pmaddubs.w.512"}
+    halves = a.view(INT16)
+    intrinsic = f"@llvm.x86.{names[halves.lanes]}"
+    return halves.emit(f"call {halves.type} {intrinsic}({a.view(INT8)}, {b.view(INT8)})")
+
+
 def _pmaddwd(total: Vec, a: Vec, b: Vec) -> Vec:
-    name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[total.lanes]
-    call = f"call {total.type} @llvm.x86.{name}({a.view(INT16)}, {b.view(INT16)})"
-    return total + total.emit(call)
+    return total + multiply_pairs(a, b)
 
 
 def _pmaddubsw(total: Vec, *operands: Vec) -> Vec:
-    names = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
-    sums = total.view(INT16).like(0)
-    for a, b in zip(operands[::2], operands[1::2], strict=True):
-        intrinsic = f"@llvm.x86.{names[total.lanes]}"
-        sums += sums.emit(f"call {sums.type} {intrinsic}({a.view(INT8)}, {b.view(INT8)})")
-    return _pmaddwd(total, sums, sums.like(1))
+    first, *rest = map(multiply_bytes, operands[::2], operands[1::2])
+    return _pmaddwd(total, sum(rest, first), first.like(1))
 
 
 def _dotprod(total: Vec, a: Vec, b: Vec) -> Vec:

@@ -19,6 +19,7 @@ from ferrule.errors import compiling
 from ferrule.graph import Graph, Node, Scope, Value, placeholder, same
 from ferrule.graph.graph import describe
 from ferrule.kernels import Algorithm, Layout, select
+from ferrule.ops.caches import Extend
 from ferrule.ops.control import Control, If, Scan
 from ferrule.ops.known import Measure
 from ferrule.ops.movement import Concat, Pad, Reserve
@@ -81,6 +82,10 @@ class _Scheduler:
             for axis, (before, _) in enumerate(op.pads):
                 inside = inside.part(axis, before, node.inputs[0].shape[axis])
             return [inside]
+        if isinstance(op, Extend):
+            (new, caches), tokens = node.inputs, y.shape[2]
+            self.homes[y] = self.views[caches].entry(op.index).part(2, 0, tokens)
+            return [self.homes[y].part(2, op.start, new.shape[2])]
         if isinstance(op, Reserve):
             return [self._home(y).corner(node.inputs[0].shape)]
         part = None

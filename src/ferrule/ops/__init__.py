@@ -1,5 +1,6 @@
 """The primitives, and the functions that importers and passes build graphs with."""
 
+from ferrule.ops.attend import attention
 from ferrule.ops.branches import cond
 from ferrule.ops.checks import broadcast_shapes, expect, expect_kind, wrap_axes, wrap_axis
 from ferrule.ops.elementwise import (
@@ -91,6 +92,7 @@ __all__ = [
     "as_type",
     "as_value",
     "atan2",
+    "attention",
     "average_pool",
     "bitcast",
     "broadcast_shapes",

@@ -61,7 +61,7 @@ class Dequantize(WeightFormat):
 
 @dataclass(frozen=True)
 class Exact(Composite):
-    """One tensor in two forms, which may differ by a step.
+    """One tensor in two forms, which differ by the rounding of quantized numbers.
 
     The first is in the integer arithmetic that the file's format prescribes, and Ferrule runs it.
     The second is float operators between `Dequantize` and `Quantize`, which other engines know.

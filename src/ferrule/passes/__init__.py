@@ -8,6 +8,7 @@ from ferrule.graph import Graph, Node, Value, apply_many
 from ferrule.graph.graph import Rule
 from ferrule.ops.control import Control
 from ferrule.passes import lower, simplify
+from ferrule.passes.attend import split_by_keys
 from ferrule.passes.embeddings import gather_stored_rows
 from ferrule.passes.fuse import fuse
 from ferrule.passes.integers import narrow_product
@@ -29,6 +30,8 @@ def pipeline(target: Target) -> dict[str, Pass]:
 
     return {
         "sink_transpose": _rewrite(sink_transpose),
+        "split_by_keys": _rewrite(partial(split_by_keys, target=target)),
+        "share_quantized_rows": simplify.share_quantized_rows,
         "fold_beta": _rewrite(simplify.fold_beta),
         "expand_power": _rewrite(simplify.expand_power),
         "find_rsqrt": _rewrite(simplify.find_rsqrt),

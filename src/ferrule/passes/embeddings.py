@@ -6,6 +6,7 @@ from ferrule import ops
 from ferrule.codegen import Target
 from ferrule.graph import Graph, Value, apply, same
 from ferrule.graph.constants import SMALL
+from ferrule.ops.block_products import BlockMatMul
 from ferrule.ops.movement import OUT_OF_RANGE, Gather
 from ferrule.ops.packing import Panels, code_at, codes_in_word, in_words
 from ferrule.ops.products import MatMul
@@ -18,7 +19,7 @@ def gather_stored_rows(graph: Graph, target: Target) -> Graph:
 
     A product that multiplies by the table's transpose, as with tied embeddings, lends its panels.
     """
-    rights = [node.inputs[1] for node in graph.nodes if isinstance(node.op, MatMul)]
+    rights = [node.inputs[1] for node in graph.nodes if isinstance(node.op, BlockMatMul | MatMul)]
     floats = [w for w in rights if w.constant and w.dtype == np.float32 and w.size > SMALL]
     packed = [x for w in floats for x in (w.recipe.inputs if encoded(w) and w.recipe else [w])]
     origins = {x.constant.origin for x in packed if x.constant and x.size > SMALL}

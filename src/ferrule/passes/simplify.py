@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph import Value, apply, same
+from ferrule.graph import Graph, Op, Value, apply, same
+from ferrule.ops.block_products import QuantizeRows
 from ferrule.ops.elementwise import scalar_of
 from ferrule.ops.movement import Pad
 from ferrule.ops.products import Conv
@@ -57,3 +58,14 @@ def absorb_padding(op: Conv, padded: Value, fill: int | None) -> tuple[Conv, Val
     pairs = zip(op.window.pads, pad.pads[1:-1], strict=True)
     window = replace(op.window, pads=tuple((a + c, b + d) for (a, b), (c, d) in pairs))
     return replace(op, window=window), x
+
+
+def share_quantized_rows(graph: Graph) -> Graph:
+    """Products that read the same rows quantize them once."""
+    made: dict[tuple[Op, Value], Value] = {}
+
+    @rule(call(QuantizeRows, X))
+    def share(op: QuantizeRows, x: Value) -> Value:
+        return made.setdefault((op, x), apply(op, x))
+
+    return graph.rewrite(share)

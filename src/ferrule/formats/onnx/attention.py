@@ -1,6 +1,5 @@
 """ONNX Runtime's attention operators. Inside, tensors are [batch, heads, tokens, width]."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,8 +9,9 @@ from ferrule.formats.common.checks import expect_axes
 from ferrule.formats.onnx.arguments import along, dim_of, given
 from ferrule.formats.onnx.fused import plus
 from ferrule.formats.onnx.registry import Ints, importer
-from ferrule.graph import Dim, Value, same
+from ferrule.graph import Dim, Value, apply, constant, same
 from ferrule.graph.dims import larger
+from ferrule.ops.caches import Splice
 
 
 def in_heads(x: Value, heads: Dim) -> Value:
@@ -25,30 +25,14 @@ def joined(x: Value) -> Value:
     return ops.reshape(ops.move_axis(x, 1, 2), [batch, tokens, heads * width])
 
 
-def shared_product(a: Value, b: Value) -> Value:
-    """A product in which neighbouring heads of `a` may share one head of `b`."""
-    batch, heads, tokens, width = a.shape
-    grouped = ops.reshape(a, [batch, b.shape[1], heads // b.shape[1] * tokens, width])
-    return ops.reshape(ops.matmul(grouped, b), [batch, heads, tokens, b.shape[3]])
+def default_scale(q: Value) -> float:
+    return float(max(int(q.shape[3]), 1) ** -0.5)
 
 
-def default_scale(q: Value) -> Value:
-    return ops.as_type(ops.rsqrt(ops.as_value(q.shape[3], np.float64)), q.dtype)
-
-
-def scores_of(q: Value, k: Value, scale: float) -> Value:
-    return shared_product(q, ops.move_axis(k, 3, 2)) * (scale or default_scale(q))
-
-
-def attended(scores: Value, v: Value) -> Value:
-    return joined(shared_product(ops.softmax(scores), v))
-
-
-def padded(scores: Value, mask: Value | None, penalty: float) -> Value:
+def padding_bias(mask: Value | None, batch: Dim, keys: Dim, penalty: Value) -> Value | None:
     """The mask bounds each row's keys, or marks the keys of each row or of each query."""
     if mask is None:
-        return scores
-    batch, _, _, keys = scores.shape
+        return None
     if mask.rank == 1:
         kept = _within_bounds(ops.cast(mask, np.int64), batch, keys)
     elif mask.rank in (2, 3) and (mask.shape[0], mask.shape[-1]) == (batch, keys):
@@ -56,8 +40,8 @@ def padded(scores: Value, mask: Value | None, penalty: float) -> Value:
     else:  # one mark for all of a row's keys moves their scores alike, which changes nothing
         fits = mask.shape in ((batch, 1), (1, 1))
         ops.expect(fits, f"a mask of {list(mask.shape)} is not supported for {keys} keys")
-        return scores
-    return ops.where(kept, scores, scores + penalty)
+        return None
+    return ops.where(kept, 0, penalty)
 
 
 def _within_bounds(mask: Value, batch: Dim, keys: Dim) -> Value:
@@ -97,15 +81,19 @@ def multi_head_attention(
     if past_keys is not None and past_values is not None:
         past = past_keys.shape[2]
         k, v = ops.concat([past_keys, k], 2), ops.concat([past_values, v], 2)
-    scores = padded(scores_of(q, k, scale), mask, mask_filter_value)
-    scores = scores if score_bias is None else scores + score_bias
+    batch, _, tokens, _ = q.shape
+    penalties = padding_bias(mask, batch, k.shape[2], ops.as_value(mask_filter_value, q.dtype))
+    bias = score_bias if penalties is None else plus(penalties, score_bias)
+    ends = None
     if unidirectional:
-        queries, keys = ops.positions(scores.shape[2:])
-        seen = keys <= queries + past
-        if not same(k.shape[2], q.shape[2] + past):  # the last query sees every key, however many
-            seen = seen | ops.equal(queries, q.shape[2] - 1)
-        scores = ops.where(seen, scores, -math.inf)
-    return [attended(scores, v), k, v]
+        ends = (queries := ops.unsqueeze(ops.iota(tokens), 1)) + (past + 1)
+        if not same(k.shape[2], tokens + past):  # the last query sees every key, however many
+            ends = ops.where(ops.equal(queries, tokens - 1), k.shape[2], ends)
+    return [
+        joined(ops.attention(q, k, v, scale=scale or default_scale(q), ends=ends, bias=bias)),
+        k,
+        v,
+    ]
 
 
 @importer("com.microsoft:Attention", defaults={"do_rotary": 0, "past_present_share_buffer": 0})
@@ -140,16 +128,22 @@ def attention(
     return [y] if outputs == 1 else [y, ops.stack(present, 0)]
 
 
-def rotated(x: Value, positions: Value, cos: Value, sin: Value, interleaved: int) -> Value:
-    """Turns pairs of each head's first entries by the angles of `positions`, [batch, tokens]."""
+def rotated(x: Value, positions: Value | Dim, cos: Value, sin: Value, interleaved: int) -> Value:
+    """Turns pairs of each head's first entries, by the angles of [batch, tokens] positions.
+
+    A size stands for the positions from there on.
+    """
+
+    def rows(table: Value) -> Value:
+        if isinstance(positions, Value):
+            return ops.gather(table, positions, negative=False)
+        return ops.unsqueeze(ops.narrow(table, 0, positions, x.shape[2]), 0)
+
     half, axis = cos.shape[1], 4 if interleaved else 3
     pairs, rest = ops.split(x, 3, [2 * half, x.shape[3] - 2 * half])
     layout = [half, 2] if interleaved else [2, half]
     a, b = ops.split(ops.reshape(pairs, [*x.shape[:3], *layout]), axis, [1, 1])
-    c, s = (
-        ops.unsqueeze(ops.gather(table, positions, negative=False), [1, axis])
-        for table in (cos, sin)
-    )
+    c, s = (ops.unsqueeze(rows(table), [1, axis]) for table in (cos, sin))
     turned = ops.reshape(ops.concat([a * c - b * s, a * s + b * c], axis), pairs.shape)
     return ops.concat([turned, rest], 3) if rest.shape[3] else turned
 
@@ -220,33 +214,39 @@ def group_query_attention(
         q, k, v = ops.split(in_heads(q, sum(counts)), 1, counts)
     else:
         q, k, v = in_heads(q, num_heads), in_heads(k, kv_num_heads), in_heads(v, kv_num_heads)
-    tokens, length = q.shape[2], dim_of(total)
+    (batch, _, tokens, _), length = q.shape, dim_of(total)
     lasts = along(ops.cast(lasts, np.int64), 0, 2)
-    lasts = ops.check(lasts, (lasts >= 0) & (lasts < length), "a row's length is out of range")
-    starts = ops.maximum(lasts + 1 - tokens, 0)  # a prompt may be padded at its end
+    if is_full := _are_all(lasts, length - 1):  # no row is padded
+        starts = constant([[length - tokens]], np.int64)
+    else:
+        lasts = ops.check(lasts, (lasts >= 0) & (lasts < length), "a row's length is out of range")
+        starts = ops.maximum(lasts + 1 - tokens, 0)  # a prompt may be padded at its end
     places = starts + ops.iota(tokens)
     if do_rotary and cos is not None and sin is not None:
-        angles = places if positions is None else positions
+        angles = positions if positions is not None else length - tokens if is_full else places
         q, k = (rotated(x, angles, cos, sin, rotary_interleaved) for x in (q, k))
     else:
         ops.expect(not do_rotary, "it has no tables to rotate by")
+    starts = ops.broadcast_to(ops.squeeze(starts, 1), [batch])
     k, v = _appended(past_keys, k, starts, length), _appended(past_values, v, starts, length)
 
-    scores = scores_of(q, ops.narrow(k, 2, 0, length), scale)
-    scores = ops.tanh(scores / softcap) * softcap if softcap > 0 else scores
-    scores = scores if (score_bias := given(score_bias)) is None else scores + score_bias
-    ages = ops.unsqueeze(ops.minimum(places, lasts), [1, 3]) - ops.iota(length)
-    seen = (ages >= 0) & (ages < local_window_size) if local_window_size > 0 else ages >= 0
-    return [attended(ops.where(seen, scores, -math.inf), ops.narrow(v, 2, 0, length)), k, v]
+    ends = ops.unsqueeze((places if is_full else ops.minimum(places, lasts)) + 1, [1, 3])
+    y = ops.attention(
+        *(q, ops.narrow(k, 2, 0, length), ops.narrow(v, 2, 0, length)),
+        scale=scale or default_scale(q),
+        softcap=max(softcap, 0),
+        firsts=ends - local_window_size if local_window_size > 0 else 0,
+        ends=ends,
+        bias=given(score_bias),
+    )
+    return [joined(y), k, v]
+
+
+def _are_all(x: Value, size: Dim) -> bool:
+    known = x.data if x.sizes is None else x.sizes
+    return known is not None and all(same(each, size) for each in known.ravel().tolist())
 
 
 def _appended(past: Value | None, new: Value, starts: Value, length: Dim) -> Value:
-    """Each row's cache up to its start, then the new tokens, then zeros."""
-    batch, heads, tokens, width = new.shape
-    past = ops.full([batch, heads, 0, width], 0, new.dtype) if past is None else past
-    held, starts = past.shape[2], ops.unsqueeze(starts, 2)
-    starts = ops.check(starts, starts <= held, "a row is longer than its cache")
-    rows, head, place = ops.positions((batch, heads, larger(length, held)))
-    source = ops.where(place < starts, place, held + ops.minimum(place - starts, tokens))
-    stock = ops.concat([past, new, ops.full([batch, heads, 1, width], 0, new.dtype)], 2)
-    return ops.gather_at(stock, [rows, head, source], negative=False)
+    past = ops.narrow(new, 2, 0, 0) if past is None else past
+    return apply(Splice(larger(length, past.shape[2])), past, new, starts)

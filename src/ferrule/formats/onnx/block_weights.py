@@ -9,7 +9,10 @@ from ferrule.formats.onnx.fused import plus
 from ferrule.formats.onnx.registry import expect_one_of, importer
 from ferrule.formats.onnx.tensors import SubByte
 from ferrule.graph import Dim, Value, apply, ceil_div, constant
+from ferrule.ops.block_products import matmul_in_bytes
 from ferrule.ops.weight_formats.codebook import FP4, NF4, Codebook
+
+IN_BYTES = 4  # the accuracy level that lets activations be quantized. The others get float32.
 
 
 def _rows(packed: Value, bits: int, rows: Dim, columns: Dim) -> Value:
@@ -32,7 +35,7 @@ def matmul_n_bits(
     N: int,
     block_size: int,
     bits: int = 4,
-    accuracy_level: int = 0,  # permits less precise arithmetic
+    accuracy_level: int = 0,
 ) -> Value:
     expect_one_of("bits", bits, 2, 4, 8)
     ops.expect(order is None, "reordered blocks are not supported")
@@ -47,7 +50,12 @@ def matmul_n_bits(
         zero = _rows(zeros, bits, N, blocks) if is_packed else ops.reshape(zeros, [N, blocks])
     codes, scale = _rows(b, bits, N, K), ops.reshape(scales, [N, blocks])
     weights = ops.dequantize(codes, scale, zero, bits=bits, axis=1, block=block_size)
-    return plus(ops.matmul(a, ops.as_type(ops.transpose(weights, [1, 0]), a.dtype)), bias)
+    y = ops.matmul(a, ops.as_type(weights := ops.transpose(weights, [1, 0]), a.dtype))
+    if accuracy_level == IN_BYTES and (quick := matmul_in_bytes(a, weights)) is not None:
+        y = ops.as_type(
+            ops.exactly(*(ops.as_type(each, np.float32) for each in (quick, y))), a.dtype
+        )
+    return plus(y, bias)
 
 
 @importer("com.microsoft:MatMulBnb4")

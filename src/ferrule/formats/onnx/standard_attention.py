@@ -6,10 +6,13 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.onnx.arguments import along
-from ferrule.formats.onnx.attention import default_scale, in_heads, joined, shared_product
+from ferrule.formats.onnx.attention import default_scale, in_heads, joined
+from ferrule.formats.onnx.fused import plus
 from ferrule.formats.onnx.messages import TensorProto
 from ferrule.formats.onnx.registry import expect_one_of, importer
-from ferrule.graph import Dim, DType, Operand, Value
+from ferrule.graph import Dim, DType, Operand, Value, constant
+from ferrule.graph.values import MOST_ELEMENTS
+from ferrule.ops.attend import shared_product
 
 
 @importer("Attention", since=23)
@@ -49,22 +52,36 @@ def attention(
         lengths = along(ops.cast(lengths, np.int64), 0, 4)
         start = lengths - q.shape[2]
 
+    # All is spelled out, for the last output and for float64. Otherwise only the primitive is live.
     factor = default_scale(q) if scale is None else scale
     raw = shared_product(q, ops.move_axis(k, 3, 2)) * factor
     capped = ops.tanh(raw / softcap) * softcap if softcap > 0 else raw
     queries, keys = ops.positions(raw.shape[2:])
     reach = left_window_size, 0 if is_causal else right_window_size
-    limits = _window(keys - (queries + start), *reach)
-    limits += [] if lengths is None else [keys < lengths]
-    bias = _bias(mask, limits, k.shape[2], raw.dtype)
-    scores = capped if bias is None else capped + bias
+    firsts, ends = _bounds(queries + start, k.shape[2], *reach)
+    ends = ends if lengths is None else ops.minimum(ends, lengths)
+    bias = None if mask is None else _bias(mask, k.shape[2], raw.dtype)
+    hidden = plus(
+        ops.where((keys >= firsts) & (keys < ends), ops.as_value(0, raw.dtype), -math.inf), bias
+    )
+    scores = capped + hidden
     ops.expect(scores.shape == raw.shape, f"its mask does not fit scores of {list(raw.shape)}")
 
     precise = np.float64 if softmax_precision == TensorProto.DOUBLE else raw.dtype
     shares = ops.as_type(ops.softmax(ops.as_type(scores, precise)), raw.dtype)
-    if bias is not None and (mask is not None or lengths is not None or left_window_size >= 0):
-        shares = ops.where(ops.equal(ops.reduce("max", bias, -1, True), -math.inf), 0, shares)
-    y = shared_product(shares, ops.as_type(v, q.dtype))
+    shares = ops.where(ops.equal(ops.reduce("max", hidden, -1, True), -math.inf), 0, shares)
+    if precise == np.float64:
+        y = shared_product(shares, ops.as_type(v, q.dtype))
+    else:
+        y = ops.attention(
+            *(q, k, ops.as_type(v, q.dtype)),
+            scale=factor,
+            softcap=max(softcap, 0),
+            firsts=firsts,
+            ends=ends,
+            bias=bias,
+            gives_zeros=True,
+        )
     shown = (raw, capped, scores, shares)[qk_matmul_output_mode]
     return [joined(y) if is_joined else y, k, v, shown]
 
@@ -75,20 +92,18 @@ def _check_heads(q: Value, k: Value, v: Value) -> None:
     ops.expect(fits, f"its queries, keys and values of {[list(x.shape) for x in (q, k, v)]} differ")
 
 
-def _window(ahead: Value, left: int, right: int) -> list[Value]:
-    """What a key must meet, given how far it is ahead of the query. A reach of -1 has no limit."""
-    return [distance <= reach for distance, reach in ((-ahead, left), (ahead, right)) if reach >= 0]
+def _bounds(places: Value, keys: Dim, left: int, right: int) -> tuple[Value, Value]:
+    """The keys that queries at these places see. A reach of -1 has no limit."""
+    first = places - min(left, MOST_ELEMENTS) if left >= 0 else constant(0, np.int64)
+    return first, places + (min(right, MOST_ELEMENTS) + 1) if right >= 0 else constant(
+        keys, np.int64
+    )
 
 
-def _bias(mask: Value | None, limits: list[Value], keys: Dim, dtype: DType) -> Value | None:
+def _bias(mask: Value, keys: Dim, dtype: DType) -> Value:
     """What is added to the scores. Keys past the end of a short mask are hidden."""
+    fits = mask.rank > 0 and mask.shape[-1] <= keys
+    ops.expect(fits, f"a mask of {list(mask.shape)} does not fit {keys} keys")
     zero = ops.as_value(0, dtype)
-    bias = None
-    if mask is not None:
-        fits = mask.rank > 0 and mask.shape[-1] <= keys
-        ops.expect(fits, f"a mask of {list(mask.shape)} does not fit {keys} keys")
-        bias = ops.where(mask, zero, -math.inf) if mask.dtype == bool else ops.as_type(mask, dtype)
-        bias = ops.pad(bias, [*[(0, 0)] * (mask.rank - 1), (0, keys - mask.shape[-1])], -math.inf)
-    for seen in limits:
-        bias = ops.where(seen, zero if bias is None else bias, -math.inf)
-    return bias
+    bias = ops.where(mask, zero, -math.inf) if mask.dtype == bool else ops.as_type(mask, dtype)
+    return ops.pad(bias, [*[(0, 0)] * (mask.rank - 1), (0, keys - mask.shape[-1])], -math.inf)

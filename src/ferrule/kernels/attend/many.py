@@ -1,0 +1,159 @@
+"""Attention for many queries. A task is a panel of queries that share a head of keys and values.
+
+Both products are transposed: scores' = keys x queries', and result' = values' x powers'. So keys
+and values are read where they lie, and the softmax needs no sum across lanes.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ferrule.codegen import Index, Pointer, Span, Target, Variable, Vec, maximum, minimum
+from ferrule.graph import Node, Value, ceil_div, size_of
+from ferrule.kernels.algorithms import Algorithm, selector
+from ferrule.kernels.attend.blocks import Merge, Operands, Running, higher, power
+from ferrule.kernels.kernel import Kernel
+from ferrule.kernels.pointwise import Epilogue
+from ferrule.ops.attend import KEY_BLOCK, Attention
+
+ROWS = 6  # of a tile. It divides `KEY_BLOCK`.
+
+
+@selector(Attention)
+def select_attention(node: Node, target: Target) -> Algorithm:
+    return Algorithm(emit_attention, contiguous=node.inputs[1:3])
+
+
+def emit_attention(k: Kernel, out: Epilogue, op: Attention, *inputs: Value) -> None:
+    x = Operands(k, op, inputs)
+    batch, _, tokens, _ = out.shape
+    grid = batch, x.heads, ceil_div(tokens * x.group, k.target.panel_width)
+    work = size_of(grid) * x.keys.shape[2] * (x.depth + x.width)
+    for row, head, number in k.tasks(*grid, work=work):
+        panel = QueryPanel(k, x, row, head, number)
+        first, end = panel.load_queries()
+        for block in k.range(first // KEY_BLOCK, ceil_div(end, KEY_BLOCK)):
+            start = k.opaque(block) * KEY_BLOCK
+            panel.add_block(start, minimum(end - start, KEY_BLOCK))
+        panel.store(out, op.gives_zeros)
+
+
+class QueryPanel:
+    """Its scratch memory holds matrices with a column for each query."""
+
+    def __init__(self, k: Kernel, x: Operands, row: Index, head: Index, number: Index) -> None:
+        self.k, self.x, self.row, self.head = k, x, row, head
+        self.width, self.span = k.target.panel_width, Span(k.target.lanes)
+        self.offsets = range(0, self.width, k.target.lanes)
+        self.first = number * self.width
+        self.count = minimum(k.dim(x.queries.shape[2]) * x.group - self.first, self.width)
+        heights = x.depth, KEY_BLOCK, KEY_BLOCK, x.width
+        self.queries, self.scores, self.bias, self.sums = (
+            k.scratch(np.float32, height * self.width) for height in heights
+        )
+        self.firsts, self.ends = (k.scratch(np.int32, self.width) for _ in range(2))
+        self.running = [Running(k, self.span.lanes) for _ in self.offsets]
+        for at in k.range(0, x.width * self.width, self.span.lanes):
+            self.sums[at] = self._zero
+
+    @property
+    def _zero(self) -> Vec:
+        return self.k.constant(0, np.float32, self.span.lanes)
+
+    def _query(self, column: Index) -> tuple[Index, Index, Index]:
+        """Its row, head and token. Columns past the end repeat the last."""
+        flat, group = self.first + minimum(column, self.count - 1), self.x.group
+        return self.row, self.head * group + flat % group, flat // group
+
+    def _line(self, matrix: Pointer, i: Index) -> list[Vec]:
+        return [(matrix + i * self.width + at).load(self.span) for at in self.offsets]
+
+    def load_queries(self) -> tuple[Vec, Vec]:
+        """Gives the range of the keys that any of them sees."""
+        k, x = self.k, self.x
+        least, most = Variable(k.index(k.dim(x.keys.shape[2]))), Variable(k.index(0))
+        for column in k.loop(self.width):
+            query = self._query(column)
+            for i in k.loop(x.depth, 4):
+                self.queries[i * self.width + column] = x.queries.load((*query, i))
+            first, end = x.bounds(self.row, query[2])
+            self.firsts[column], self.ends[column] = first.to(np.int32), end.to(np.int32)
+            least.value, most.value = minimum(least.value, first), maximum(most.value, end)
+        return least.value, most.value
+
+    def add_block(self, start: Index, count: Index) -> None:
+        k, x = self.k, self.x
+        for top in map(k.opaque, k.range(0, count, ROWS)):
+            keys = [
+                x.keys.at(self.row, self.head, start + minimum(top + i, count - 1))
+                for i in range(ROWS)
+            ]
+            tile = self._multiply(x.depth, lambda i, step, keys=keys: keys[i][step], self.queries)
+            for i, j in np.ndindex(ROWS, len(self.offsets)):
+                self.scores[(top + i) * self.width + self.offsets[j]] = tile[i][j]
+        merges = self._exponentiate(count, self._finish_scores(start, count))
+        self._add_values(start, count, merges)
+
+    def _multiply(
+        self, depth: Index, left: Callable[..., Vec], right: Pointer, rows: int = ROWS
+    ) -> list[list[Vec]]:
+        tile = [[Variable(self._zero) for _ in self.offsets] for _ in range(rows)]
+        for step in self.k.loop(depth, 2 if isinstance(depth, int) else 1):
+            line = self._line(right, step)
+            for i, accumulators in enumerate(tile):
+                factor = left(i, step)
+                for accumulator, x in zip(accumulators, line, strict=True):
+                    accumulator.value = factor.fma(x, accumulator.value)
+        return [[accumulator.value for accumulator in line] for line in tile]
+
+    def _finish_scores(self, start: Index, count: Index) -> list[Vec]:
+        """Gives each query's highest."""
+        k, x = self.k, self.x
+        if x.bias:
+            for column in k.loop(self.width):
+                source = x.bias.at(*self._query(column), start)
+                for i in k.loop(count):
+                    self.bias[i * self.width + column] = source[i * x.bias.stride(3)]
+        tops = [Variable(self._zero.like(-np.inf)) for _ in self.offsets]
+        bounds = list(zip(self._line(self.firsts, 0), self._line(self.ends, 0), strict=True))
+        for i in k.loop(count):
+            key = k.index(start + i).to(np.int32)
+            for at, top, (first, end) in zip(self.offsets, tops, bounds, strict=True):
+                place = i * self.width + at
+                bias = (self.bias + place).load(self.span) if x.bias else None
+                product = (self.scores + place).load(self.span)
+                self.scores[place] = score = x.score(product, bias, (first <= key) & (end > key))
+                top.value = higher(top.value, score)
+        return [top.value for top in tops]
+
+    def _exponentiate(self, count: Index, tops: Sequence[Vec]) -> list[Merge]:
+        totals = [Variable(self._zero) for _ in tops]
+        for i in self.k.loop(count):
+            for at, x, top, total in zip(
+                self.offsets, self._line(self.scores, i), tops, totals, strict=True
+            ):
+                self.scores[i * self.width + at] = weight = power(x, top)
+                total.value += weight
+        return [r.add(top, t.value) for r, top, t in zip(self.running, tops, totals, strict=True)]
+
+    def _add_values(self, start: Index, count: Index, merges: Sequence[Merge]) -> None:
+        k, values = self.k, self.x.values
+        for top, span in k.vectors(self.x.width, ROWS):
+            first = values.at(self.row, self.head, start, top := k.opaque(top))
+
+            def value(i: int, step: Index, first: Pointer = first) -> Vec:
+                return (first + step * values.stride(2))[i]
+
+            for i, line in enumerate(self._multiply(count, value, self.scores, span.reach)):
+                for at, merge, x in zip(self.offsets, merges, line, strict=True):
+                    place = self.sums + ((top + i) * self.width + at)
+                    place[0] = merge(place.load(self.span), x)
+
+    def store(self, out: Epilogue, gives_zeros: bool) -> None:
+        k, divisors = self.k, self.scores
+        for at, running in zip(self.offsets, self.running, strict=True):
+            divisors[at] = running.divisor(gives_zeros)
+        for column in k.loop(self.count):
+            for i, span in k.vectors(self.x.width, self.span.lanes):
+                sums = (self.sums + i * self.width + column).load(span, self.width)
+                out.store((*self._query(column), i), span, sums / divisors[column])
