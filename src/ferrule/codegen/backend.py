@@ -8,7 +8,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 Settings = tuple[str, str, str, str]  # the triple, the CPU, its features and the relocation model
-UNOPTIMIZED = "noinline optnone"  # the attributes of a function that is not worth the time
+UNOPTIMIZED = "noinline optnone"  # the attributes of a function that is not worth optimising
 
 
 @cache
@@ -49,7 +49,7 @@ def compile_object(text: str, settings: Settings) -> bytes:
 
 
 def _serve() -> None:
-    """Say that it is ready, and then answer each request with an object."""
+    """A worker's main loop: send LLVM's version, then answer each request with object code."""
     answer: object = llvm.llvm_version_info
     while True:
         pickle.dump(answer, sys.stdout.buffer)

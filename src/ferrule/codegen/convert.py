@@ -30,7 +30,7 @@ def cast(x: Vec, dtype: DTypeLike) -> Vec:
 
 def round_away(x: Vec) -> Vec:
     """To nearest, with ties away from zero."""
-    # A true half would carry the number just below 0.5 up to 1.
+    # Adding exactly 0.5 would round the float just below 0.5 up to 1.
     almost_half = x.like(np.nextafter(x.dtype.type(0.5), x.dtype.type(0)))
     return (x + almost_half.intrinsic("copysign", x)).intrinsic("trunc")
 
@@ -50,7 +50,7 @@ def _from_half(x: Vec) -> Vec:
         return x.emit(f"fpext {_half_type(x)} {half} to {single}", np.float32)
     bits = x.view(np.uint16).to(np.uint32)
     moved = (bits & 0x7FFF) << 13
-    finite = (moved.view(np.float32) * 2.0**112).view(np.uint32)  # also normalises subnormals
+    finite = (moved.view(np.float32) * 2.0**112).view(np.uint32)  # also normalises denormals
     magnitude: Vec = select(moved >= 0x7C00 << 13, moved | 0x7F800000, finite)
     return (magnitude | (bits & 0x8000) << 16).view(np.float32)
 
@@ -63,8 +63,8 @@ def _to_half(x: Vec) -> Vec:
     size = abs(x)
     bits = size.view(np.uint32)
     normal = (bits - (112 << 23) + 0xFFF + (bits >> 13 & 1)) >> 13
-    subnormal = (size + 0.5).view(np.uint32) - 0x3F000000  # the adder rounds to steps of 2^-24
-    magnitude = select(size < 2.0**-14, subnormal, minimum(normal, 0x7C00))
+    denormal = (size + 0.5).view(np.uint32) - 0x3F000000  # the adder rounds to steps of 2^-24
+    magnitude = select(size < 2.0**-14, denormal, minimum(normal, 0x7C00))
     magnitude = select(x.is_nan(), 0x7E00, magnitude)
     return (x.view(np.uint32) >> 16 & 0x8000 | magnitude).to(np.uint16).view(np.float16)
 

@@ -1,7 +1,7 @@
 """The multiply-add at the heart of every product, with the widening forms of each CPU.
 
 A lane of a widening form holds a word: two 16-bit or four 8-bit neighbours along the axis being
-summed. Every form is exact, but a bounded one only with the weights that `fitting` gives it.
+summed. Every form is exact. One that sums in 16 bits first needs its weights from `fitting.py`.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,12 +20,12 @@ INT8, UINT8, INT16, INT32 = map(np.dtype, ("int8", "uint8", "int16", "int32"))
 class Dot:
     left: DType
     right: DType
-    word: DType  # the type of a lane, in operands and in sums
+    word: DType  # the type of a lane, in operands and in accumulators
     instruction: Callable[..., Vec] = field(repr=False, compare=False)
-    temporaries: int = 0  # the registers that it needs besides
+    temporaries: int = 0  # the extra registers that it needs
     cost: float = 1  # instructions for each word
-    is_bounded: bool = False  # whether it sums in 16 bits first
-    burst: int = 1  # how many words it can take at once
+    is_bounded: bool = False  # whether it sums in 16 bits first, which large weights overflow
+    burst: int = 1  # how many words it sums in 16 bits before widening
 
     @property
     def group(self) -> int:
@@ -37,7 +37,7 @@ class Dot:
         return self.instruction(*align(total, *operands))
 
     def join(self, parts: Sequence[Vec]) -> Vec:
-        """Words from up to `group` vectors of elements. A missing one's weights must be zero."""
+        """Interleave up to `group` vectors into words. Weights for missing ones must be zero."""
         if self.group == 1:
             return parts[0].to(self.word)
         return interleave(parts, self.group).to(self.left).view(self.word)
@@ -57,7 +57,7 @@ class Dot:
 
 
 def byte_dot(target: Target) -> Dot | None:
-    """The form for any 8-bit operands, where the CPU has one."""
+    """The CPU's dot product of four bytes, if it has one that is exact for all operands."""
     if target.has("avx512vnni" if target.has_masks else "avxvnni"):
         return Dot(UINT8, INT8, INT32, _vnni("vpdpbusd", INT8))
     if target.has("dotprod"):
@@ -68,7 +68,7 @@ def byte_dot(target: Target) -> Dot | None:
 
 
 def byte_dots(target: Target) -> list[Dot]:
-    """The forms for 8-bit inputs and constant weights."""
+    """The candidate dot products for 8-bit inputs and constant weights."""
     if form := byte_dot(target):
         return [form]
     bursts = (1, 2) if target.has("ssse3") else ()
@@ -76,7 +76,7 @@ def byte_dots(target: Target) -> list[Dot]:
 
 
 def pair_dot(target: Target) -> Dot:
-    """The form for 16-bit operands, and for 8-bit ones once they are widened."""
+    """The dot product of two 16-bit pairs. It also serves 8-bit operands, once widened."""
     if target.has("avx512vnni" if target.has_masks else "avxvnni"):
         return Dot(INT16, INT16, INT32, _vnni("vpdpwssd", INT16))
     if target.architecture == "x86_64":

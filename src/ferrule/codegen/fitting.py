@@ -2,7 +2,8 @@
 
 A weight less its zero point may need nine bits. And x86's `pmaddubsw` sums in 16 bits, which is
 exact for every input only if the weights of one sign in a sum total at most 128. Trained weights
-are mostly small, so few break either rule. Those are cut down to fit, and extra steps add the rest.
+are mostly small, so few break either rule. Those are clamped to fit. The micro-kernel then takes
+*extra steps*, which multiply the same inputs by what was clamped off.
 """
 
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from ferrule.codegen.target import Target
 from ferrule.graph import Array, DType, ceil_div
 
 SAMPLED_PANELS = 8
-EXTRA_STEP = 1.25  # what one costs, in ordinary steps
+EXTRA_STEP = 1.25  # the cost of an extra step, in ordinary steps
 
 
 class Fitted(NamedTuple):
@@ -60,13 +61,13 @@ def best_byte_dot(weights: Array, runs: int, target: Target) -> Dot:
 
 
 def byte_speed(weights: Array, runs: int, target: Target) -> float:
-    """How many times as fast that form is as the 16-bit one."""
+    """The speedup of the best 8-bit dot product over the 16-bit one, for these weights."""
     least = min(_cost(target, dot, weights, runs) for dot in byte_dots(target))
     return _cost(target, pair_dot(target), weights, runs) / least if least else 1
 
 
 def _cost(target: Target, dot: Dot, weights: Array, runs: int) -> float:
-    """Of a sample of the columns, in panels of the usual width."""
+    """The estimated instructions that `dot` takes for a sample of the weights' columns."""
     width = target.panel_width
     sample = weights[..., : SAMPLED_PANELS * width]
     sample = sample.reshape(runs, -1, sample.shape[-1])

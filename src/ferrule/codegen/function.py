@@ -42,9 +42,9 @@ class Variable:
 
 
 class Function:
-    """Takes 64-bit integers, which may be addresses, and returns one: zero unless told."""
+    """An LLVM function. It takes 64-bit integers or addresses, and returns one: 0 by default."""
 
-    is_hot = True  # whether its own speed matters
+    is_hot = True  # false skips LLVM's optimisations
 
     def __init__(self, target: Target, parameters: int) -> None:
         self.target = target
@@ -58,7 +58,7 @@ class Function:
         self._known: dict[str, str] = {}  # results that are available at this point
 
     def fresh(self, instruction: str) -> str:
-        """Emit an instruction, and name its result."""
+        """Emit an instruction that must not be merged with an equal one, and name its result."""
         ref = f"%v{next(self._numbers)}"
         self._lines.append(f"  {ref} = {instruction}")
         return ref
@@ -249,7 +249,7 @@ class Function:
     def finish(self, name: str = "") -> tuple[str, str]:
         """The function's name and LLVM module. Equal functions get equal names, unless named."""
         parameters = ", ".join(map(str, self.parameters))
-        # Without the width, LLVM splits 512-bit vectors in two on some CPUs.
+        # Without this attribute, LLVM splits 512-bit vectors in two on some CPUs.
         attributes = f'nounwind "min-legal-vector-width"="{8 * self.target.vector_bytes}"'
         attributes += f" {UNOPTIMIZED}" * (not self.is_hot)
         header = f"define i64 {_SELF}({parameters}) {attributes} {{"

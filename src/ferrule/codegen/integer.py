@@ -51,7 +51,7 @@ def leading_zeros(x: Vec) -> Vec:
 
 def high_mul(a: Vec, b: Vec) -> Vec:
     high = high_word(a, b, a.f.constant(2**30, np.int64), shift=1)
-    return select(high.equals(-(2**31)), 2**31 - 1, high)  # only the overflow gives the least
+    return select(high.equals(-(2**31)), 2**31 - 1, high)  # saturate: only an overflow gives -2^31
 
 
 def round_shift(x: Vec, count: Vec) -> Vec:

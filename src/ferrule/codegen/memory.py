@@ -58,7 +58,7 @@ class Pointer:
     f: Function
     ref: str
     dtype: DType
-    frozen: bool = False  # nothing writes here while the function runs, so equal loads are shared
+    frozen: bool = False  # read-only while the function runs, so repeated loads are merged
 
     def __str__(self) -> str:
         return f"ptr {self.ref}"
@@ -145,7 +145,7 @@ class Pointer:
         self.f.effect(f"store atomic {self.f.index(x)}, {self} release, align 8")
 
     def atomic_add(self, x: Index) -> Vec:
-        """The value before."""
+        """Returns the value before the addition."""
         return Vec(self.f, self.f.fresh(f"atomicrmw add {self}, {self.f.index(x)} acq_rel"), INDEX)
 
     def compare_and_swap(self, old: Vec, new: Vec) -> Vec:
@@ -158,7 +158,7 @@ class Pointer:
         return np.dtype(np.uint8) if self.dtype == BOOL else self.dtype
 
     def _narrows(self, span: Span) -> bool:
-        """Whether a shorter vector serves better than a mask."""
+        """Whether to access a partial vector as a shorter one, rather than with a mask."""
         count = span.count
         return isinstance(count, int) and (count.bit_count() == 1 or not self.f.target.has_masks)
 

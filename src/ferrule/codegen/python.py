@@ -16,7 +16,7 @@ from ferrule.codegen.memory import Pointer
 from ferrule.codegen.vec import Index, Vec
 from ferrule.graph import Array, DType
 
-RAISED = 1  # any status but zero would do: an exception comes first
+RAISED = 1  # any nonzero status would do: the pending exception takes precedence
 
 
 class Strided(NamedTuple):
@@ -79,7 +79,7 @@ def call_python(
 
 
 def field(address: Vec, offset: int = 0) -> Pointer:
-    """The words of a Python object, from the end of the head that all objects share."""
+    """A pointer to a Python object's 64-bit fields, which follow its PyObject header."""
     return Pointer.at(address + object.__basicsize__, np.int64) + offset
 
 

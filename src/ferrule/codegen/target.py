@@ -98,7 +98,7 @@ class Target:
     @property
     def registers(self) -> int:
         if self.is_microcontroller:
-            return 8  # addresses need the others
+            return 8  # the rest hold addresses
         return 32 if self.has("avx512bw") or self.architecture == "aarch64" else 16
 
     @property
@@ -113,7 +113,7 @@ class Target:
 
     @property
     def has_masks(self) -> bool:
-        """Whether loading or storing some lanes costs no more than all of them."""
+        """Whether masked loads and stores are as fast as full ones, as with AVX-512."""
         return self.has("avx512bw")
 
     @property

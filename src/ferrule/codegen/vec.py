@@ -71,7 +71,7 @@ class Vec:
         return other if isinstance(other, Vec) else self.f.constant(other, self.dtype, self.lanes)
 
     def emit(self, instruction: str, dtype: DTypeLike | None = None, lanes: int = 0) -> Vec:
-        """The result of an instruction with no side effect; of this type, unless told."""
+        """Emit an instruction with no side effect. Its result has this vector's type by default."""
         result = self.dtype if dtype is None else np.dtype(dtype)
         return Vec(self.f, self.f.pure(instruction), result, lanes or self.lanes)
 
@@ -112,7 +112,7 @@ class Vec:
         return self.like(other) / self
 
     def __floordiv__(self, other: Number) -> Vec:
-        """For sizes and positions, which are never negative. So is `%`."""
+        """Unsigned, like `%`: both are for sizes and indices, which are never negative."""
         return self if self._keeps(other, 1) else self._divide(other, "udiv")
 
     def __rfloordiv__(self, other: Number) -> Vec:
@@ -124,7 +124,8 @@ class Vec:
     def _divide(self, other: Number, opcode: str) -> Vec:
         if self.dtype != INDEX or self.f.target.address_bytes == 8:
             return self._binary(other, "", opcode)
-        a, b = (x.to(np.uint32) for x in align(self, other))  # or it would call a slow helper
+        # A 64-bit division is a slow library call on a 32-bit CPU.
+        a, b = (x.to(np.uint32) for x in align(self, other))
         return a._binary(b, "", opcode).to(INDEX)
 
     def __rmod__(self, other: Number) -> Vec:
@@ -228,7 +229,7 @@ class Vec:
         return self if self.lanes == 1 else self.emit(f"extractelement {self}, i32 {lane}", lanes=1)
 
     def shuffle(self, picks: Sequence[int], other: Vec | None = None) -> Vec:
-        """The chosen lanes, numbered on through `other`, which is zeros by default."""
+        """Pick lanes by index from this vector followed by `other`, which defaults to zeros."""
         if len(picks) == 1:
             return self[picks[0]]
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
@@ -236,7 +237,7 @@ class Vec:
         return self.emit(f"shufflevector {self}, {second}, {mask}", lanes=len(picks))
 
     def fold(self, combine: Callable[[Vec, Vec], Vec]) -> Vec:
-        """Combine all lanes into a scalar, half against half."""
+        """Reduce all lanes to a scalar, by repeatedly combining the two halves."""
         if self.lanes == 1:
             return self
         low, high = range(self.lanes // 2), range(self.lanes // 2, self.lanes)
@@ -275,7 +276,7 @@ def from_lanes(scalars: Sequence[Vec], lanes: int) -> Vec:
 
 
 def concatenate(parts: Sequence[Vec]) -> Vec:
-    """The lanes of a power of two of equally wide vectors, one after another."""
+    """Join vectors of equal width end to end. Their number must be a power of two."""
     if len(parts) == 1:
         return parts[0]
     if parts[0].lanes == 1:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from ferrule.codegen import backend, llvm
 from ferrule.codegen.target import Target
 
-TEXT_PER_WORKER = 100_000  # characters that wait: more time than a worker takes to start
+TEXT_PER_WORKER = 100_000  # queued characters of IR that repay starting a worker
 _START = (
     "import runpy, sys; sys.path[:] = sys.argv[2:]; runpy.run_path(sys.argv[1], {}, '__main__')"
 )
@@ -79,7 +79,8 @@ class Workers:
 
     def _feed(self, process: "subprocess.Popen[bytes]") -> None:
         assert process.stdin and process.stdout
-        with suppress(Exception), process.stdin, process.stdout:  # it has died, or is no Python
+        # The worker died, or is not Python.
+        with suppress(Exception), process.stdin, process.stdout:
             is_ready = pickle.load(process.stdout) == llvm.VERSION
             while is_ready and (text := self._take()):
                 try:

@@ -37,7 +37,7 @@ def build(
     meanwhile: Callable[[], None] = lambda: None,
 ) -> Built:
     """All four stages. It only reads the cache. `meanwhile` runs while the last kernels compile."""
-    # A warm start needs none of these.
+    # Imported here, so that loading from the cache does not pay for them.
     from ferrule.compiler.compile import Compiler
     from ferrule.compiler.emit import emit
     from ferrule.compiler.plan import plan

@@ -41,7 +41,7 @@ def _buffers(step: Step) -> list[Buffer]:
 
 
 def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
-    """First and last steps, in order of the first. All in a loop or branch lives throughout it."""
+    """Each buffer's first and last step, in order of the first. A loop or branch is one step."""
     lives: dict[Buffer, tuple[int, int]] = {}
     for time, step in enumerate(steps):
         for buffer in _buffers(step):
@@ -62,7 +62,7 @@ def _conflicts(lives: dict[Buffer, tuple[int, int]]) -> dict[Buffer, list[Buffer
 
 
 def _stack(conflicts: dict[Buffer, list[Buffer]]) -> dict[Buffer, list[Buffer]]:
-    """Largest first, each into the lowest gap. Gives what lies under each, from the bottom up."""
+    """Place buffers greedily by size. Returns those below each one, in order of offset."""
     sizes = {buffer: max(typical(_padded(buffer)), 1) for buffer in conflicts}
     starts: dict[Buffer, int] = {}
     for buffer in sorted(conflicts, key=lambda buffer: -sizes[buffer]):

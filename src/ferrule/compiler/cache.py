@@ -30,8 +30,9 @@ from ferrule.graph import Array
 
 MOST_BYTES = 4 << 30
 SUFFIX = ".ferrule"
-OURS = re.compile(r"([0-9a-f]{32}|kernel-|digest-|partial-)[\w-]*\.ferrule")  # no other is touched
-LONERS = ("kernel-", "digest-", "partial-")  # each such entry is a group by itself
+# Other files in the folder are never touched.
+OURS = re.compile(r"([0-9a-f]{32}|kernel-|digest-|partial-)[\w-]*\.ferrule")
+UNGROUPED = ("kernel-", "digest-", "partial-")  # each such entry is a group by itself
 _HEAD = struct.Struct("<QQ")  # the checksum of all that follows, and the JSON's length
 
 log = logging.getLogger("ferrule")
@@ -57,7 +58,7 @@ def platform_folder() -> Path | None:
     return None
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     fields: Any
     data: Array  # mapped from the file
 
@@ -66,7 +67,7 @@ class Cache:
     """An entry's name starts with its group, and a dash. Groups are evicted whole."""
 
     def __init__(self, folder: Path | None, is_shipped: bool = False) -> None:
-        """With no folder it holds nothing. A cache that is shipped to others must be whole."""
+        """With no folder it holds nothing. If `is_shipped`, it never evicts and failures raise."""
         self.folder, self.is_shipped = folder and folder.absolute(), is_shipped
         with suppress(OSError):
             if self.folder and not _is_trusted(self.folder.stat()):
@@ -85,13 +86,13 @@ class Cache:
         assert self.folder
         return self.folder / f"{name}{SUFFIX}"
 
-    def read(self, name: str) -> Entry | None:
+    def read(self, name: str) -> CacheEntry | None:
         if entry := self.peek(name):
             with suppress(OSError):
                 os.utime(self.path(name))  # eviction goes by last use
         return entry
 
-    def peek(self, name: str, is_checked: bool = True) -> Entry | None:
+    def peek(self, name: str, is_checked: bool = True) -> CacheEntry | None:
         """As `read`, but it does not count as a use."""
         if self.folder is None:
             return None
@@ -105,14 +106,14 @@ class Cache:
             body = contents[_HEAD.size :]
             if is_checked and google_crc32c.value(body) != checksum:
                 return None
-            return Entry(json.loads(body[:length].tobytes()), body[length:])
+            return CacheEntry(json.loads(body[:length].tobytes()), body[length:])
         except (OSError, ValueError, struct.error):
             return None
 
     def write(
         self, name: str, fields: Any, data: bytes | Array = b"", is_needed: bool = True
     ) -> bool:
-        """Whether it could. A failure is worth a word only if a later process will compile."""
+        """Returns whether it succeeded. A failure is reported only if the entry `is_needed`."""
         if self.folder is None:
             return False
         text = json.dumps(fields).encode()
@@ -137,7 +138,7 @@ class Cache:
         """The most recently used first."""
         groups = defaultdict(list)
         for name in self.names():
-            group = name if name.startswith(LONERS) else name.partition("-")[0]
+            group = name if name.startswith(UNGROUPED) else name.partition("-")[0]
             with suppress(OSError):  # another process may be evicting
                 groups[group].append((self.path(name), self.path(name).stat()))
         used = {name: max(s.st_mtime for _, s in files) for name, files in groups.items() if files}

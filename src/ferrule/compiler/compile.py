@@ -23,7 +23,7 @@ class Compiler:
         self._sources: dict[str, Sequence[str]] = {}
 
     def expect(self, nodes: int) -> None:
-        """A large graph will need a worker, which can start while that is optimised."""
+        """For a large graph, start a worker now, so that it is ready once the passes have run."""
         if nodes >= MANY_NODES:
             self._workers.start()
 

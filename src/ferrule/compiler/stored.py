@@ -38,7 +38,7 @@ def _onnx_release() -> str:
 
 class StoredProgram(NamedTuple):
     program: Program
-    uses: Any  # of custom operators, which must not have changed since
+    uses: Any  # fingerprints of the custom operators, which must still match
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,11 @@ class Stored:
     key: str  # covers the model's file, the part of it that runs, and `generator_digest`
     operators: Mapping[str, UserOperator]  # the custom ones that the model uses
     side_digest: str = ""
-    takes_lesser: bool = False  # whether any code for a lesser CPU serves, or only shipped code
+    # Whether any code for an older CPU may be used, or only shipped code.
+    takes_lesser: bool = False
 
     def programs(self, shapes: object, target: Target, is_default: bool) -> Iterator[StoredProgram]:
-        """Those for these input shapes: the target's own, and then the best that will do."""
+        """Cached programs for these shapes: the target's, then others that run here, best first."""
         prefix = f"{self.key}-program-{digest(self._variant, shapes)}-"
         own = self.cache.names(f"{prefix}{digest(target.settings)}")
         yield from self._read_programs(own, True)
@@ -69,7 +70,7 @@ class Stored:
             self._read_segment(name.removeprefix(self._weights), store)
 
     def write_weights(self, store: WeightStore, names: Iterable[str]) -> None:
-        """The store then maps them from there, so that processes share one copy."""
+        """Write segments to the cache and map them from there, so that processes share a copy."""
         for name in names:
             segment, entry = store.segments[name], self._weights + name
             is_written = self.cache.write(entry, segment.extents, segment.data)
@@ -79,7 +80,7 @@ class Stored:
     def write(
         self, program: Program, uses: Any, store: WeightStore, kernels: Mapping[str, bytes]
     ) -> None:
-        """With `uses` of None, only its kernels are of use to a later process."""
+        """Cache a program, its weights and its kernels. If `uses` is None, only its kernels."""
         for name, code in kernels.items():
             self.cache.write(name, None, code)
         if uses is not None and (data := _pickled(StoredProgram(program, uses))):

@@ -17,7 +17,7 @@ from ferrule.kernels.kernel import Argument
 
 
 def write_kernel(launch: Launch, target: Target) -> tuple[kernels.Kernel, list[Value]]:
-    """The kernel, and the values that stand in it for `views_of(launch)`."""
+    """The kernel, and its placeholder for each of `views_of(launch)`."""
     tensors = [placeholder(*launch.output.type), *launch.op.body.inputs]
     layouts = {x: view.layout for x, view in zip(tensors, views_of(launch), strict=True)}
     return kernels.emit(launch.op, launch.algorithm, tensors[0], layouts, target), tensors
@@ -25,9 +25,9 @@ def write_kernel(launch: Launch, target: Target) -> tuple[kernels.Kernel, list[V
 
 @dataclass(frozen=True)
 class _Written:
-    kernel: EmittedKernel  # but for its arguments
+    kernel: EmittedKernel  # with no arguments bound
     text: str
-    tensors: list[Value]  # what stand in it for a launch's views
+    tensors: list[Value]  # the kernel's placeholders for a launch's views
     constants: list[Value]
     arguments: list[Argument]
 
@@ -45,7 +45,7 @@ class KernelWriter:
                 name, text = k.finish()
                 kernel = EmittedKernel(name, [], k.task_count, k.work, k.scratch_bytes, k.errors)
                 written = _Written(kernel, text, tensors, constants, k.arguments)
-                if not k.errors:  # errors name their own nodes
+                if not k.errors:  # error messages name a node, so cannot be shared
                     self._written[key] = written
             return self._bound(written, launch, constants), written.text
 
@@ -65,7 +65,7 @@ class KernelWriter:
 
 
 def _structure(launch: Launch) -> tuple[Hashable, list[Value]]:
-    """All that a kernel's code depends on, and its constants, on whose contents it does not."""
+    """A key of all that a kernel's code depends on, and the constants that the kernel reads."""
     body, constants = launch.op.body, list[Value]()
     numbers = {x: i for i, x in enumerate(body.inputs)}
 

@@ -1,4 +1,4 @@
-"""Which parts of a loop's states a turn changes, so that it need not copy the rest."""
+"""Which parts of a loop's states an iteration changes, so that it need not copy the rest."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -16,7 +16,7 @@ class Update(NamedTuple):
     place: View  # in a state
     operands: Sequence[Value]  # its new contents, or else the other inputs of `scatter`
     scatter: Node | None = None
-    is_append: bool = False  # then it overwrites nothing, and need not wait for the turn's end
+    is_append: bool = False  # an append overwrites nothing, so may run before the iteration ends
 
 
 def updates(body: Graph, inputs: Sequence[View], states: Sequence[View]) -> list[Update]:
@@ -30,7 +30,7 @@ def updates(body: Graph, inputs: Sequence[View], states: Sequence[View]) -> list
         return x in views and views[x].coincides(place)
 
     def is_append(y: Value, place: View) -> bool:
-        """Whether `y` is all that is ever read of a state's buffer, and then some more."""
+        """Whether `y` is the state's current contents with more appended, as for a KV cache."""
         if not isinstance(y.op, Concat) or not isinstance((old := y.operands[0]).op, Slice):
             return False
         is_whole = old.operands[0] in body.inputs and body.readers[old.operands[0]] == [old.node]

@@ -13,7 +13,7 @@ FEWEST_BYTES = 1 << 16  # in a segment that is being filled
 
 @dataclass(eq=False)
 class Draft:
-    """A segment, which gets its name once it is full."""
+    """A segment of packed weights while it is being filled. It is named once it is full."""
 
     data: Array
     extents: dict[str, tuple[int, int]] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class WeightStore:
         self._expected, self.fresh = expected, set()
 
     def add(self, constant: Constant) -> Place:
-        """It is read, and so packed, only if it is not here yet."""
+        """Where a constant is stored. It is read, and so packed, only if the store lacks it."""
         if constant.origin not in self._places:
             self._places[constant.origin] = self._append(constant.origin, constant.read())
         return self._places[constant.origin]
@@ -58,17 +58,18 @@ class WeightStore:
         self._filling, self._places = [], {}
 
     def mark_private(self) -> None:
-        """The latest program's constants may come from a request."""
+        """Keep the latest program's segments out of the cache: they may hold a request's data."""
         self.segments |= {
             name: replace(self.segments[name], is_private=True) for name in self.fresh
         }
 
     def drop_private(self) -> None:
-        """A program that will be stored must not share those, since segments are stored whole."""
+        """Forget private segments. A cached program that used one would store all of it."""
         self.segments = {name: s for name, s in self.segments.items() if not s.is_private}
 
     def _append(self, origin: str, array: Array) -> Place:
-        length = ceil_div(array.nbytes + 4, CACHE_LINE) * CACHE_LINE  # a kernel may finish a word
+        # Kernels may overread by up to 4 bytes.
+        length = ceil_div(array.nbytes + 4, CACHE_LINE) * CACHE_LINE
         if not (draft := next((d for d in self._filling if d.used + length <= len(d.data)), None)):
             share = 4 if self._filling else 1  # packing can make weights larger
             size = max(length, self._expected // share + FEWEST_BYTES)

@@ -41,7 +41,7 @@ class Constant(ABC):
 
     @abstractmethod
     def _name(self) -> object:
-        """Plain data that settles the contents."""
+        """Plain data that uniquely identifies the contents."""
 
     @cached_property
     def origin(self) -> str:
@@ -75,7 +75,7 @@ class InMemory(Constant):
 
 
 class Lazy(Constant):
-    """It is made again for each use, unless it is small or still in use elsewhere."""
+    """A constant that is loaded or computed on each read, unless it is small or still alive."""
 
     _held: Callable[[], Array | None] = staticmethod(lambda: None)
 
@@ -102,7 +102,7 @@ class Folded(Lazy):
         self.op, self.inputs, self.dtype = op, inputs, dtype
         self._sources = [x.constant for x in inputs if x.constant]
         self.steps = 1 + sum(source.steps for source in self._sources)
-        if self._sources:  # each trace folds anew, but the file's own constants last
+        if self._sources:  # share the cache of the file's own constant, which outlives each trace
             self._facts = self._sources[0]._facts
 
     def _make(self) -> Array:
@@ -127,7 +127,7 @@ def _keeping(recent: dict[Constant, Array] | None) -> Iterator[None]:
 
 @contextmanager
 def keeping_recent() -> Iterator[None]:
-    """Inside, the latest reads are kept: an unrolled loop may slice one constant on every turn."""
+    """Cache recent reads inside: an unrolled loop may slice one constant on every iteration."""
     with _keeping({}):
         yield
 

@@ -3,7 +3,7 @@
 A `Sym` behaves like an int, so shape code is written once for both. Arithmetic stays symbolic.
 A comparison answers from the example sizes and records a guard; the compiled variant then serves
 every call that passes its guards. Where either answer would be correct and one is merely faster,
-ask with `same` or `typical`, which know nothing of the call. So all the calls that a variant serves
+ask with `same` or `typical`, which ignore the example sizes. So all the calls that a variant serves
 would compile to that very variant.
 """
 
@@ -28,9 +28,9 @@ class Scope:
         self.typical: dict[str, int] = {}
         self.guards: set[Guard] = set()
         self.fixed: set[str] = set()  # the symbols whose examples became numbers in the graph
-        self.erratic: set[str] = set()  # those that come from data, for which guards would not last
-        self.inner: list[str] = []  # those measured inside branches and loops, in order
-        self.hashes = 0  # a count of look-ups by a size, which no guard records
+        self.erratic: set[str] = set()  # symbols from data, whose guards would often fail
+        self.inner: list[str] = []  # symbols measured inside branches and loops, in order
+        self.hashes = 0  # how often a `Sym` was hashed, which records no guard
         self.is_tracing = True  # examples change only while evaluating
         self.checks: dict[str, list[Guard]] = {}  # `inner_guards`, while evaluating
         self._syms: dict[Formula, Sym] = {}  # equal ones are one object, and so share their memos
@@ -46,7 +46,7 @@ class Scope:
         return self._syms[formula]
 
     def inner_guards(self) -> dict[str, list[Guard]]:
-        """The guards on inner symbols, each under the last of those to be measured."""
+        """The guards on `inner` symbols, each keyed by the last of its symbols to be measured."""
         places = {name: i for i, name in enumerate(self.inner)}
         guards: dict[str, list[Guard]] = {name: [] for name in places}
         for guard in sorted(self.guards):
@@ -56,7 +56,7 @@ class Scope:
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """The reference kernels read examples, which is no reason to assume anything of them."""
+        """Run reference kernels inside: their use of the example sizes records no guards."""
         saved, self.is_tracing = (self.guards, self.fixed, self.examples, self.is_tracing), False
         self.checks = self.inner_guards() if self.inner and saved[-1] else self.checks
         self.guards, self.fixed, self.examples = set(), set(), dict(self.examples)
@@ -87,7 +87,7 @@ class Sym:
         return self.scope.sym(formula) if any(a for a, _ in formula) else total.get((), 0)
 
     def _remembered(self, operation: Callable[[Sym, Dim], Dim], other: Dim) -> Dim:
-        """Every layer of a model repeats the same arithmetic, and formulas are slow to hash."""
+        """Memoized `operation`: layers repeat the same arithmetic, and formulas hash slowly."""
         if type(other) is Sym:
             key: tuple[object, ...] = operation, None, id(other)
         elif hasattr(other, "__index__"):
@@ -197,7 +197,7 @@ class Sym:
         return self != 0
 
     def __index__(self) -> int:
-        """Give up on this dimension: the variant will serve only its example value."""
+        """Specialize: guard on the example value, so that the variant serves only that size."""
         self._assume("==", self - hint(self))
         self.scope.fixed |= symbols_of(self.formula)
         return hint(self)
@@ -231,7 +231,7 @@ def hint(dim: Dim) -> int:
 
 
 def typical(dim: Dim) -> int:
-    """A likely value, the same for every call, to choose between equally correct codes by."""
+    """A likely value that is the same for every call, for choices that only affect speed."""
     if not isinstance(dim, Sym):
         return int(dim)
     with suppress(ZeroDivisionError):
@@ -245,12 +245,12 @@ def larger(a: Dim, b: Dim) -> Dim:
 
 
 def smaller(a: Dim, b: Dim) -> Dim:
-    """`min`, likewise."""
+    """`min`. For sizes that come from data it is a formula, which serves either outcome."""
     return a - ramp(a - b) if is_erratic(a - b) else min(a, b)
 
 
 def is_erratic(dim: Dim) -> bool:
-    """Whether its sign may well differ from call to call. Huge bounds only mean "to the end"."""
+    """Whether it comes from data, so its sign may vary. Huge slice ends do not count."""
     if not isinstance(dim, Sym) or dim.scope.erratic.isdisjoint(symbols_of(dim.formula)):
         return False
     return all(abs(factor) < 1 << 30 for _, factor in dim.formula)

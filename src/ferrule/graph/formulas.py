@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 # negative, so machine code may divide unsigned.
 Atom: TypeAlias = tuple[Any, ...]
 Formula: TypeAlias = tuple[tuple[tuple[Atom, ...], int], ...]
-Guard: TypeAlias = tuple[str, Formula, bool]  # formula "==" or "<" zero, and the answer given
+# (relation of the formula to zero: "==" or "<", formula, whether it held).
+Guard: TypeAlias = tuple[str, Formula, bool]
 
-ROOM = "loop.room"  # the symbol for how far a loop's state may grow. A call raises it as needed.
+ROOM = "loop.room"  # the symbol for the spare capacity of a growing loop state, such as a KV cache
 
 
 class Irregular(Exception):
@@ -71,7 +72,7 @@ def text(formula: Formula, spell: Callable[[str], str] = str) -> str:
 
 
 def checker(guards: Sequence[Guard]) -> Callable[[Mapping[str, int]], bool]:
-    """Whether all the guards hold. Every call of a new shape asks, so they are compiled."""
+    """A function that tests all the guards. It is compiled, since each new shape runs it."""
     tests = (
         f"({text(formula, lambda name: f'sizes[{name!r}]')}{relation}0)=={answer}"
         for relation, formula, answer in guards

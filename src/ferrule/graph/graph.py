@@ -87,7 +87,7 @@ class Graph:
     def evaluate_into(self, known: dict[Value, Array]) -> list[Array]:
         """As `evaluate`, but starting from whatever is known, and adding to that.
 
-        Later evaluations tend to go on from recent results, so only old ones are forgotten.
+        Later evaluations tend to go on from recent results, so only old ones are freed.
         """
         nodes = self.unknown_nodes(known)
         unread = Counter(x for node in nodes for x in set(node.inputs)) + Counter(self.outputs)

@@ -23,7 +23,7 @@ class Fusion(Enum):
     POINTWISE = auto()  # joins any kernel
     ROW = auto()  # reduces along `axes`, in one kernel with like reductions and pointwise nodes
     ANCHOR = auto()  # has a kernel of its own, whose epilogue is the pointwise nodes after it
-    NONE = auto()  # is no kernel: the compiler arranges memory or steps for it
+    NONE = auto()  # has no fused kernel: the compiler turns it into views or control flow
 
 
 class Halves(Enum):
@@ -31,7 +31,7 @@ class Halves(Enum):
 
     WIDENS = auto()  # computes in float32
     MOVES = auto()  # only picks elements, so needs no float32 of its own
-    KEEPS = auto()  # takes them rounded, as they are
+    KEEPS = auto()  # takes real float16 inputs
 
 
 class Op:
@@ -41,8 +41,9 @@ class Op:
     """
 
     fusion: ClassVar[Fusion] = Fusion.ANCHOR
-    can_fail: ClassVar[bool] = False  # on the contents of its inputs
-    keeps_recipe: ClassVar[bool] = False  # whether passes must see it even after it is folded
+    can_fail: ClassVar[bool] = False  # whether some input values are a run-time error
+    # Whether folding is always lazy, so that passes still see the node.
+    keeps_recipe: ClassVar[bool] = False
 
     @property
     def name(self) -> str:
@@ -96,7 +97,7 @@ class Op:
         return self.halves is Halves.WIDENS
 
     def error(self, inputs: Sequence[Array], size: Array) -> Array:
-        """If it rounds: how far off each result may be, in epsilons, given that result's size."""
+        """The error bound of each result, in machine epsilons. `size` is the result's magnitude."""
         return APPROXIMATION * size
 
     def operations(self, node: Node) -> Dim:

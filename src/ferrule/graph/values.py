@@ -25,11 +25,12 @@ from ferrule.graph.dims import Dim, Shape, Sym, size_of
 from ferrule.graph.primitive import Op, compute
 from ferrule.graph.types import Array, DType, Type
 
-# Folding may make a small tensor from anything. It may grow larger ones a little, up to a limit.
+# A folded result may have FOLD_ELEMENTS elements, or as many as its largest input, or FOLD_GROWTH
+# times as many as all its inputs, up to MOST_GROWN.
 FOLD_ELEMENTS = 1 << 14
 FOLD_GROWTH = 8
 MOST_GROWN = 1 << 26
-MOST_STEPS = 64  # in the recipe of a lazy constant. One with more is computed at once.
+MOST_STEPS = 64  # nodes behind a lazy constant; one with more is computed at once
 
 MOST_AXES = 32
 MOST_ELEMENTS = 1 << 40  # far past any memory, and far short of overflowing an address
@@ -75,7 +76,7 @@ class Value:
 
     @property
     def data(self) -> Array | None:
-        """A constant's contents. A large one is slow to read: `constant` tells if it is one."""
+        """A constant's contents, or None. To test for one use `constant`, which reads nothing."""
         return self.constant.read() if self.constant else None
 
     @property
@@ -225,7 +226,7 @@ def apply_many(op: Op, *inputs: Value) -> tuple[Value, ...]:
 
 
 def _still_encoded(op: Op, inputs: tuple[Value, ...]) -> Value | None:
-    """A view of weights in a weight format is that format of the same view of their parts."""
+    """Move a view of encoded weights onto their codes and scales, so that they stay encoded."""
     if not inputs or not isinstance(first := inputs[0].constant, Folded):
         return None
     are_constant = all(x.constant for x in inputs)
@@ -251,7 +252,7 @@ def _fold(op: Op, inputs: tuple[Value, ...], types: Sequence[Type]) -> tuple[Val
     try:
         results = compute(op, *arrays)
     except (FerruleError, MemoryError, ZeroDivisionError):
-        return ()  # the fault belongs to the run, if that ever reaches this node
+        return ()  # report the error at run time, if this node ever runs
     pairs = [(result, dtype) for result, (dtype, _) in zip(results, types, strict=True)]
     return () if any(starmap(_wraps, pairs)) else tuple(starmap(_folded, pairs))
 
@@ -265,7 +266,7 @@ def _folded(result: Array, dtype: DType) -> Value:
 
 
 def _wraps(result: Array, dtype: DType) -> bool:
-    """Arithmetic on dimensions is exact, so it stands in for a narrow type's only within range."""
+    """Whether a symbolic result overflows `dtype`. Symbolic arithmetic would not wrap around."""
     if result.dtype != object or dtype.kind not in "iu" or dtype.itemsize == 8:
         return False
     return not all(np.iinfo(dtype).min <= dim <= np.iinfo(dtype).max for dim in result.flat)

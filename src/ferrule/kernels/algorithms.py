@@ -12,7 +12,7 @@ Emit = TypeVar("Emit", bound=Callable[..., None])
 
 @dataclass(frozen=True)
 class Algorithm:
-    """How one kernel computes its anchor, and what it needs for that.
+    """The kernel chosen for a fused node, with its packed weights and the input layouts it needs.
 
     `emit` gets the kernel, the epilogue, the primitive, its inputs and then `choices`. It reads no
     constant's contents, so layers with equal choices and shapes share their code.

@@ -19,7 +19,8 @@ Fetch = Callable[[Vec], Vec]  # reads the input at these places of the axis
 class Along:
     """An input and a result that differ only in one axis, seen as [before, axis, between, run].
 
-    Vectors follow the run. Where nothing comes after the axis, they follow the axis itself.
+    `run` is the trailing axes that one stride covers, and vectors lie along it. Where nothing comes
+    after the axis, they lie along the axis itself.
     """
 
     def __init__(self, k: Kernel, out: Epilogue, x: Value, axis: int) -> None:

@@ -1,4 +1,4 @@
-"""Long float32 sums. Added in one run, late terms would be lost in the rounding of the total."""
+"""Blocked summation: in one float32 accumulator, a long sum would round its late terms away."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +10,7 @@ from ferrule.kernels.kernel import Kernel
 MOST_TERMS = 2048  # in one block
 
 
-def drifts(accumulator: Variable, terms: Index) -> bool:
+def needs_blocks(accumulator: Variable, terms: Index) -> bool:
     is_short = isinstance(terms, int) and terms <= MOST_TERMS
     return accumulator.dtype == np.float32 and not is_short
 

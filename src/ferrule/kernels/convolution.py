@@ -37,7 +37,7 @@ def select_convolution(node: Node, target: Target) -> Algorithm:
 
 
 def _run_shape(op: Conv) -> tuple[int, ...]:
-    """The grid of a patch's runs. Taps that are neighbours in memory make one longer run."""
+    """The window's shape, with its last axis merged into one run if those taps are contiguous."""
     are_joined = op.window.dilations[-1] == 1 and op.groups == 1
     return (*op.window.size[:-1], 1) if are_joined else op.window.size
 

@@ -1,7 +1,7 @@
 """A kernel being written: its arguments, its tasks and its scratch memory.
 
 Every kernel is `status = kernel(arguments, scratch, first_task, end_task)`. Tasks write different
-outputs, or equal values, and do not depend on who runs them: so neither do results.
+outputs, or equal values, whichever thread runs them. So results do not depend on threads.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from ferrule.graph.graph import describe
 from ferrule.kernels.layout import Layout
 
 PARAMETERS = 4
-# A size, or else an address. A string names packed weights: see `Algorithm`.
+# A `Sym` is passed as a size, the others as addresses. A string is a key of `Algorithm.packed`.
 Argument = Sym | Value | str | Constant | Callback
 
 
@@ -35,8 +35,8 @@ class Kernel(Function):
         self.errors: list[str] = []  # status n stands for errors[n - 1]
         self.task_count: Dim = 0
         self.work: Dim = 0  # roughly the vector instructions of all tasks
-        self.scratch_bytes: Dim = CACHE_LINE  # the first line belongs to `once`
-        self.parts: dict[Value, Tensor] = {}  # what an inner kernel works on
+        self.scratch_bytes: Dim = CACHE_LINE  # the first cache line holds the key of `once`
+        self.parts: dict[Value, Tensor] = {}  # overrides `tensor`, for kernels nested in this one
         self.in_task = False
         self._loaded: dict[Hashable, Vec] = {}
         self._blocks: dict[Index, tuple[Index, int, Index]] = {}
@@ -69,7 +69,7 @@ class Kernel(Function):
         return Tensor(self, pointer, Layout.dense(x.shape) if x.constant else self.layouts[x])
 
     def scratch(self, dtype: DTypeLike, count: Dim) -> Pointer:
-        """Memory of the calling thread's own, with any contents."""
+        """Uninitialised memory that is private to the running thread."""
         start = self.scratch_bytes
         self.scratch_bytes += ceil_div(count * np.dtype(dtype).itemsize, CACHE_LINE) * CACHE_LINE
         with self.at_entry():
@@ -118,7 +118,7 @@ class Kernel(Function):
         self.return_if(span.blend(condition, False).any(), self.errors.index(message) + 1)
 
     def within(self, start: Index, size: int, i: Index) -> Index:
-        """`start + i`, where `start` is a multiple of `size` and i is less than that."""
+        """`start + i`, for a multiple `start` of `size` and i < size. `unravel` exploits that."""
         if isinstance(flat := start + i, Vec) and flat is not start:
             self._blocks[flat] = start, size, i
         return flat
@@ -130,7 +130,7 @@ class Kernel(Function):
             return [0 if same(dims[0], 1) else flat]
         if flat in self._blocks and dims:
             start, block, i = self._blocks[flat]
-            if same(dims[-1] % block, 0):  # a block lies in one row, so it can share its divisions
+            if same(dims[-1] % block, 0):  # no block straddles rows: divide once for all of it
                 *outer, last = self.unravel(start, dims)
                 return [*outer, last + i]
         while dims:
@@ -196,7 +196,7 @@ class Tensor:
         return pointer
 
     def load(self, coordinates: Sequence[Index], span: Span = SCALAR) -> Vec:
-        """A vector along the last coordinate, whose axes must form one run."""
+        """A vector along the last coordinate, whose axes must merge into one stride."""
         return self.at(*coordinates).load(span, self._step(span))
 
     def store(self, coordinates: Sequence[Index], span: Span, x: Vec) -> None:

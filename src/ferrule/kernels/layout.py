@@ -19,7 +19,7 @@ class Layout:
         return Layout(shape, tuple(size_of(shape[axis + 1 :]) for axis in range(len(shape))))
 
     def runs(self, axes: Iterable[int]) -> list[tuple[Dim, Dim]]:
-        """These axes as (size, stride), merged wherever one simply continues the next."""
+        """These axes as (size, stride) pairs. Neighbours that one stride covers are merged."""
         if (runs := self._runs.get(axes := tuple(axes))) is None:
             runs = self._runs[axes] = self._merged(axes)
         return runs

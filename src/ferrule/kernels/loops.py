@@ -3,7 +3,7 @@
 from ferrule.graph import Graph, Value, size_of
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import last_run
-from ferrule.kernels.pointwise import Body, cost_of
+from ferrule.kernels.pointwise import FusedBody, cost_of
 from ferrule.kernels.rows import Rows
 from ferrule.kernels.softmax import expand_softmax
 from ferrule.kernels.transpose import Transposing
@@ -13,7 +13,9 @@ from ferrule.ops.reductions import Reduce
 def emit_loops(k: Kernel, graph: Graph, result: Value) -> None:
     graph = graph.rewrite(expand_softmax)
     reductions = [node for node in graph.nodes if isinstance(node.op, Reduce)]
-    body = Body(k, graph, result, reductions[0].inputs[0].shape if reductions else result.shape)
+    body = FusedBody(
+        k, graph, result, reductions[0].inputs[0].shape if reductions else result.shape
+    )
     body.add_operands(list(graph.readers))
     lanes = min(k.lanes(x.dtype) for x in graph.readers if not x.constant or x in graph.outputs)
     if reductions:

@@ -29,7 +29,7 @@ def emit_accumulate(k: Kernel, out: Epilogue, op: Accumulate, x: Value) -> None:
 
 @kernel(Order)
 def emit_order(k: Kernel, out: Epilogue, op: Order, x: Value) -> None:
-    """A bottom-up merge sort of places. Only the first `count` of any run can matter."""
+    """A bottom-up merge sort of indices. Each merge stops after `count` results."""
     groups = range(x.rank - 1), [x.rank - 1]
     out.group(*groups)
     keys, rows = k.tensor(x).grouped(*groups), size_of(x.shape[:-1])
@@ -67,11 +67,12 @@ def emit_order(k: Kernel, out: Epilogue, op: Order, x: Value) -> None:
 def emit_scatter(
     k: Kernel, out: Epilogue, op: Scatter, x: Value, indices: Value, updates: Value
 ) -> None:
-    """It reads what it has written, so it takes no epilogue."""
+    """A scatter reads back its own output, so it takes no epilogue."""
     result, lanes = out.result, k.lanes(x.dtype)
     rows, width = map(k.dim, x.shape)
     for _ in k.tasks(work=0):
-        is_in_place = k.tensor(x).pointer.address.equals(result.pointer.address)  # a loop's state
+        # True for a loop's state.
+        is_in_place = k.tensor(x).pointer.address.equals(result.pointer.address)
         for row in k.loop(select(is_in_place, 0, k.index(rows))):
             for start, span in k.vectors(width, lanes):
                 result.store((row, start), span, k.tensor(x).load((row, start), span))

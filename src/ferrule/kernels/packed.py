@@ -21,7 +21,7 @@ from ferrule.ops.packing import Packing, Panels
 
 
 class Storage(NamedTuple):
-    """How a `Dot`'s constant operands are kept: in this type, less `low`."""
+    """How packed weights are stored: as `dtype`, with `low` subtracted. Loads widen them again."""
 
     dot: Dot
     dtype: DType
@@ -29,7 +29,7 @@ class Storage(NamedTuple):
 
     @staticmethod
     def choose(target: Target, dot: Dot, weights: Value) -> Storage:
-        """A microcontroller keeps them as narrow as their values allow."""
+        """The instruction's own type; on a microcontroller, the narrowest that is exact."""
         assert weights.constant
         narrowest = (
             weights.constant.fact(_narrowest, dot.right) if target.is_microcontroller else None
@@ -41,7 +41,7 @@ class Storage(NamedTuple):
         return (elements - self.low if self.low else elements).astype(self.dtype, copy=False)
 
     def load(self, start: Pointer, word: int, lanes: int) -> Vec:
-        """A vector of words, from `word` on past `start`."""
+        """`lanes` words of weights, starting `word` words after `start`."""
         x = cast((start + word * self.dot.group).load(Span(lanes * self.dot.group)), self.dot.right)
         return (x + self.low if self.low else x).view(self.dot.word)
 
@@ -59,16 +59,17 @@ def _narrowest(weights: Array, dtype: DType) -> tuple[DType, int] | None:
 
 @dataclass(frozen=True)
 class PanelLayout(Packing):
-    """`count` matrices, each of `runs` runs of rows, in panels of `width` columns.
+    """`count` matrices, packed in panels of `width` columns. The depth has `runs` equal parts.
 
-    Weights that the instruction cannot hold need extra steps: see `codegen/fitting.py`. After the
-    panels then come each panel's first extra step, those steps' weights, and their runs and words.
+    Weights that the instruction cannot hold need extra steps: see `codegen/fitting.py`. Three
+    arrays then follow the panels: the index of each panel's first extra step, the extra steps'
+    weights, and their (run, word) positions along the depth.
     """
 
     storage: Storage
     count: int
     runs: int
-    shape: tuple[int, int]  # of the matrices, one above the other
+    shape: tuple[int, int]  # of the matrices, stacked vertically
     width: int
     has_extra: bool
 
@@ -86,7 +87,7 @@ class PanelLayout(Packing):
 
     @property
     def steps(self) -> int:
-        """Of one panel."""
+        """The micro-kernel steps in one panel."""
         length = self.shape[0] // (self.count * self.runs)
         return int(self.runs * ceil_div(length, self.storage.dot.group))
 
@@ -100,7 +101,7 @@ class PanelLayout(Packing):
 
     @property
     def firsts(self) -> int:
-        """The entries of the list of first extra steps, which is padded to a cache line."""
+        """The length of the array of each panel's first extra step, padded to a cache line."""
         return int(ceil_div(self.panels + 1, CACHE_LINE // 4) * (CACHE_LINE // 4))
 
     def evaluate(self, matrices: Array) -> Array:
@@ -132,9 +133,9 @@ class Packed:
     def panel(
         self, matrix: Index, column: Index, spans: Sequence[Span], use: Index, count: int
     ) -> Panel:
-        """This is use number `use` of the panel, out of about `count` in a row.
+        """The panel as tile number `use` reads it, of about `count` consecutive tiles.
 
-        Large weights come from main memory, and the first use would wait for them. So each use
+        Large weights come from main memory, and the first tile would stall on them. So each tile
         also prefetches its share of the next panel.
         """
         layout, storage, target = self.layout, self.layout.storage, self.k.target

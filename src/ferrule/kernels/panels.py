@@ -1,4 +1,4 @@
-"""The right-hand operand of a product, where that is read from memory as the call finds it."""
+"""Panels of a GEMM's right operand when it is not constant, and so cannot be packed ahead."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ class Right(Protocol):
     def uses(
         self, matrix: Index, column: Index, spans: Sequence[Span], count: int
     ) -> Callable[[Index], Panel]:
-        """The panel at `column`, for each of about `count` tiles in a row."""
+        """A function from a tile's number, of about `count`, to the panel at `column`."""
 
 
 def copied(
     k: Kernel, depth: Depth, panel: Panel, spans: Sequence[Span], copy: Pointer, is_due: Vec | bool
 ) -> Panel:
-    """The panel as it lies in scratch memory at `copy`, where it is first put if that is due."""
+    """Pack `panel` into scratch memory at `copy`, if `is_due`. Returns the packed panel."""
     lanes, words = spans[0].lanes, k.dim(depth.words)
 
     def places(run: Index, word: Index) -> Iterator[tuple[Pointer, Span]]:
@@ -47,7 +47,8 @@ class InPlace:
     depth: Depth
     locate: Callable[[Index, Index, Index], Sequence[Index]]  # matrix, row, column in `x`
     x: Tensor
-    is_new: Vec | None = None  # whether the thread's previous task had other matrices, if known
+    # False if the thread's previous task has packed these matrices already.
+    is_new: Vec | None = None
 
     def panel(self, matrix: Index, column: Index, spans: Sequence[Span]) -> Panel:
         k, dot = self.x.k, self.depth.dot
@@ -68,7 +69,7 @@ class InPlace:
     def uses(
         self, matrix: Index, column: Index, spans: Sequence[Span], count: int
     ) -> Callable[[Index], Panel]:
-        """A panel's rows lie far apart and crowd a few cache sets. Several uses repay a copy."""
+        """Pack the panel if enough tiles read it: its strided rows conflict in the cache."""
         k, depth, panel = self.x.k, self.depth, self.panel(matrix, column, spans)
         if count < FEWEST_COPIED_USES or k.target.is_microcontroller:
             return lambda use: panel

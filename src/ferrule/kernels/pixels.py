@@ -21,7 +21,7 @@ class PixelTable:
         self.fill = k.weights(np.full(int(x.shape[-1]), fill, x.dtype))
 
     def set_row(self, row: Index, batch: Index, places: Sequence[Index], valid: Vec | bool) -> None:
-        """Point a row at the pixel at `places`, and on along the last spatial axis."""
+        """Fill a table row with the pixels at `offsets` from `places`, along the image's width."""
         k, image = self.k, self.image
         *sizes, width = (k.dim(size) for size in image.layout.shape[1:-1])
         for place, size in zip(places, sizes, strict=False):

@@ -81,7 +81,7 @@ EMITTERS: dict[str, Emitter] = LONG | {
 
 @dataclass(frozen=True)
 class Inline(Pointwise):
-    """A function that a kernel adds to its own graph. It has no reference."""
+    """A pointwise function that a kernel adds to its own graph. It has no NumPy version."""
 
     function: Callable[[Vec], Vec]
     cost: int
@@ -134,8 +134,8 @@ def apply_pointwise(k: Kernel, graph: Graph, span: Span, inputs: Sequence[Vec]) 
     return known[graph.outputs[0]]
 
 
-class Body:
-    """A fused graph, with its operands and its result laid over one shape."""
+class FusedBody:
+    """A fused node's graph, with its operands and its result broadcast to one shape."""
 
     def __init__(self, k: Kernel, graph: Graph, result: Value, shape: Shape) -> None:
         self.k, self.graph, self.shape = k, graph, shape
@@ -169,7 +169,7 @@ class Body:
         return known[x]
 
 
-class Epilogue(Body):
+class Epilogue(FusedBody):
     """Takes a kernel's results, applies the pointwise nodes fused after it, and stores them."""
 
     def __init__(self, k: Kernel, graph: Graph, result: Value, anchor: Node) -> None:

@@ -1,4 +1,4 @@
-"""The matrix product: its tasks, and storing its tiles. docs/matmul.md describes the whole."""
+"""GEMM: the loops around the micro-kernel, and the epilogue. See docs/matmul.md."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,15 +19,18 @@ from ferrule.ops.products import NARROW, MatMul
 from ferrule.ops.weight_formats import encoded
 
 FEWEST_TASKS = 8  # so that threads can share them evenly
-# From either of these on, a tile's rows share one copy of the epilogue, which compiles sooner.
-LONG_EPILOGUE = 24  # its cost
-LONG_DEPTH = 192  # steps
+# From either limit on, the epilogue loops over a tile's rows. Unrolled, it compiles slowly.
+LONG_EPILOGUE = 24  # instructions for each vector
+LONG_DEPTH = 192  # micro-kernel steps
 MANY_COLUMNS = 128
 
 
 @dataclass
 class Product:
-    """`count` products of [rows, depth] by [depth, columns]. A task is a strip by a panel."""
+    """`count` GEMMs of [rows, depth] by [depth, columns].
+
+    A task multiplies a strip of left rows by a panel of right columns.
+    """
 
     k: Kernel
     out: Epilogue
@@ -42,9 +45,9 @@ class Product:
         self.strip = self._strip_rows()
 
     def _strip_rows(self) -> int:
-        """Short strips stay near the core; but every strip reads all the weights again."""
+        """The rows of one task. Fewer fit the cache better, but each task rereads its weights."""
         cache, tile = self.k.target.cache_bytes, self.tile.rows
-        if self.k.in_task:  # its rows are a strip already
+        if self.k.in_task:  # the enclosing kernel has already split the rows among tasks
             return tile * int(ceil_div(self.rows, tile) if isinstance(self.rows, int) else 32)
         steps, columns = (
             n if isinstance(n, int) else 256 for n in (self.depth.steps, self.columns)
@@ -71,17 +74,17 @@ class Product:
             first = strip * self.strip
             for column, spans in tile.panels(k, number, self.columns):
                 panel = right.uses(matrix, column, spans, self.strip // tile.rows)
-                for turn in map(
+                for use in map(
                     k.opaque, k.loop(ceil_div(minimum(end - first, self.strip), tile.rows))
                 ):
-                    top = self._top(first + turn * tile.rows)
+                    top = self._top(first + use * tile.rows)
                     for height in self._heights(end - top):
                         rows = self._starts(left, matrix, top, height)
-                        sums = multiply(k, self.depth, rows, panel(turn), spans)
-                        self._store(sums, spans, matrix, top, column)
+                        accumulators = multiply(k, self.depth, rows, panel(use), spans)
+                        self._store(accumulators, spans, matrix, top, column)
 
     def _heights(self, remaining: Index, height: int = 1) -> Iterator[int]:
-        """The rows of a tile. Where there tend to be few, shorter tiles have code of their own."""
+        """Branch on a tile's height: if rows tend to be few, each power of two gets its code."""
         if not are_few(self.rows) or height >= self.tile.rows:
             yield self.tile.rows
             return
@@ -89,7 +92,7 @@ class Product:
             yield from [height] if fits else self._heights(remaining, 2 * height)
 
     def _starts(self, left: Tensor, matrix: Index, top: Index, count: int) -> list[Pointer]:
-        """Where a tile's rows start. Those that lie in one line of an image share a division."""
+        """The address of each row of a tile. Patches on one image line share one division."""
         k, runs = self.k, left.layout.runs((left.groups or ())[1])
         if len(runs) < 2 or isinstance(runs[-1][0], int):
             return [left.at(matrix, self._row(top, i)) for i in range(count)]
@@ -101,28 +104,35 @@ class Product:
         return [Pointer.at(start.value, first.dtype, first.frozen) for start in starts]
 
     def _top(self, top: Index) -> Index:
-        """The last tile overlaps the one before, if there surely is one."""
+        """A tile's first row. With a fixed row count, the last tile moves up to stay in bounds."""
         if isinstance(self.rows, int) and self.rows % self.tile.rows:
             top = minimum(top, self.rows - self.tile.rows)
         return top
 
     def _row(self, top: Index, i: Index) -> Index:
-        """A tile that overhangs the end repeats the last row, and so needs no code of its own."""
+        """Row i of a tile, clamped to the last row, so that edge tiles need no extra code."""
         if same(self.rows % self.tile.rows, 0):
             return self.k.within(top, self.tile.rows, i)
         is_inside = isinstance(self.rows, int) or (isinstance(i, int) and i == 0)
         return top + i if is_inside else minimum(top + i, self.k.dim(self.rows) - 1)
 
     def _store(
-        self, sums: list[list[Vec]], spans: list[Span], matrix: Index, top: Index, column: Index
+        self,
+        accumulators: list[list[Vec]],
+        spans: list[Span],
+        matrix: Index,
+        top: Index,
+        column: Index,
     ) -> None:
         k, lanes = self.k, self.tile.lanes
-        # Two vectors narrow as fast as one, and fill the waits in each other's long chains.
+        # Join vectors in pairs: packing two to a narrower type costs the same as one, and in a long
+        # epilogue they hide each other's latency.
         gains = self.out.result.dtype.itemsize < 4 or self.out.cost >= LONG_EPILOGUE
         if gains and len(spans) % 2 == 0 and spans[-1].reach == lanes:
-            sums = [[concatenate(row[j : j + 2]) for j in range(0, len(row), 2)] for row in sums]
+            pairs = range(0, len(spans), 2)
+            accumulators = [[concatenate(row[j : j + 2]) for j in pairs] for row in accumulators]
             lanes *= 2
-            spans = [Span(lanes)] * len(sums[0])
+            spans = [Span(lanes)] * len(accumulators[0])
 
         def store(i: Index, j: int, x: Vec) -> None:
             self.out.store(self.locate(matrix, self._row(top, i), column + j * lanes), spans[j], x)
@@ -130,13 +140,13 @@ class Product:
         is_deep = not isinstance(self.depth.steps, int) or self.depth.steps >= LONG_DEPTH
         if self.out.cost < LONG_EPILOGUE and not is_deep:
             for j in range(len(spans)):  # by column, so that a bias is loaded once
-                for i, row in enumerate(sums):
+                for i, row in enumerate(accumulators):
                     store(i, j, row[j])
             return
-        spilled = k.stack(sums[0][0].dtype, len(sums) * len(spans) * lanes)
-        for place, x in enumerate(x for row in sums for x in row):
+        spilled = k.stack(accumulators[0][0].dtype, len(accumulators) * len(spans) * lanes)
+        for place, x in enumerate(x for row in accumulators for x in row):
             spilled[place * lanes] = x
-        for n in k.loop(len(sums)):
+        for n in k.loop(len(accumulators)):
             for j in range(len(spans)):
                 store(n, j, (spilled + (n * len(spans) + j) * lanes).load(Span(spans[j].lanes)))
 
@@ -147,7 +157,10 @@ Weights = PanelLayout | EncodedLayout | None  # how a constant right-hand side i
 def choose_product(
     target: Target, x: Value, matrices: Value, rows: Dim, count: int = 1, runs: int = 1
 ) -> tuple[Dot, Weights, dict[str, Constant]]:
-    """For `count` constant matrices, one above the other, whose rows each come in `runs`."""
+    """The dot instruction, the weights' layout and the packed weights, for a constant right side.
+
+    `matrices` is `count` matrices stacked vertically. Each left row is `runs` contiguous pieces.
+    """
     assert matrices.constant
     dot = choose_dot(target, x.dtype, matrices.dtype)
     if x.dtype.itemsize == 1:
@@ -163,7 +176,7 @@ def choose_product(
 
 
 def overread(x: Value, weights: Value) -> tuple[Value, ...]:
-    """Narrow rows are read a word at a time, even if they end inside one."""
+    """`x`, if loading its 8-bit or 16-bit rows 32 bits at a time reads past their end."""
     is_whole = x.dtype not in NARROW or same(weights.shape[-2] * x.dtype.itemsize % 4, 0)
     return () if is_whole else (x,)
 
@@ -175,7 +188,8 @@ def select_matmul(node: Node, target: Target) -> Algorithm:
         dot, weights, packed = choose_product(target, a, b, size_of(rows))
     else:
         dot, weights, packed = choose_dot(target, a.dtype, b.dtype), None, {}
-    # A word is several neighbours in a row. And each panel reads strided rows again, slowly.
+    # Rows of `a` must be contiguous if they are 8-bit or 16-bit, since the dot instruction loads 32
+    # bits at once; or if there are many columns, since each panel would repeat the strided loads.
     is_reread = a.dtype in NARROW or (isinstance(columns, int) and columns >= MANY_COLUMNS)
     contiguous = (a, b) if is_reread else (b,)
     return Algorithm(emit_matmul, (dot, weights), packed, contiguous, overread=overread(a, b))

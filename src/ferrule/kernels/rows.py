@@ -1,9 +1,10 @@
 """Reductions, with the pointwise nodes around them, as one kernel.
 
-All the reductions share their axes, so the tensor is a set of independent rows. Each row takes one
-sweep for each round of reductions that depend on one another, and a last sweep to write the result.
-When a long last axis is reduced, vectors run along the row; otherwise each lane has a row of its
-own. A reduction is a chain of dependent steps, so several tracks of rows advance together.
+All the reductions share their axes, so the tensor is a set of independent rows. A row takes one
+sweep (a loop over its elements) for each level of reductions that depend on earlier ones, and a
+last sweep to write the result. When a long last axis is reduced, vectors lie along the row;
+otherwise each lane has a row of its own. To hide the accumulator's latency, each iteration advances
+several independent rows, called tracks.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,16 +17,16 @@ from ferrule.codegen.vec import from_lanes
 from ferrule.graph import Dim, Node, Value, ceil_div, same, size_of
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import last_run
-from ferrule.kernels.pointwise import EMITTERS, Body, cost_of
+from ferrule.kernels.pointwise import EMITTERS, FusedBody, cost_of
 from ferrule.ops.elementwise import scalar_of
 from ferrule.ops.reductions import Reduce, identity
 
-# A lane adds up at most SHORT_SUM float32 in float32. A longer sum would drift, so it moves on to
-# float64 after every PARTIAL_SUM.
+# A lane adds up at most SHORT_SUM float32 in float32. A longer sum would lose accuracy, so its
+# accumulator is flushed into a float64 one after every PARTIAL_SUM terms.
 SHORT_SUM, PARTIAL_SUM = 512, 32
 LONG_ROW = 1024
 TRACKS = 4
-LONG_BODY = 100  # a costlier body keeps the CPU busy by itself
+LONG_BODY = 100  # a costlier body hides the accumulator's latency with one track
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class InlineReduce(Reduce):
         raise NotImplementedError
 
 
-class Total:
-    """One reduction of one track."""
+class Accumulator:
+    """The running result of one reduction, with a float64 total beside it if the sum is long."""
 
     def __init__(self, k: Kernel, node: Node, lanes: int, is_long: bool) -> None:
         op, self.dtype = _op(node), node.output.dtype
@@ -63,20 +64,20 @@ class Total:
 
 @dataclass
 class Track:
-    """One row, or one vector of them."""
+    """One of the rows that a sweep interleaves; or a vector of rows, one in each lane."""
 
     row: Index
     start: Index
     span: Span
-    known: dict[Value, Vec] = field(default_factory=dict)  # what holds for the whole row
+    known: dict[Value, Vec] = field(default_factory=dict)  # values that are constant along the row
 
 
 class Rows:
-    def __init__(self, k: Kernel, body: Body, reductions: Sequence[Node], lanes: int) -> None:
+    def __init__(self, k: Kernel, body: FusedBody, reductions: Sequence[Node], lanes: int) -> None:
         self.k, self.body, self.reductions, self.lanes = k, body, reductions, lanes
         self.reduced = reduced = _op(reductions[0]).axes
         axes = [axis for axis, dim in enumerate(body.shape) if not same(dim, 1)]
-        self.along = axes[-1] in reduced and not self._is_stubby(axes)
+        self.along = axes[-1] in reduced and not self._has_short_rows(axes)
         inner = last_run(body.layouts, [axis for axis in axes if (axis in reduced) == self.along])
         kept = [axis for axis in axes if axis not in reduced and axis not in inner]
         swept = [axis for axis in axes if axis in reduced and axis not in inner]
@@ -87,7 +88,7 @@ class Rows:
         self.tracks = TRACKS if self.cost < LONG_BODY else 1
         is_long = isinstance(self.inner, int) and self.inner >= LONG_ROW
         is_alone = same(self.kept, 1) and self.cost < 16 and _at_least(self.inner, LONG_ROW)
-        if self.along and (is_long or is_alone):  # its tracks are the parts of a wide vector
+        if self.along and (is_long or is_alone):  # interleave parts of one row, as a wide vector
             self.lanes, self.tracks = lanes * self.tracks, 1
         self.steps: Dim = self.swept * (ceil_div(self.inner, self.lanes) if self.along else 1)
 
@@ -100,7 +101,7 @@ class Rows:
     def _size(self, axes: Sequence[int]) -> Dim:
         return size_of(self.body.shape[axis] for axis in axes)
 
-    def _is_stubby(self, axes: Sequence[int]) -> bool:
+    def _has_short_rows(self, axes: Sequence[int]) -> bool:
         """Whether rows are so short, and so many, that gathering a lane from each is quicker."""
         length, count = (
             self._size(self.reduced),
@@ -139,10 +140,10 @@ class Rows:
             body.result.store(at, span, body.compute(output, at, span, values))
 
     def _reduce(self, tracks: list[Track], done: int, ready: list[Value]) -> list[Value]:
-        """Sweep number `done`. It gives the values that it saves for later ones."""
+        """Emit sweep number `done`. Returns the values that it saves for later sweeps."""
         nodes = [node for node in self.reductions if self.rounds[node.output] == done]
         k, is_long = self.k, _at_least(self.steps, SHORT_SUM + 1)
-        totals = [[Total(k, node, self.lanes, is_long) for node in nodes] for _ in tracks]
+        totals = [[Accumulator(k, node, self.lanes, is_long) for node in nodes] for _ in tracks]
         drifting = [total for row in totals for total in row if total.earlier]
         for i, at, span, place, values in self._sweep(tracks, ready):
             for node, total in zip(nodes, totals[i], strict=True):
@@ -167,7 +168,7 @@ class Rows:
         return saving
 
     def _for_each_row(self, x: Value, tracks: list[Track]) -> None:
-        """Where a track is one row, a single vector can serve them all."""
+        """Compute a value that has one element per row: if possible, for all tracks at once."""
         inputs = [y for y in x.operands if scalar_of(y) is None]
         if not self.along or not all(y in tracks[0].known for y in inputs):
             for track in tracks:
@@ -196,7 +197,7 @@ class Rows:
                     yield i, at, span, place, track.known | saved
 
     def _whole(self, track: Track) -> tuple[Sequence[Index], Span]:
-        """Where the values lie that a row has only one of."""
+        """The coordinates and span of a value that has one element per row."""
         return (track.row, 0, track.start), Span(self.lanes, 1) if self.along else track.span
 
     def _per_row(self, x: Value) -> bool:
@@ -209,7 +210,7 @@ class Rows:
 
 
 def _at_least(size: Dim, least: int) -> bool:
-    """A size that varies is taken to be large."""
+    """`size >= least`, which a symbolic size is assumed to be."""
     return not isinstance(size, int) or size >= least
 
 

@@ -15,7 +15,7 @@ from ferrule.codegen.memory import CACHE_LINE
 from ferrule.graph import Array, Node, Value, ceil_div, same, size_of
 from ferrule.graph.constants import Folded
 from ferrule.kernels.algorithms import Algorithm, selector
-from ferrule.kernels.blocked import MOST_TERMS, blocks, drifts
+from ferrule.kernels.blocked import MOST_TERMS, blocks, needs_blocks
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.packed import Storage
 from ferrule.kernels.pixels import PixelTable
@@ -29,19 +29,23 @@ from ferrule.ops.windows import Pool, Window
 WIDEST_UNROLLED = 9  # a wider window's taps are looped over, as if each were a row
 FEWEST_TILES, MOST_TILES = 4, 32  # in a task
 
-# Adds a tap to a pixel's total: (total, input, tap along the row) -> total.
+# Adds one tap to a pixel's accumulator: (accumulator, input, tap in the row) -> accumulator.
 Update = Callable[[Vec, Vec, int], Vec]
 
 
 def _bands(window: Window, group: int) -> tuple[int, int, int, int]:
-    """The taps in a row, the rows, the bands, and the rows in a band."""
+    """(taps per row, rows, bands, rows per band). A band is the rows that one dot product sums."""
     across = window.size[-1] if window.size[-1] <= WIDEST_UNROLLED else 1
     bands = ceil_div(rows := int(size_of(window.size)) // across, group)
     return across, rows, bands, ceil_div(rows, bands)
 
 
 class Slider:
-    """The window as `bands` of `members` rows of `across` taps. A band's rows share a lane."""
+    """The loops of a depthwise convolution or a pooling.
+
+    The window is `bands` groups of `members` rows of `across` taps. An integer dot instruction sums
+    a band's rows within one lane; for floats, a band is one row.
+    """
 
     def __init__(
         self, k: Kernel, out: Epilogue, window: Window, x: Value, fill: float, group: int = 1
@@ -71,13 +75,13 @@ class Slider:
         updater: Callable[[Index, Index, int], Update],
         is_sum: bool = True,
     ) -> None:
-        """`updater(channel, band, lanes)` loads what a band needs. `join` merges its rows."""
+        """`updater(channel, band, lanes)` loads a band's weights. `join` interleaves its rows."""
         k = self.k
         for place, first in self._tiles(k.lanes(start.dtype)):
             for channel, part in k.vectors(int(self.out.shape[-1]), k.lanes(start.dtype)):
                 span = part.tight
                 if self.is_large:
-                    self._fetch_ahead(place, first, channel, span)
+                    self._prefetch(place, first, channel, span)
                 totals = [Variable(start.splat(span.lanes)) for _ in range(self.pixels)]
                 for band in self._bands(totals, is_sum):
                     update = updater(channel, band, span.lanes)
@@ -90,7 +94,7 @@ class Slider:
 
     def _bands(self, totals: list[Variable], is_sum: bool) -> Iterator[Index]:
         k, each = self.k, MOST_TERMS // self.across
-        if not (is_sum and drifts(totals[0], self.bands * self.across)):
+        if not (is_sum and needs_blocks(totals[0], self.bands * self.across)):
             yield from k.loop(self.bands)
             return
         for block in blocks(k, totals, ceil_div(self.bands, each)):
@@ -105,18 +109,16 @@ class Slider:
             place = image, *row
             end = minimum((piece + 1) * length, k.dim(width))
             for first in k.range(piece * length, end, self.pixels):
-                if not same(width % self.pixels, 0):  # overlap, rather than overhang
+                if not same(width % self.pixels, 0):  # move the last tile back, to stay in bounds
                     first = minimum(first, maximum(k.dim(width) - self.pixels, 0))
                 self._point(place, first)
                 yield place, first
 
-    def _fetch_ahead(
-        self, place: Sequence[Index], first: Index, channel: Index, span: Span
-    ) -> None:
-        """A tile hops from pixel to pixel, which the CPU's own prefetcher does not follow.
+    def _prefetch(self, place: Sequence[Index], first: Index, channel: Index, span: Span) -> None:
+        """Prefetch the next tile: the hardware prefetcher misses strides from pixel to pixel.
 
-        So each vector of channels asks for its share of a later tile: of its output, and of the
-        window's last row, which no earlier tile has read.
+        Each vector of channels prefetches its share of that tile's output, and of its window's last
+        row, which no earlier tile has read.
         """
         k, window, ahead = self.k, self.window, first + self.pixels
         axes = zip((*place[1:], ahead), window.strides, window.extents, window.pads, strict=True)

@@ -14,7 +14,7 @@ from ferrule.ops.reductions import Softmax
 
 @dataclass(frozen=True)
 class Extreme(InlineReduce):
-    """It may skip a NaN, since that spoils the row's sum anyway."""
+    """A faster max or min that may ignore NaN, which reaches the result through the sum anyway."""
 
     def combine(self, a: Vec, b: Vec) -> Vec:
         return select(b > a if self.function == "max" else b < a, b, a)

@@ -1,7 +1,7 @@
-"""The register tile that all matrix products share.
+"""The GEMM micro-kernel, and the choice of its register tile.
 
-A tile holds rows x vectors of sums in registers for the whole depth. Each step broadcasts one
-element of each left row and multiplies it by one row of a panel: a few vectors' worth of columns.
+A tile is rows x vectors of accumulators, kept in registers over the whole depth (K). Each step
+broadcasts one word of each left row and multiplies it by one row of a panel of the right operand.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ferrule.codegen import Index, Pointer, Span, Target, Variable, Vec, minimum
 from ferrule.codegen.dot import Dot
 from ferrule.graph import Dim, ceil_div, same, typical
-from ferrule.kernels.blocked import MOST_TERMS, blocks, drifts
+from ferrule.kernels.blocked import MOST_TERMS, blocks, needs_blocks
 from ferrule.kernels.kernel import Kernel
 
 MOST_ROWS = 10  # each row may need an address register
@@ -28,7 +28,7 @@ def even_part(count: Dim, most: int) -> int:
 
 
 def are_few(rows: Dim) -> bool:
-    """Whether their number varies, and tends to be less than a tile's."""
+    """Whether the number of rows is symbolic and typically small, as when decoding one token."""
     return not isinstance(rows, int) and typical(rows) <= 4
 
 
@@ -41,13 +41,13 @@ class Tile:
 
     @staticmethod
     def choose(target: Target, dot: Dot, rows: Dim, columns: Dim) -> Tile:
-        """Its panels do not depend on the rows, so that all variants share their packed weights."""
+        """The panel width ignores `rows`, so that all variants share their packed weights."""
         lanes, registers = target.lanes_of(dot.word), target.registers
         vectors = widest = target.panel_width // target.lanes
         if isinstance(columns, int):
             needed = ceil_div(columns, lanes)
             vectors = ceil_div(needed, ceil_div(needed, widest + (needed == 3)))
-        if same(rows, 1):  # only more vectors can keep enough accumulators in flight
+        if same(rows, 1):  # widen the tile, so that enough accumulators hide the FMA latency
             return Tile(1, vectors * max(min(8, registers // 2) // vectors, 1), lanes, vectors)
         spare = dot.burst * (vectors + 1) + dot.temporaries
         most = max(min((registers - spare) // vectors, MOST_ROWS), 1)
@@ -87,7 +87,8 @@ class Tile:
 class Depth:
     """The axis that is summed over, as it lies in a left row: `runs` of `length` elements.
 
-    A run is read a word at a time. Where the last word overhangs, its weights are zero.
+    A run is read a word (one lane's worth) at a time. Where the last word passes the end of the
+    run, the weights for the excess are zero.
     """
 
     dot: Dot
@@ -107,53 +108,57 @@ class Depth:
 
 
 class Panel(NamedTuple):
-    vectors: Callable[[Index, Index], list[Vec]]  # for one word of one run
-    # Loops over the steps to take again: their run, word, first vector, and vectors.
+    vectors: Callable[[Index, Index], list[Vec]]  # (run, word) -> weights
+    # Emits a loop over the extra steps of `codegen/fitting.py`: (run, word, first vector, weights).
     extra: Iterable[tuple[Index, Index, int, list[Vec]]] = ()
-    unroll: int = 0  # the steps that share a load, if any do
+    unroll: int = 0  # how many consecutive steps decode the same load, or 0
 
 
 def multiply(
     k: Kernel, depth: Depth, rows: Sequence[Pointer], panel: Panel, spans: Sequence[Span]
 ) -> list[list[Vec]]:
-    """Accumulate rows x panel in registers."""
-    dot, turns = depth.dot, k.dim(depth.words // depth.dot.burst)
-    sums = [[Variable(k.constant(0, dot.word, span.lanes)) for span in spans] for _ in rows]
+    """The micro-kernel: rows x panel over the whole depth. Returns the accumulators."""
+    dot, iterations = depth.dot, k.dim(depth.words // depth.dot.burst)
+    accumulators = [[Variable(k.constant(0, dot.word, span.lanes)) for span in spans] for _ in rows]
 
     def step(
         offset: Index, words: Sequence[Index], weights: Sequence[list[Vec]], at: int = 0
     ) -> None:
-        for row, totals in zip(rows, sums, strict=True):
+        for row, totals in zip(rows, accumulators, strict=True):
             xs = [(row + offset).view(dot.word)[word * depth.stride] for word in words]
             for total, *ws in zip(totals[at:], *weights, strict=False):
                 total.value = dot.add(total.value, *chain(*zip(xs, ws, strict=True)))
 
-    unroll = panel.unroll or (
-        1 if not isinstance(turns, int) else turns if turns <= 3 else 3 if turns % 3 == 0 else 2
-    )
-    for run, first, count in _stretches(k, [total for row in sums for total in row], depth, turns):
+    unroll = panel.unroll or _unroll(iterations)
+    for run, first, count in _depth_ranges(k, list(chain(*accumulators)), depth, iterations):
         offset = depth.offset(run := k.opaque(run))
-        for turn in k.loop(count, unroll):
-            words = [(first + turn) * dot.burst + i for i in range(dot.burst)]
+        for iteration in k.loop(count, unroll):
+            words = [(first + iteration) * dot.burst + i for i in range(dot.burst)]
             step(offset, words, [panel.vectors(run, word) for word in words])
     for run, word, at, weights in panel.extra:
         step(depth.offset(run), [word], [weights], at)
-    return [[total.value for total in totals] for totals in sums]
+    return [[total.value for total in totals] for totals in accumulators]
 
 
-def _stretches(
-    k: Kernel, sums: Sequence[Variable], depth: Depth, turns: Index
+def _unroll(iterations: Index) -> int:
+    if not isinstance(iterations, int):
+        return 1
+    return iterations if iterations <= 3 else 3 if iterations % 3 == 0 else 2
+
+
+def _depth_ranges(
+    k: Kernel, accumulators: Sequence[Variable], depth: Depth, iterations: Index
 ) -> Iterator[tuple[Index, Index, Index]]:
-    """A loop that covers the depth: (run, first turn, count). A long sum is added in blocks."""
-    if not drifts(sums[0], k.dim(depth.steps)):
-        yield from ((run, 0, turns) for run in k.loop(depth.runs))
-    elif isinstance(turns, int) and turns <= MOST_TERMS:
-        each = MOST_TERMS // turns
-        for block in blocks(k, sums, ceil_div(depth.runs, each)):
+    """Loop over the depth as (run, first iteration, count). A long sum is added in blocks."""
+    if not needs_blocks(accumulators[0], k.dim(depth.steps)):
+        yield from ((run, 0, iterations) for run in k.loop(depth.runs))
+    elif isinstance(iterations, int) and iterations <= MOST_TERMS:
+        each = MOST_TERMS // iterations
+        for block in blocks(k, accumulators, ceil_div(depth.runs, each)):
             runs = k.range(block * each, minimum((block + 1) * each, depth.runs))
-            yield from ((run, 0, turns) for run in runs)
+            yield from ((run, 0, iterations) for run in runs)
     else:
         pieces = ceil_div(depth.words, MOST_TERMS)
-        for block in blocks(k, sums, k.dim(depth.runs * pieces)):
+        for block in blocks(k, accumulators, k.dim(depth.runs * pieces)):
             run, piece = k.unravel(block, (depth.runs, pieces))
-            yield run, piece * MOST_TERMS, minimum(turns - piece * MOST_TERMS, MOST_TERMS)
+            yield run, piece * MOST_TERMS, minimum(iterations - piece * MOST_TERMS, MOST_TERMS)

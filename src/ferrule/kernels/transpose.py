@@ -1,7 +1,7 @@
 """Pointwise kernels whose operands run along one axis and whose result runs along another.
 
 Vectors are computed along the operands' axis, for several entries of the result's axis. That block
-is then turned in registers, so that no element is moved by itself.
+is then transposed in registers, so that every load and store is a whole vector.
 """
 
 from __future__ import annotations
@@ -13,22 +13,22 @@ from ferrule.codegen.vec import interleave
 from ferrule.graph import Dim, same, size_of, typical
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import last_run
-from ferrule.kernels.pointwise import Body, cost_of
+from ferrule.kernels.pointwise import FusedBody, cost_of
 
 MOST_SIDE = 16  # a block must fit in the registers
-MOST_COST = 12  # the body is written once for each row of a block
+MOST_COST = 12  # limits code size: the body is emitted once for each row of a block
 
 
 @dataclass
 class Transposing:
     k: Kernel
-    body: Body
+    body: FusedBody
     side: int
     along: tuple[int, ...]  # the axes that are contiguous in the operands
-    across: tuple[int, ...]  # and in the result
+    across: tuple[int, ...]  # the axes that are contiguous in the result
 
     @staticmethod
-    def of(k: Kernel, body: Body, lanes: int) -> Transposing | None:
+    def of(k: Kernel, body: FusedBody, lanes: int) -> Transposing | None:
         axes = [axis for axis, dim in enumerate(body.shape) if not same(dim, 1)]
         strides = [[x.layout.strides[axis] for axis in axes] for x in body.operands.values()]
         whole = [steps for steps in strides if not any(same(step, 0) for step in steps)]
@@ -53,7 +53,7 @@ class Transposing:
         return size_of(self.body.shape[axis] for axis in axes)
 
     def _is_packed(self) -> bool:
-        """Whether the result's runs are short and follow one another, like an image's colours."""
+        """Whether the result's last axis is short and interleaved, like an image's RGB channels."""
         width, step = self._size(self.across), self.body.result.layout.strides[self.along[-1]]
         return isinstance(width, int) and width <= 4 and width < self.side and same(step, width)
 
@@ -71,7 +71,7 @@ class Transposing:
                 if self._is_packed():
                     self._store_packed(corner, rows, span)
                 else:
-                    self._store_turned(corner, rows, span, part)
+                    self._store_transposed(corner, rows, span, part)
 
     def _store_packed(self, corner: Pointer, rows: list[Vec], span: Span) -> None:
         side, mixed = self.side, interleave(rows, len(rows))
@@ -82,10 +82,10 @@ class Transposing:
                     x = mixed.shuffle(range(start, start + side))
                     (corner + start).store(x, Span.of(side, minimum(count - start, side)))
 
-    def _store_turned(self, corner: Pointer, rows: list[Vec], span: Span, part: Span) -> None:
+    def _store_transposed(self, corner: Pointer, rows: list[Vec], span: Span, part: Span) -> None:
         side, half, step = self.side, self.side // 2, self.body.result.stride(self.along[-1])
         rows = rows + rows[:1] * (side - len(rows))
-        for _ in range(side.bit_length() - 1):  # each round moves one bit from row to lane
+        for _ in range(side.bit_length() - 1):  # a transpose in log2(side) rounds of shuffles
             pairs = [interleave(pair, 2) for pair in zip(rows[:half], rows[half:], strict=True)]
             rows = [x.shuffle(range(start, start + side)) for x in pairs for start in (0, side)]
         for i, column in enumerate(rows):

@@ -10,9 +10,9 @@ from ferrule.ops.checks import expect
 from ferrule.ops.control import If
 from ferrule.ops.elementwise import as_type
 from ferrule.ops.flow import Attempt, as_flag, extract_body, is_local
-from ferrule.ops.growing import Blank, Buffer, common_start, differ, filled
+from ferrule.ops.growing import Blank, ReservedBuffer, common_start, differ, filled
 from ferrule.ops.halves import widened
-from ferrule.ops.known import Body, conditionally, contents, current_trace
+from ferrule.ops.known import TracedBody, conditionally, contents, current_trace
 from ferrule.ops.movement import concat
 
 Branch = Callable[[], Sequence[Value]]
@@ -21,7 +21,7 @@ Branch = Callable[[], Sequence[Value]]
 def cond(predicate: Value, then: Branch, otherwise: Branch) -> list[Value]:
     """The results of one branch. The other never runs.
 
-    Where machine code cannot serve both, it follows the one that the call at hand takes.
+    If the two cannot be compiled together, only the one that the current call takes is traced.
     """
     predicate = as_flag(predicate)
     if predicate.data is None:
@@ -42,7 +42,7 @@ def native_cond(predicate: Value, then: Branch, otherwise: Branch) -> list[Value
     return [merge.result(results) for merge in merges]
 
 
-def _traced(branch: Branch) -> tuple[Body, Sequence[Value]]:
+def _traced(branch: Branch) -> tuple[TracedBody, Sequence[Value]]:
     with conditionally() as body:
         results = branch()
     are_local = (is_local(dim, body) for x in results for dim in x.shape)
@@ -50,7 +50,7 @@ def _traced(branch: Branch) -> tuple[Body, Sequence[Value]]:
     return body, results
 
 
-def _graph(body: Body, results: list[Value]) -> tuple[Graph, list[Value]]:
+def _graph(body: TracedBody, results: list[Value]) -> tuple[Graph, list[Value]]:
     nodes = [node for node in Graph((), results, body.measures).nodes if node.serial > body.start]
     return extract_body(body, nodes, results)
 
@@ -65,7 +65,11 @@ class _Merge:
 
 
 def _merge(a: Value, b: Value) -> _Merge:
-    """In a loop the two may differ in shape. What both begin with stays outside, uncopied."""
+    """Merge one result of both branches.
+
+    Inside a loop their shapes may differ. A prefix that both share, such as a KV cache that each
+    appends to, stays outside the branch and is not copied.
+    """
     if a is b or (isinstance(a, Blank) and isinstance(b, Blank) and same(a.shape, b.shape)):
         return _Merge([], [], lambda _: a)
     a, b = filled(a, b), filled(b, a)
@@ -76,7 +80,7 @@ def _merge(a: Value, b: Value) -> _Merge:
     expect(in_loop or not axes, "the branches give different shapes")
     start, a, b = common_start(a, b, axes[0]) if len(axes) == 1 else ([], a, b)
     sizes = enumerate(zip(a.shape, b.shape, strict=True))
-    buffer = Buffer(tuple(larger(m, n) if i in axes else m for i, (m, n) in sizes), axes)
+    buffer = ReservedBuffer(tuple(larger(m, n) if i in axes else m for i, (m, n) in sizes), axes)
 
     def result(values: Iterator[Value]) -> Value:
         rest = as_type(buffer.unpack(values), a.dtype)

@@ -13,7 +13,7 @@ from ferrule.ops.views import narrow, reshape, unsqueeze
 
 
 class Composite(Op):
-    """Its expansion is its meaning, so it needs only `infer` and `expand`."""
+    """A primitive that is defined by its expansion, so it needs only `infer` and `expand`."""
 
     fusion, halves = Fusion.NONE, Halves.KEEPS
 

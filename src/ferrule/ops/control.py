@@ -38,7 +38,7 @@ class If(Control):
 class While(Control):
     """Runs its body for as long as the first state, a boolean, is true.
 
-    Inputs are the first states, then values that every turn sees unchanged.
+    Inputs are the first states, then values that every iteration sees unchanged.
     """
 
     def infer(self, *inputs: Value) -> list[Type]:
@@ -84,7 +84,7 @@ class Scan(Control):
 
 
 def all_nodes(graph: Graph) -> Iterator[Node]:
-    """Those inside branches and loops too."""
+    """The graph's nodes, including those inside branches and loops."""
     for node in graph.nodes:
         yield node
         for body in node.op.bodies if isinstance(node.op, Control) else ():

@@ -18,7 +18,7 @@ class Custom(Op):
     label: str = field(repr=False)
     result: Type = field(repr=False)
     reference: Callable[..., Any] = field(repr=False)
-    kernel: Callable[..., None] | None = field(repr=False)  # with none, the reference is the step
+    kernel: Callable[..., None] | None = field(repr=False)  # if None, programs call `reference`
 
     folds = False  # a stored program must not hold what a user's function once gave
     halves, rounds = Halves.KEEPS, True

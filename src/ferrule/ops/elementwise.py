@@ -38,22 +38,24 @@ from ferrule.ops.views import with_rank
 BOOL = np.dtype(bool)
 
 
-class Function(NamedTuple):
+class Definition(NamedTuple):
     reference: Callable[..., Any]
     kinds: str = "f"  # the families of types that it takes, in NumPy's letters
     folds_sizes: bool = False
     result: DType | None = None  # where that is not the operands' type
-    error: int = 0  # of a float result, in epsilons. Arithmetic gets one, so that kernels may fuse.
+    error: int = 0  # the error bound in epsilons; 1 for arithmetic, so that kernels may use FMA
     formula: Callable[..., Value] | None = None  # the same in other functions, where ONNX lacks it
 
 
-def _precise(function: Callable[..., Any], formula: Callable[..., Value] | None = None) -> Function:
+def _precise(
+    function: Callable[..., Any], formula: Callable[..., Value] | None = None
+) -> Definition:
     """A float function, computed in float64 and rounded once."""
 
     def reference(*xs: Array) -> Any:
         return function(*(x.astype(np.float64) for x in xs)).astype(xs[0].dtype)
 
-    return Function(reference, error=APPROXIMATION, formula=formula)
+    return Definition(reference, error=APPROXIMATION, formula=formula)
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -98,35 +100,35 @@ def _rescale_formula(x: Value, multiplier: Value, count: Value) -> Value:
 
 
 def _log1p_formula(x: Value) -> Value:
-    """The quotient makes up for what the sum rounds away."""
+    """log1p in terms of log. The quotient corrects the rounding error of 1 + x."""
     total = 1 + x
     return where(equal(total, 1) | equal(x, np.inf), x, log(total) * (x / (total - 1)))
 
 
-FUNCTIONS: dict[str, Function] = {
-    "add": Function(np.add, "iuf", True, error=1),
-    "sub": Function(np.subtract, "iuf", True, error=1),
-    "mul": Function(np.multiply, "iuf", True, error=1),
-    "div": Function(_divide, "iuf", True, error=1),  # integers truncate
-    "rem": Function(np.fmod, "iuf"),  # has the dividend's sign
-    "pow": Function(_power, "iuf", error=APPROXIMATION),
-    "neg": Function(np.negative, "iuf", True),
-    "abs": Function(np.abs, "iuf", True),
-    "max": Function(np.maximum, "biuf", True),
-    "min": Function(np.minimum, "biuf", True),
-    "equal": Function(np.equal, "biuf", True, BOOL),
-    "less": Function(np.less, "biuf", True, BOOL),
-    "less_equal": Function(np.less_equal, "biuf", True, BOOL),
-    "and": Function(np.bitwise_and, "biu"),
-    "or": Function(np.bitwise_or, "biu"),
-    "xor": Function(np.bitwise_xor, "biu"),
-    "shift_left": Function(np.left_shift, "iu"),  # a count outside the width shifts all bits out
-    "shift_right": Function(np.right_shift, "iu"),
-    "floor": Function(np.floor),
-    "ceil": Function(np.ceil),
-    "round": Function(np.rint),  # ties to even
-    "round_away": Function(_round_away, formula=_round_away_formula),
-    "sqrt": Function(np.sqrt, error=1),
+FUNCTIONS: dict[str, Definition] = {
+    "add": Definition(np.add, "iuf", True, error=1),
+    "sub": Definition(np.subtract, "iuf", True, error=1),
+    "mul": Definition(np.multiply, "iuf", True, error=1),
+    "div": Definition(_divide, "iuf", True, error=1),  # integers truncate
+    "rem": Definition(np.fmod, "iuf"),  # has the dividend's sign
+    "pow": Definition(_power, "iuf", error=APPROXIMATION),
+    "neg": Definition(np.negative, "iuf", True),
+    "abs": Definition(np.abs, "iuf", True),
+    "max": Definition(np.maximum, "biuf", True),
+    "min": Definition(np.minimum, "biuf", True),
+    "equal": Definition(np.equal, "biuf", True, BOOL),
+    "less": Definition(np.less, "biuf", True, BOOL),
+    "less_equal": Definition(np.less_equal, "biuf", True, BOOL),
+    "and": Definition(np.bitwise_and, "biu"),
+    "or": Definition(np.bitwise_or, "biu"),
+    "xor": Definition(np.bitwise_xor, "biu"),
+    "shift_left": Definition(np.left_shift, "iu"),  # an out-of-range count gives 0
+    "shift_right": Definition(np.right_shift, "iu"),
+    "floor": Definition(np.floor),
+    "ceil": Definition(np.ceil),
+    "round": Definition(np.rint),  # ties to even
+    "round_away": Definition(_round_away, formula=_round_away_formula),
+    "sqrt": Definition(np.sqrt, error=1),
     "rsqrt": _precise(lambda x: 1 / np.sqrt(x), _rsqrt_formula),
     "exp": _precise(np.exp),
     "expm1": _precise(np.expm1, _expm1_formula),
@@ -138,10 +140,10 @@ FUNCTIONS: dict[str, Function] = {
     "sin": _precise(np.sin),
     "cos": _precise(np.cos),
     "atan2": _precise(np.arctan2),
-    "leading_zeros": Function(fixed_point.leading_zeros, "iu"),
-    "high_mul": Function(fixed_point.high_mul, "i"),
-    "round_shift": Function(fixed_point.round_shift, "i"),
-    "rescale": Function(fixed_point.rescale, "i", formula=_rescale_formula),
+    "leading_zeros": Definition(fixed_point.leading_zeros, "iu"),
+    "high_mul": Definition(fixed_point.high_mul, "i"),
+    "round_shift": Definition(fixed_point.round_shift, "i"),
+    "rescale": Definition(fixed_point.rescale, "i", formula=_rescale_formula),
 }
 
 
@@ -191,7 +193,7 @@ class Elementwise(Pointwise):
         if xs[0].dtype.kind != "f":  # -0.0 + 0.0 is not -0.0
             identity["add"] = 0
         neutral = self.function in identity and scalar_of(xs[1]) == identity[self.function]
-        neutral = neutral and not np.signbit(scalar_of(xs[1]))  # nor is -0.0 - -0.0
+        neutral = neutral and not np.signbit(scalar_of(xs[1]))  # -0.0 - -0.0 is not -0.0
         return xs[0] if neutral and same(self.infer(*xs).shape, xs[0].shape) else None
 
     def expand(self, *xs: Value) -> Value | None:

@@ -1,8 +1,9 @@
 """Building loops.
 
 Their bodies are Python functions on values, which may use any value around them. Sizes inside a
-loop may vary with the turn, and its states may grow. Where machine code cannot serve every path,
-`while_loop` unrolls the turns that the call at hand takes, and other calls get variants.
+loop may vary between iterations, and its states may grow, as a KV cache does. Where a loop cannot
+be compiled as one, `while_loop` unrolls the iterations of the current call, and other calls get
+variants of their own.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,31 +28,34 @@ from ferrule.graph.formulas import symbols_of
 from ferrule.ops.checks import expect, expect_kind
 from ferrule.ops.control import Control, Scan, While
 from ferrule.ops.elementwise import Check, as_type
-from ferrule.ops.growing import Blank, Buffer, differ, filled, stored
+from ferrule.ops.growing import Blank, ReservedBuffer, differ, filled, stored
 from ferrule.ops.halves import rounded, widened
 from ferrule.ops.known import (
-    Body,
     Measure,
     NeedsValues,
+    TracedBody,
     conditionally,
     current_trace,
-    takes_turn,
+    loop_continues,
 )
 from ferrule.ops.movement import Gather, Iota, full
 from ferrule.ops.ordering import Scatter
 from ferrule.ops.regions import extract
 from ferrule.ops.views import reshape
 
-MOST_UNROLLED = 2000  # turns of a loop that cannot be native
-TOO_MANY_TURNS = f"a loop that must be unrolled may take at most {MOST_UNROLLED} turns"
+MOST_UNROLLED = 2000  # iterations of a loop that cannot be compiled as one
+TOO_MANY_ITERATIONS = f"a loop that must be unrolled may take at most {MOST_UNROLLED} turns"
 
 Test = Callable[[list[Value]], Value]
-Turn = Callable[[list[Value]], Sequence[Value]]
-Step = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
+Iteration = Callable[[list[Value]], Sequence[Value]]
+ScanStep = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]]
 
 
 class Attempt:
-    """Around native code that has a fallback. A fault on the path taken comes up again in that."""
+    """Suppresses a `FerruleError` from building native control flow, so that a fallback runs.
+
+    An error on the path that the call really takes is raised again by the fallback.
+    """
 
     def __enter__(self) -> None:
         pass
@@ -60,34 +64,34 @@ class Attempt:
         return isinstance(error, FerruleError) and not isinstance(error, NeedsValues)
 
 
-def while_loop(test: Test, turn: Turn, states: Sequence[Value]) -> list[Value]:
-    """`while test(states): states = turn(states)`"""
+def while_loop(test: Test, iterate: Iteration, states: Sequence[Value]) -> list[Value]:
+    """`while test(states): states = iterate(states)`"""
     with Attempt():
-        return native_loop(test, turn, states)
+        return native_loop(test, iterate, states)
     states = list(map(rounded, states))
     for _ in range(MOST_UNROLLED):
-        if not takes_turn(as_flag(test(states))):
+        if not loop_continues(as_flag(test(states))):
             return states
-        states = list(map(rounded, turn(states)))
-    raise FerruleError(TOO_MANY_TURNS)
+        states = list(map(rounded, iterate(states)))
+    raise FerruleError(TOO_MANY_ITERATIONS)
 
 
 @dataclass
 class _Carried:
-    """A state that changes. If its shape does too, it is a buffer with room, and its sizes."""
+    """A loop-carried state. One whose shape changes is a buffer with spare room, plus its sizes."""
 
     first: Value
     axes: set[int] = field(default_factory=set)  # those that change size
 
     @property
-    def buffer(self) -> Buffer:
+    def buffer(self) -> ReservedBuffer:
         room = current_trace().room() if self.axes else 0
         sizes = enumerate(self.first.shape)
         shape = tuple(size + room if axis in self.axes else size for axis, size in sizes)
-        return Buffer(shape, tuple(sorted(self.axes)))
+        return ReservedBuffer(shape, tuple(sorted(self.axes)))
 
     def learn(self, after: Value) -> bool:
-        """Note the axes that a turn changes. The result says whether any is news."""
+        """Record the axes whose size an iteration changes. Returns whether any of them is new."""
         first = self.first
         is_alike = (after.dtype, after.rank) == (first.dtype, first.rank)
         expect(is_alike, f"a state of {first.type} turns into {after.type}")
@@ -97,7 +101,7 @@ class _Carried:
         return bool(changed)
 
 
-def native_loop(test: Test, turn: Turn, states: Sequence[Value]) -> list[Value]:
+def native_loop(test: Test, iterate: Iteration, states: Sequence[Value]) -> list[Value]:
     """As `while_loop`, but it fails where that would unroll. States may be `Blank`."""
     states = list(map(stored, states))
     going = as_flag(test(states))
@@ -110,7 +114,7 @@ def native_loop(test: Test, turn: Turn, states: Sequence[Value]) -> list[Value]:
         arguments = {i: [placeholder(*x.type) for x in packed] for i, packed in firsts.items()}
         with conditionally(dict(zip(_joined(arguments), _joined(firsts), strict=True))) as body:
             before = _unpacked(states, carried, _joined(arguments))
-            after = list(map(stored, turn(before)))
+            after = list(map(stored, iterate(before)))
             expect(len(after) == len(states), f"{len(states)} states turn into {len(after)}")
             after = list(map(filled, after, before))
             changed = [i for i, x in enumerate(after) if _is_new(x, before[i])]
@@ -128,14 +132,14 @@ def native_loop(test: Test, turn: Turn, states: Sequence[Value]) -> list[Value]:
 
 
 def _is_new(after: Value, before: Value) -> bool:
-    if isinstance(after, Blank):  # and so is `before`
+    if isinstance(after, Blank):  # then `before` is blank too
         expect(same(after.shape, before.shape), "a list with no elements changes its length")
         return False
     return after is not before
 
 
-def _first(x: Value, after: Value, body: Body) -> Value:
-    """A blank state gets rows like those that replace it. Guards check that guess on each turn."""
+def _first(x: Value, after: Value, body: TracedBody) -> Value:
+    """A state's first value. A `Blank` becomes zeros with rows like `after`'s, under guards."""
     if not isinstance(x, Blank):
         return x
     return full((x.shape[0], *_settled(after.shape[1:], body)), 0, after.dtype)
@@ -154,7 +158,7 @@ def _joined(lists: dict[int, list[Value]]) -> list[Value]:
 
 
 def scan(
-    step: Step, states: Sequence[Value], sequences: Sequence[Value]
+    step: ScanStep, states: Sequence[Value], sequences: Sequence[Value]
 ) -> tuple[list[Value], list[Value]]:
     """Loop `step(states, entries) -> (states, entries)` over the sequences' first axis.
 
@@ -180,23 +184,23 @@ def _is_count(x: Value) -> bool:
     return x.dtype == np.int64 and (is_listed or isinstance(x.op, Iota))
 
 
-def _settled(shape: Shape, body: Body) -> list[Dim]:
-    """A shape that means something outside the body."""
+def _settled(shape: Shape, body: TracedBody) -> list[Dim]:
+    """The shape with sizes measured inside `body` fixed, so that it is valid outside too."""
     return [int(dim) if is_local(dim, body) else dim for dim in shape]
 
 
-def is_local(dim: Dim, body: Body) -> bool:
+def is_local(dim: Dim, body: TracedBody) -> bool:
     own = (name for x in body.measures if isinstance(x.op, Measure) for name in x.op.symbols)
     return not symbols_of(formula_of(dim)).isdisjoint(own)
 
 
 def _loop_body(
-    body: Body, arguments: list[Value], results: list[Value]
+    body: TracedBody, arguments: list[Value], results: list[Value]
 ) -> tuple[Graph, list[Value]]:
-    """What does not depend on the arguments stays outside, and is computed once.
+    """The body's graph and the outer values that it reads. Loop-invariant nodes are hoisted.
 
-    New nodes that can fail stay inside, because the loop may take no turn. So does whatever is
-    built after a size is measured, since it may use that.
+    New nodes that can fail stay inside, because the loop may run zero times. So does whatever is
+    built after a size is measured, since it may use that size.
     """
     measured = min((x.node.serial for x in body.measures if x.node), default=np.inf)
     varying, nodes = set(arguments), list[Node]()
@@ -210,7 +214,7 @@ def _loop_body(
 
 
 def extract_body(
-    body: Body, nodes: list[Node], results: list[Value], arguments: Sequence[Value] = ()
+    body: TracedBody, nodes: list[Node], results: list[Value], arguments: Sequence[Value] = ()
 ) -> tuple[Graph, list[Value]]:
     has_sizes = bool(body.measures)
     return extract(nodes, results, arguments, keep_sizes=has_sizes, measures=body.measures)

@@ -1,4 +1,4 @@
-"""Tensors whose shapes change from turn to turn of a loop, or from branch to branch."""
+"""Tensors whose shapes differ between a loop's iterations, or between branches."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -38,12 +38,12 @@ def extended(rows: Value, more: Value) -> Value:
 
 
 def is_inner(dim: Dim) -> bool:
-    """Whether it is measured inside a loop, and so may differ on each turn."""
+    """Whether a size is measured inside a loop, and so may differ on each iteration."""
     return isinstance(dim, Sym) and not symbols_of(dim.formula).isdisjoint(dim.scope.inner)
 
 
 def differ(a: Dim, b: Dim) -> bool:
-    """As `!=`. Sizes inside a loop often agree on its first turn alone, so it tries the next."""
+    """As `!=`, but also with a loop's sizes at 1: they often agree only on the first iteration."""
     if isinstance(gap := a - b, Sym) and is_inner(gap):
         with suppress(ZeroDivisionError):
             if evaluate(gap.formula, gap.scope.typical | dict.fromkeys(gap.scope.inner, 1)):
@@ -56,8 +56,8 @@ def are_alike(a: Shape, b: Shape) -> bool:
 
 
 @dataclass(frozen=True)
-class Buffer:
-    """Holds a tensor in its first corner, beside that one's sizes on `axes`."""
+class ReservedBuffer:
+    """A tensor of varying shape, as a buffer that holds it at index 0 and its sizes on `axes`."""
 
     shape: Shape
     axes: tuple[int, ...] = ()
@@ -78,7 +78,7 @@ class Buffer:
 
 
 def stored(x: Value) -> Value:
-    """As `rounded`, but part by part, so that an append to float16 rows can leave them in place."""
+    """As `rounded`, but each part of a concat by itself, so a float16 KV cache grows in place."""
     if x.dtype != np.float16 or not isinstance(op := (wide := widened(x)).op, Concat):
         return x if isinstance(x, Blank) else rounded(x)
     return concat([_narrowed(part) for part in wide.operands], op.axis)

@@ -62,23 +62,23 @@ class Measured:
 
 
 @dataclass
-class Body:
-    """A branch or a turn of a loop, while it is traced."""
+class TracedBody:
+    """A branch or a loop's body, while it is traced."""
 
     is_loop: bool
-    firsts: dict[Value, Value]  # what its arguments hold on the first turn
+    firsts: dict[Value, Value]  # its arguments' values on the first iteration
     start: int = field(default_factory=next_serial)  # its nodes have higher serials
     measures: list[Value] = field(default_factory=list)
-    symbols: dict[Value, Value] = field(default_factory=dict)  # for what it has measured
+    symbols: dict[Value, Value] = field(default_factory=dict)  # each measured tensor's symbols
 
 
 class Trace:
-    """One building of a graph. This kind knows no call, so it can read only constants."""
+    """The state of building one graph. This base class has no inputs, so reads only constants."""
 
     def __init__(self) -> None:
-        self.bodies: list[Body] = []  # innermost last
+        self.bodies: list[TracedBody] = []  # innermost last
         self.counts: set[Value] = set()  # tensors that hold no negative number
-        self.is_unrolled = False  # whether a loop takes just the turns that this call's data gives
+        self.is_unrolled = False  # whether a loop was unrolled for this call's trip count
 
     def contents(self, x: Value) -> Array:
         if inputs := inputs_of(x):
@@ -95,7 +95,7 @@ class Trace:
         return x
 
     def rehearse(self, x: Value) -> None:
-        """Run the user's kernel that computes `x`, to see what it asks of sizes."""
+        """Emit the user's kernel that computes `x`, so that its guards on sizes are recorded."""
 
     def room(self) -> Dim:
         """How much a loop's state may grow along one axis."""
@@ -119,10 +119,10 @@ def tracing(trace: Trace) -> Iterator[None]:
 
 
 @contextmanager
-def conditionally(firsts: dict[Value, Value] | None = None) -> Iterator[Body]:
-    """What is built inside may never run. A loop gives `firsts`: see `Body`."""
+def conditionally(firsts: dict[Value, Value] | None = None) -> Iterator[TracedBody]:
+    """What is built inside may never run. A loop gives `firsts`: see `TracedBody`."""
     bodies = current_trace().bodies
-    bodies.append(Body(firsts is not None, firsts or {}))
+    bodies.append(TracedBody(firsts is not None, firsts or {}))
     try:
         yield bodies[-1]
     finally:
@@ -161,14 +161,14 @@ def _listed(x: Value) -> list[Dim] | None:
     return None if known is None else list(known.ravel().tolist())
 
 
-def takes_turn(going: Value) -> bool:
+def loop_continues(going: Value) -> bool:
     """The condition of a loop that is being unrolled."""
     current_trace().is_unrolled |= going.data is None
     return bool(contents(going))
 
 
 def setting(x: Value) -> Value:
-    """Floats that sizes are computed from. Code for fixed sizes has them compiled in."""
+    """Mark floats that sizes depend on. A trace for fixed sizes turns them into constants."""
     return x if x.constant else current_trace().setting(x)
 
 

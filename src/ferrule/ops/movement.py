@@ -100,7 +100,7 @@ class Pad(Op):
 
 @dataclass(frozen=True)
 class Reserve(Op):
-    """Puts a tensor in the first corner of a larger one, whose other elements are never read."""
+    """Puts a tensor at index 0 of a larger one, whose other elements are never read."""
 
     shape: Shape
     fusion, halves, folds = Fusion.NONE, Halves.KEEPS, False

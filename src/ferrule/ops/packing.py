@@ -15,7 +15,7 @@ WORD_BITS = 32
 
 
 class Packing(Op):
-    """It has no kernel."""
+    """A rearrangement of constant weights. It runs in NumPy while compiling, and has no kernel."""
 
     halves, keeps_recipe = Halves.KEEPS, True
 

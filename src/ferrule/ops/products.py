@@ -32,8 +32,8 @@ from ferrule.ops.windows import Pool, Window
 
 NARROW = (np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int16))
 # The error that Winograd's convolution may add, in epsilons. The smaller bound holds.
-WINOGRAD = 64  # of the sizes near a window
-WINOGRAD_IN_WINDOW = 1024  # of `Conv.window_norms`
+WINOGRAD = 64  # times the magnitudes near a window
+WINOGRAD_IN_WINDOW = 1024  # times `Conv.window_norms`
 
 
 def _sum_dtype(a: DType, b: DType) -> DType:
@@ -139,7 +139,7 @@ class Conv(Op):
         return direct + self._winograd_error(x, weights) if self.suits_winograd else direct
 
     def _winograd_error(self, x: Array, weights: Array) -> Array:
-        """Its transforms mix in pixels up to two strides away, unless those are far larger."""
+        """Winograd's extra error, from pixels up to two strides outside the window."""
         own, step = WINOGRAD_IN_WINDOW * self.window_norms(x, weights), self.window.strides[0]
         rows, columns = ((a + 2 * step, b + 2 * step) for a, b in self.window.pads)
         down = Window.of([3 + 4 * step, 1], [step, 1], pads=[rows, (0, 0)])

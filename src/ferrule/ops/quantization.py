@@ -33,7 +33,7 @@ class Quantize(Blockwise):
         return zero.dtype
 
     def pointwise(self, x: Value, scale: Value, zero: Value) -> Value:
-        ratio = cast(x / scale, x.dtype)  # in float16, this rounding can move a whole step
+        ratio = cast(x / scale, x.dtype)  # in float16, this rounding can change the result by 1
         steps = (round_even if self.ties == "even" else round_away)(ratio) + as_type(zero, x.dtype)
         if self.bits < 8 * zero.dtype.itemsize:  # otherwise the cast saturates
             low = -(1 << self.bits - 1) if zero.dtype.kind == "i" else 0
@@ -61,7 +61,7 @@ class Dequantize(WeightFormat):
 
 @dataclass(frozen=True)
 class Exact(Composite):
-    """One tensor in two forms, which may differ by a step.
+    """One tensor in two forms, which may differ by one quantization step.
 
     The first is in the integer arithmetic that the file's format prescribes, and Ferrule runs it.
     The second is float operators between `Dequantize` and `Quantize`, which other engines know.
@@ -99,13 +99,13 @@ class Unpack(Composite):
         return reshape(raised >> unused, shape)
 
     def evaluate(self, packed: Array) -> Array:
-        """By a table of all 256 bytes: NumPy is slow along so short an axis."""
+        """Uses a table of all 256 bytes, since NumPy is slow along a very short axis."""
         fields = super().evaluate(np.arange(256, dtype=np.uint8))
         return np.take(fields.view(f"u{8 // self.bits}"), packed).view(fields.dtype)
 
 
 def centered(stored: Value, zero: Value) -> Value:
-    """The distances from the zero point, which integer products are taken of."""
+    """`stored - zero`, in a type wide enough to hold it."""
     wide = np.float32 if zero.dtype.kind == "f" else np.promote_types(stored.dtype, np.int32)
     return cast(stored, wide) - cast(zero, wide)
 

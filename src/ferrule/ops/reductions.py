@@ -147,7 +147,8 @@ class LRN(Op):
         sums = np.empty_like(wide)
         for c in range(len(wide) if x.size else 0):
             sums[c] = np.square(wide[max(c - self.before, 0) : c + self.after + 1]).sum(0)
-        sums[sums > np.finfo(np.promote_types(x.dtype, np.float32)).max] = np.inf  # as in kernels
+        # Kernels overflow here.
+        sums[sums > np.finfo(np.promote_types(x.dtype, np.float32)).max] = np.inf
         result = wide / (self.bias + self.alpha * sums) ** self.beta
         return np.moveaxis(result, 0, self.axis).astype(x.dtype)
 

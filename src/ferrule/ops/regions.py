@@ -22,11 +22,11 @@ from ferrule.graph import (
 class Fused(Op):
     """Nodes that run as one kernel: pointwise ones around reductions, or after one other node.
 
-    Attention has two such nodes.
+    That other node is the *anchor*. Attention has two.
     """
 
     body: Graph = field(repr=False)
-    folds = False  # its nodes have had their chance
+    folds = False  # its nodes were already folded where possible
     halves = Halves.KEEPS
 
     @property

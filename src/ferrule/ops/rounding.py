@@ -7,7 +7,7 @@ import numpy as np
 from ferrule.graph import Array, Op
 from ferrule.graph.primitive import compute
 
-LONGEST_SUM = 1024  # a longer reduction must widen its total, so it earns no more
+LONGEST_SUM = 1024  # kernels widen a longer sum's accumulator, so its bound stops growing
 
 
 def magnitudes(x: Array) -> Array:
@@ -15,9 +15,10 @@ def magnitudes(x: Array) -> Array:
 
 
 def sum_error(op: Op, terms: int, size: Array, *sizes: Array) -> Array:
-    """Of a primitive that sums. Given its inputs' `sizes`, it gives the sum of its terms' sizes.
+    """The error bound of a primitive that sums, from its result's and its inputs' magnitudes.
 
-    Roundings of mixed signs grow as a square root. Those of like terms can all agree.
+    Rounding errors of mixed signs grow as the square root of the number of terms. With similar
+    terms they can all have one sign, and grow linearly.
     """
     return (2 + math.sqrt(terms) / 2) * compute(op, *sizes)[0] + terms / 4 * size
 

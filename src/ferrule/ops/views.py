@@ -174,7 +174,7 @@ def slice_axis(x: Value, axis: int, start: Dim | None, stop: Dim | None, step: i
 
     is_entry = start is not None and stop is not None and same(stop - start, 1)
     if is_entry and start is not None and step == 1 and 0 <= start < size:
-        return narrow(x, axis, start, 1)  # a size of 1 is worth a guard
+        return narrow(x, axis, start, 1)  # a static size of 1 is worth the guard
     first, end = bound(start, low if step > 0 else high), bound(stop, high if step > 0 else low)
     count = larger(ceil_div((end - first) * (1 if step > 0 else -1), abs(step)), 0)
     first, count = _dims([first, count])

@@ -78,7 +78,7 @@ class Window:
         return not all(same(pair, (0, 0)) for pair in self.pads)
 
     def padded_same(self, spatial: Shape, extra_first: bool = False) -> Window:
-        """With the pads that give ceil(size / stride) outputs. An odd one goes last, or first."""
+        """SAME padding, for ceil(size / stride) outputs. An odd pad goes last, or else first."""
         self._expect_rank(spatial)
         pads = []
         for dim, extent, stride in zip(spatial, self.extents, self.strides, strict=True):
@@ -107,7 +107,7 @@ class Window:
             yield tap, padded[:, *(slice(t * d, t * d + n * s, s) for t, d, s, n in axes)]
 
     def padded(self, x: Value, fill: Operand) -> Value:
-        """Unlike `pad`, which can crop, this assumes nothing of pads that vary."""
+        """`x` with the window's padding. Unlike `pad`, it records no guard on symbolic pads."""
         return apply(Pad(((0, 0), *self.pads, (0, 0))), x, as_value(fill, x.dtype))
 
     def slices(self, x: Value, fill: Operand) -> Iterator[Value]:

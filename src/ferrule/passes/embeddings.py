@@ -10,13 +10,13 @@ from ferrule.ops.movement import OUT_OF_RANGE, Gather
 from ferrule.ops.packing import Panels, code_at, codes_in_word, in_words
 from ferrule.ops.products import MatMul
 from ferrule.ops.weight_formats import encoded
-from ferrule.passes.patterns import Tensor, call, rule
+from ferrule.passes.patterns import AnyValue, call, rule
 
 
 def gather_stored_rows(graph: Graph, target: Target) -> Graph:
     """Only the rows that are asked for are decoded.
 
-    A product that multiplies by the table's transpose, as with tied embeddings, lends its panels.
+    With tied embeddings, rows are read from the packed weights of the product that shares them.
     """
     rights = [node.inputs[1] for node in graph.nodes if isinstance(node.op, MatMul)]
     floats = [w for w in rights if w.constant and w.dtype == np.float32 and w.size > SMALL]
@@ -34,7 +34,7 @@ def gather_stored_rows(graph: Graph, target: Target) -> Graph:
         picked = _columns(words, indices, target.panel_width if tied else 1)
         return _codes(picked, table, bits) if bits <= 8 else picked
 
-    @rule(call(Gather, Tensor("table"), Tensor("indices")))
+    @rule(call(Gather, AnyValue("table"), AnyValue("indices")))
     def gather(op: Gather, table: Value, indices: Value) -> Value | None:
         is_plain = op.axis == 0 and table.rank == 2 and bool(table.constant) and table.size > 0
         if not (parts := encoded(table)):

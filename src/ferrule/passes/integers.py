@@ -65,11 +65,11 @@ def narrow_product(node: Node, inputs: tuple[Value, ...], target: Target) -> Val
 
 
 def _left_dtype(op: Conv | MatMul, x: Value, weights: Value, target: Target) -> DType:
-    """What the quickest instruction for these weights takes."""
+    """The input type of the fastest dot instruction for these weights."""
     exact = byte_dot(target)
     if exact and x.dtype.itemsize == 1 and weights.dtype == np.int8:
         return exact.left
-    # That kernel widens as it loads. But a lone channel may yet become a matrix product.
+    # The depthwise kernel widens as it loads. With one channel, it may yet become a GEMM.
     if isinstance(op, Conv) and op.is_depthwise(weights) and op.groups > 1:
         return x.dtype
     if x.dtype == INT16 or not weights.constant or (isinstance(op, MatMul) and weights.rank > 2):
@@ -80,7 +80,7 @@ def _left_dtype(op: Conv | MatMul, x: Value, weights: Value, target: Target) -> 
     ):
         return INT16
     if isinstance(op, Conv) and op.suits_winograd and x.shape[-1] >= FEWEST_WINOGRAD_CHANNELS:
-        return forms[0].left  # only of bytes does that kernel know that its transforms fit
+        return forms[0].left  # Winograd's transforms fit in 16 bits only for 8-bit inputs
     runs = int(size_of(weights.shape[:-3]))
     return forms[0].left if weights.constant.fact(byte_speed, runs, target) > 1 else INT16
 

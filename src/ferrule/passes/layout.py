@@ -46,7 +46,7 @@ def _reshape_first(x: Value, shape: Shape) -> Value | None:
         else:
             runs.append([axis])
 
-    # Leading ones stay in front. Any other axis goes where the run that it is part of lies.
+    # Leading axes of size 1 stay in front. Any other axis goes where its run lies in the source.
     places, covered = list[int](), size_of(())
     for dim in shape:
         if runs and same(covered, size_of(source.shape[axis] for axis in runs[0])):

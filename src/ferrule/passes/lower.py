@@ -5,14 +5,14 @@ from dataclasses import replace
 from ferrule import ops
 from ferrule.graph import Operand, Value, apply
 from ferrule.ops.products import Conv, MatMul
-from ferrule.passes.patterns import Tensor, call, rule
+from ferrule.passes.patterns import AnyValue, call, rule
 
-CONV = call(Conv, Tensor("x"), Tensor("weights"))
+CONV = call(Conv, AnyValue("x"), AnyValue("weights"))
 
 
 @rule(CONV)
 def reshape_convolution(op: Conv, x: Value, weights: Value) -> Value | None:
-    """Several filters for each channel are one filter for each of several copies of it."""
+    """Remove a depthwise convolution's channel multiplier, by repeating the input's channels."""
     if op.groups == 1:
         return None
     depth, outputs = map(int, weights.shape[-2:])
@@ -35,7 +35,7 @@ def pointwise_convolution(op: Conv, x: Value, weights: Value) -> Value | None:
 
 @rule(CONV)
 def expose_padding(op: Conv, x: Value, weights: Value) -> Value | None:
-    """A padded tensor is written in place, so only its margins cost anything."""
+    """Move padding into a `Pad` node, which only costs writing the border."""
     if not op.window.is_padded or op.is_depthwise(weights):
         return None
     return padded_apart(op, x, weights, op.fill)

@@ -27,21 +27,21 @@ class Pattern:
     def match(self, x: Value) -> Bindings | None:
         raise NotImplementedError
 
-    def __mul__(self, other: Pattern | float) -> Call:
+    def __mul__(self, other: Pattern | float) -> OpPattern:
         return call("mul", self, other)
 
-    def __truediv__(self, other: Pattern | float) -> Call:
+    def __truediv__(self, other: Pattern | float) -> OpPattern:
         return call("div", self, other)
 
-    def __rtruediv__(self, other: float) -> Call:
+    def __rtruediv__(self, other: float) -> OpPattern:
         return call("div", other, self)
 
-    def __pow__(self, other: Pattern | float) -> Call:
+    def __pow__(self, other: Pattern | float) -> OpPattern:
         return call("pow", self, other)
 
 
 @dataclass(frozen=True)
-class Tensor(Pattern):
+class AnyValue(Pattern):
     """Any value."""
 
     name: str
@@ -63,7 +63,7 @@ class Number(Pattern):
 
 
 @dataclass(frozen=True)
-class Call(Pattern):
+class OpPattern(Pattern):
     """A result of this primitive, or of one of this class, which may be bound to a name."""
 
     op: Op | type[Op]
@@ -84,13 +84,13 @@ class Call(Pattern):
         return None
 
 
-def call(op: str | type[Op], *operands: Pattern | float, name: str = "") -> Call:
+def call(op: str | type[Op], *operands: Pattern | float, name: str = "") -> OpPattern:
     """A string names an elementwise function."""
     patterns = tuple(x if isinstance(x, Pattern) else Number(x) for x in operands)
-    return Call(Elementwise(op) if isinstance(op, str) else op, patterns, name)
+    return OpPattern(Elementwise(op) if isinstance(op, str) else op, patterns, name)
 
 
-def rule(*patterns: Call) -> Callable[[Callable[..., Value | None]], Rule]:
+def rule(*patterns: OpPattern) -> Callable[[Callable[..., Value | None]], Rule]:
     def make(function: Callable[..., Value | None]) -> Rule:
         wanted = list(inspect.signature(function).parameters)
 

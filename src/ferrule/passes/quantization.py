@@ -14,7 +14,7 @@ from ferrule.ops.control import Control, all_nodes
 from ferrule.ops.products import Conv, MatMul
 from ferrule.ops.quantization import Dequantize, Exact, Quantize, centered
 from ferrule.ops.windows import Pool
-from ferrule.passes.patterns import Call, Tensor, call, first_of, rule
+from ferrule.passes.patterns import AnyValue, OpPattern, call, first_of, rule
 
 BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
 
@@ -38,12 +38,12 @@ def everywhere(graph: Graph, step: Rule) -> Graph:
     return graph.rewrite(inside)
 
 
-def _dequantized(name: str) -> Call:
-    parts = (Tensor(name + part) for part in ("", "_scale", "_zero"))
+def _dequantized(name: str) -> OpPattern:
+    parts = (AnyValue(name + part) for part in ("", "_scale", "_zero"))
     return call(Dequantize, *parts, name=f"{name}_format")
 
 
-@rule(call(Exact, Tensor("exact"), Tensor("approximate")))
+@rule(call(Exact, AnyValue("exact"), AnyValue("approximate")))
 def take_exact(exact: Value) -> Value:
     return exact
 
@@ -58,7 +58,7 @@ def dequantize_last(node: Node, inputs: tuple[Value, ...]) -> Value | None:
     return first.followed_by(node.op, inputs[0].operands, inputs[1:])
 
 
-@rule(call(Quantize, _dequantized("x"), Tensor("scale"), Tensor("zero")))
+@rule(call(Quantize, _dequantized("x"), AnyValue("scale"), AnyValue("zero")))
 def cancel(
     op: Quantize, x: Value, x_scale: Value, x_zero: Value, scale: Value, zero: Value
 ) -> Value | None:

@@ -7,10 +7,10 @@ from ferrule.graph import Value, apply, same
 from ferrule.ops.movement import Concat, Gather, Resample
 from ferrule.ops.products import MatMul
 from ferrule.ops.views import Broadcast, Transpose
-from ferrule.passes.patterns import Tensor, call, rule
+from ferrule.passes.patterns import AnyValue, call, rule
 
 
-@rule(call(MatMul, Tensor("x"), Tensor("weights")))
+@rule(call(MatMul, AnyValue("x"), AnyValue("weights")))
 def multiply_repeats_once(x: Value, weights: Value) -> Value | None:
     """concat(a, broadcast(b)) @ w == a @ w1 + b @ w2"""
     is_joined = x.dtype in (np.float32, np.float64) and x.op == Concat(x.rank - 1)
@@ -31,7 +31,7 @@ def multiply_repeats_once(x: Value, weights: Value) -> Value | None:
 
 
 def _unrepeated(x: Value) -> Value:
-    """The least that broadcasts to x."""
+    """The smallest tensor that broadcasts to x."""
     if not isinstance(op := x.op, Broadcast | Transpose | Gather | Resample):
         return x
     source = _unrepeated(x.operands[0])

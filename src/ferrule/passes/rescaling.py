@@ -50,7 +50,7 @@ def simplify_rescales(graph: Graph) -> Graph:
 
 def _merged(base: Value, bias: Array, q: Array, n: Array, zero: int) -> Value:
     if (abs(zero) + 1) << int(n.max(initial=0)) >= 2**31:
-        zero = 0  # no room for it in the constant
+        zero = 0  # the zero point would overflow the addend
     addend = bias * q + 2**30 + (1 << 30 + n) + (zero << 31 + n)
     high = pointwise(HighWord(), base, constant(q, np.int32), constant(addend))
     return (high >> n - 1) - zero  # LLVM cancels this against the addition that follows
@@ -67,7 +67,7 @@ def _separate(base: Value, bias: Array, q: Array, n: Array) -> Value:
 
 
 def _afterwards(graph: Graph, x: Value) -> tuple[int, bool]:
-    """The zero point added to x, and whether all that is below it is then clamped."""
+    """The zero point that is next added to x, and whether a ReLU then clamps what is below it."""
     zero = 0
     for name, number in _followers(graph, x):
         if name != "add" or zero:
@@ -77,7 +77,7 @@ def _afterwards(graph: Graph, x: Value) -> tuple[int, bool]:
 
 
 def _followers(graph: Graph, x: Value) -> Iterator[tuple[str, Any]]:
-    """The operations with small numbers that x, and nothing else, goes through."""
+    """The chain of elementwise operations with small scalars that are x's only readers."""
     while len(readers := graph.readers[x]) == 1 and (node := readers[0]) and len(node.inputs) == 2:
         number = scalar_of(node.inputs[1])
         if not isinstance(node.op, Elementwise) or number is None or abs(number) > 2**16:

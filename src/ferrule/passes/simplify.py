@@ -10,12 +10,12 @@ from ferrule.ops.elementwise import scalar_of
 from ferrule.ops.movement import Pad
 from ferrule.ops.products import Conv
 from ferrule.ops.reductions import Softmax
-from ferrule.passes.patterns import Number, Tensor, call, rule
+from ferrule.passes.patterns import AnyValue, Number, call, rule
 
 # A beta outside this range might not survive being rounded to float32.
 LEAST_BETA, MOST_BETA = 1e-30, 1e30
 
-X, W = Tensor("x"), Tensor("weights")
+X, W = AnyValue("x"), AnyValue("weights")
 SCALED = X * Number("factor"), X / Number("divisor")
 
 
@@ -36,7 +36,7 @@ def expand_power(x: Value, exponent: float) -> Value | None:
 
 @rule(1 / call("sqrt", X))
 def find_rsqrt(x: Value) -> Value | None:
-    """ONNX cannot spell it. Its error is no larger."""
+    """ONNX has no rsqrt operator, so models spell it out. The rewrite loses no accuracy."""
     return ops.rsqrt(x) if x.dtype == np.float32 else None
 
 

@@ -38,7 +38,7 @@ def shorten_sum(node: Node, inputs: tuple[Value, ...]) -> Value | None:
 
 
 def _slopes(x: Value, chain: dict[Node, None], depth: int) -> Slopes | None:
-    """How x grows with each 8-bit tensor, but for rounding and clamps. `chain` gets its nodes."""
+    """dx/dt for each 8-bit tensor t, ignoring rounding and clamps. Adds x's nodes to `chain`."""
     if x.dtype in (np.int8, np.uint8) and not x.constant:
         return {x: 1}
     if scalar_of(x) is not None:
@@ -86,7 +86,7 @@ def _fit(table: Array, a: Array, b: Array, slopes: list[float]) -> list[int] | N
         first, second = (round(s * 2**shift) + n for s, n in zip(slopes, nudges, strict=True))
         sums = a * first + b * second
         missing = (table << shift) - sums
-        offset = missing[table > low].max()  # the least that lifts every entry to its step
+        offset = missing[table > low].max()  # the least for which no entry is too low
         if offset < missing[table < high].min() + (1 << shift) and abs(sums + offset).max() < 2**31:
             return [first, second, int(np.int64(offset).astype(np.int32)), shift]
     return None

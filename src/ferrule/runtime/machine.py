@@ -12,7 +12,7 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def cpu_count() -> int:
-    """More threads than the quota would spin it away, and then all be stopped together."""
+    """The usable cores, within the CPU quota: spinning past it gets every thread throttled."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
     return min([usable or 1, *(math.ceil(quota / period) for quota, period in limits)])

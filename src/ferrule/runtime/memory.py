@@ -14,8 +14,8 @@ from ferrule.runtime import machine
 
 NO_WORKSPACE = np.empty(0, np.uint8)
 LARGE = 32 << 20  # a smaller workspace is always kept
-OVERSIZE = 4  # times what a call needs
-MOST_WASTE = 256 << 20  # the bytes of oversize workspaces, summed over calls in a row
+OVERSIZE = 4  # a workspace is oversize past this multiple of what a call needs
+MOST_WASTE = 256 << 20  # oversize bytes, summed over consecutive calls, that trigger freeing
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Segment:
 
 
 class Workspaces(list[Array]):
-    """The idle ones. Each call takes one, so concurrent calls overlap."""
+    """A pool of idle workspaces. Each call takes one, so that calls can run concurrently."""
 
     has_large = False
     _waste = 0
@@ -42,7 +42,7 @@ class Workspaces(list[Array]):
         return aligned_empty(size)
 
     def trim(self, need: int) -> None:
-        """Free those that calls like this one have no use for: the larger, the sooner."""
+        """Free workspaces that recent calls have found oversize: the larger, the sooner."""
         most = max(LARGE, OVERSIZE * need)
         excess = sum(len(workspace) for workspace in list(self) if len(workspace) > most)
         self._waste = self._waste + excess if excess else 0

@@ -63,7 +63,7 @@ _loaded: list[Runtime] = []
 
 
 def load_runtime(objects: Sequence[bytes]) -> Runtime:
-    """The first program to be loaded brings the runtime for all."""
+    """Load the runtime once per process, from the first program's copy of it."""
     if not _loaded:
         library, name = (
             Library(objects, ["enter", "dispatch"]),

@@ -17,12 +17,12 @@ from ferrule.graph import Array
 from ferrule.runtime.memory import aligned_empty, immortalize
 
 IDLE_SPINS = 20_000  # a worker goes to sleep after this many with no job: under 1 ms
-PATIENT_SPINS = 1024  # a waiting thread offers its core to others this often
+PATIENT_SPINS = 1024  # a spinning thread calls sched_yield this often
 LOW = 2**32 - 1
 
 
 class Field(IntEnum):
-    """A pool's shared words. Those that threads fight over have a cache line each."""
+    """Offsets of a pool's shared 64-bit words. Contended ones have a cache line each."""
 
     UNCLAIMED = 0  # first | end << 32
     FINISHED = 8
@@ -88,7 +88,7 @@ def write_dispatch(target: Target) -> Function:
     pool[Field.FLOAT_MODE] = f.float_mode()
     pool[Field.FINISHED] = pool[Field.STATUS] = 0
     (pool + Field.UNCLAIMED).atomic_store(tasks << 32)
-    _rouse(f, pool)
+    _wake_workers(f, pool)
 
     spins = Variable(f.index(0))
     with f.repeat() as again:
@@ -101,8 +101,8 @@ def write_dispatch(target: Target) -> Function:
     return f
 
 
-def _rouse(f: Function, pool: Pointer) -> None:
-    """A worker that cannot start, or that misses its wake-up, only leaves more to the others."""
+def _wake_workers(f: Function, pool: Pointer) -> None:
+    """Start or wake the workers. One that fails to only leaves more tasks to the others."""
     with f.when(pool[Field.STARTED].equals(0)):
         pool[Field.STARTED] = 1
         f.call_c("pthread_mutex_init", (pool + Field.MUTEX).address, 0)

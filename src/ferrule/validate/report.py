@@ -11,15 +11,15 @@ from ferrule.model import Model
 from ferrule.runtime import Mismatch
 from ferrule.validate.blame import Culprit, disagreement, find_culprit
 from ferrule.validate.distances import distance, relative_error
-from ferrule.validate.steps import Step, Watch, overwrite
+from ferrule.validate.steps import JudgedStep, Watch, overwrite
 from ferrule.variants.reference import evaluated
 from ferrule.variants.tracing import Traced
 
 
 @dataclass(frozen=True)
 class Report:
-    steps: list[Step]
-    first_wrong: Step | None
+    steps: list[JudgedStep]
+    first_wrong: JudgedStep | None
     evidence: list[Array]  # that step's inputs
     culprit: Culprit | None
     outputs: list[dict[str, Any]]  # their `differences` from the reference engine's
@@ -54,7 +54,7 @@ class Report:
         }
 
 
-def _step_json(step: Step) -> dict[str, Any]:
+def _step_json(step: JudgedStep) -> dict[str, Any]:
     return {
         "number": step.number,
         "name": step.name,

@@ -44,7 +44,7 @@ def judge(op: Fused, result: Array, inputs: Sequence[Array]) -> Verdict:
 
 
 @dataclass
-class Step:
+class JudgedStep:
     """In a loop, its figures are the worst of all turns."""
 
     number: int  # from 1, as in `ferrule inspect`
@@ -66,14 +66,14 @@ Action = Callable[..., None]  # takes a step, its result and its inputs
 
 class Watch(Probe):
     def __init__(self) -> None:
-        self.steps: list[Step] = []
-        self.first_wrong: Step | None = None
+        self.steps: list[JudgedStep] = []
+        self.first_wrong: JudgedStep | None = None
         self.evidence: list[Array] = []  # that step's inputs
         self._actions: Sequence[Action] = ()
 
     def attach(self, compiled: dict[Launch, EmittedKernel], scope: Scope) -> None:
         self.scope = scope
-        self.steps = [Step(number, launch) for number, launch in enumerate(compiled, 1)]
+        self.steps = [JudgedStep(number, launch) for number, launch in enumerate(compiled, 1)]
         for step, kernel in zip(self.steps, compiled.values(), strict=True):
             kernel.watcher = partial(self._see, step)
 
@@ -81,7 +81,7 @@ class Watch(Probe):
         self._actions = actions
         return call()
 
-    def _see(self, step: Step, symbols: list[str], *arrays: Array) -> None:
+    def _see(self, step: JudgedStep, symbols: list[str], *arrays: Array) -> None:
         """The reference kernels read sizes from the symbols' examples, so those are set first."""
         *tensors, numbers = arrays
         with self.scope.evaluating():
@@ -89,7 +89,7 @@ class Watch(Probe):
             for action in self._actions:
                 action(step, *tensors)
 
-    def measure(self, step: Step, result: Array, *inputs: Array) -> None:
+    def measure(self, step: JudgedStep, result: Array, *inputs: Array) -> None:
         """Measure the step's own error."""
         verdict = judge(step.launch.op, result, inputs)
         step.launches += 1
@@ -102,7 +102,7 @@ class Watch(Probe):
             self.first_wrong, self.evidence = step, [x.copy() for x in inputs]
 
 
-def overwrite(step: Step, result: Array, *inputs: Array) -> None:
+def overwrite(step: JudgedStep, result: Array, *inputs: Array) -> None:
     """Make this an all-reference run. What the step should have given before, it had inherited."""
     (result[...],) = compute(step.launch.op, *inputs)
     if step.expected:

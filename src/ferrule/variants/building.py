@@ -67,7 +67,8 @@ class Builder:
         try:
             traced = self.trace(arrays, shapes, seen, is_unrolled, may_guess=not seen)
         except FerruleError:
-            self.tracer.trace(arrays, REFERENCE, None, seen)  # fails too, with sizes for symbols
+            # Raises the same error, with numbers in place of symbols.
+            self.tracer.trace(arrays, REFERENCE, None, seen)
             raise
         if not self.may_compile:
             reason = self.why_unstorable(traced) or reason
@@ -91,7 +92,8 @@ class Builder:
         uses = fingerprints(traced.uses, traced.shapes)
 
         def write_weights() -> None:
-            if not traced.is_private and uses is not None:  # kernels too may have fixed a size
+            # Emitting kernels can make a trace private.
+            if not traced.is_private and uses is not None:
                 stored.write_weights(store, store.fresh)
 
         built = build(

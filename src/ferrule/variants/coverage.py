@@ -97,13 +97,13 @@ class _Search:
             return None
         self.coverage.variants.append(self._text(region.point))
         self._note_limits(point, attempts)
-        if attempts[-1].is_unrolled:  # there is a variant for each number of turns, without end
+        if attempts[-1].is_unrolled:  # each trip count would need its own variant
             self._gap("most calls in which a loop must be unrolled: each needs code of its own")
             return None
         return region
 
     def _compile(self, traced: Traced) -> str | None:
-        """The obstacle to storing it, if one shows only now."""
+        """Compile a variant. Returns why it cannot be stored, or None."""
         try:
             self.builder.compile(traced, self.store, "it is to be stored ahead of time")
         except FerruleError as error:

@@ -94,7 +94,7 @@ def _value(scope: Scope, dtype: DType, shape: list[Formula], data: Array | None)
 
 
 def _hidden(node: Node) -> object:
-    """What a graph's text leaves out."""
+    """The parts of a node that printing its graph omits."""
     if not isinstance(op := node.op, Custom):
         return vars(op)
     with np.printoptions(threshold=1 << 62, floatmode="unique"):

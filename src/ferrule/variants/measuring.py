@@ -25,9 +25,9 @@ from ferrule.ops.movement import Concat
 from ferrule.ops.views import Reshape
 from ferrule.variants.custom import Rehearsing
 
-MOST_SETTINGS = 16  # an integer input with more elements than this is data
+MOST_SETTINGS = 16  # a larger integer input is data, rather than a shape or an axis
 MOST_MEASURED = 1024  # numbers in one tensor
-MOST_EVALUATED = 1 << 18  # elements that the reference kernels compute, sooner than guess
+MOST_EVALUATED = 1 << 18  # the most elements to compute for an example; past that, guess
 EXAMPLE_ROOM = 1 << 20
 DEEPEST_ARITHMETIC = 16
 FARTHEST = MOST_ELEMENTS - 1  # the largest number that is a symbol
@@ -91,7 +91,7 @@ class CallTrace(Rehearsing):
         return ops.dims(lifted)
 
     def bounds(self, x: Value) -> list[Dim]:
-        """A huge number means "to the end". Measured as it is, it would be compiled in."""
+        """Measure a slice's ends, clamped: a huge "to the end" would otherwise be compiled in."""
         if x in self._clamped:
             return self._clamped[x]
         is_open = self.policy.is_general and not self.policy.takes_settings and not self.bodies
@@ -170,7 +170,7 @@ class CallTrace(Rehearsing):
         self._symbols |= _shared_out(dims, xs)
 
     def _symbol(self, name: str, number: int) -> Dim:
-        """Symbols are never negative, so a sign is part of the variant. So is -1: "the rest"."""
+        """A measured number as a dimension. Its sign is part of the variant, and so is a -1."""
         size = self.scope.symbol(name, abs(number))
         if not self.policy.takes_settings:
             self.scope.erratic.add(name)
@@ -192,7 +192,7 @@ class CallTrace(Rehearsing):
         is_allowed = self.policy.has_inner and any(body.is_loop for body in self.bodies)
         ops.expect(is_allowed, "a shape depends on data inside a branch or a loop")
         scope, body = self.scope, self.bodies[-1]
-        numbers = [n for x in xs for n in self._first_turn(x)]
+        numbers = [n for x in xs for n in self._first_iteration(x)]
         ops.expect(min(numbers, default=0) >= 0, "a size inside a loop is negative")
         names = [f"inner{len(scope.inner) + i}.0" for i in range(len(numbers))]
         scope.inner += names
@@ -203,8 +203,8 @@ class CallTrace(Rehearsing):
             body.measures.append(apply(Measure(tuple(names), scope), _joined(xs)))
         body.symbols |= _shared_out(symbols, xs)
 
-    def _first_turn(self, x: Value) -> list[int]:
-        """What `x` holds then; or ones, since the code must not depend on the call's data."""
+    def _first_iteration(self, x: Value) -> list[int]:
+        """`x` on a loop's first iteration; or ones, where that depends on the call's data."""
         firsts = {y: first for body in self.bodies for y, first in body.firsts.items()}
         graph = Graph((), [x])
         sources = [y for y in graph.readers if y.is_input]
@@ -216,7 +216,7 @@ class CallTrace(Rehearsing):
                         Graph(sources, [x]).evaluate(starts.evaluate([]))[0].ravel().tolist()
                     )
                 except FerruleError:
-                    pass  # the loop may take no turn
+                    pass  # the loop may run zero times
         return [1] * int(x.size)
 
 

@@ -29,7 +29,7 @@ class Reference:
         self.deciding: frozenset[int] = frozenset()  # the inputs whose contents choose a runner
 
     def runner(self, arrays: list[Array]) -> Runner:
-        """What runs any inputs of these types and shapes, and these `deciding` contents."""
+        """A runner for all inputs with these types and shapes, and these `deciding` contents."""
         traced = self._tracer.trace(arrays, REFERENCE)
         self.deciding |= traced.contents.keys()
         is_reusable = not traced.measured and not traced.scope.inner

@@ -16,7 +16,7 @@ from ferrule.variants.measuring import CallTrace
 from ferrule.variants.symbols import Shapes, equated
 
 SIZES = (*range(2, 9), 1, 15, 16, 17, 32, 33, 48, 63, 64, 100, 128, 224, 255, 256, 512, 1000, 1024)
-LARGEST = 1 << 20  # size that is tried
+LARGEST = 1 << 20  # the largest size that is tried
 LIMIT = 1 << 30  # a guard with such a number only keeps a tensor within Ferrule's limits
 
 
@@ -41,7 +41,7 @@ class Region:
         self._leaders = {a: b for old, new in pairs for a, b in zip(old, new, strict=True)}
 
     def __contains__(self, point: Point) -> bool:
-        """What the point leaves to be measured may be anything."""
+        """Whether the point passes the guards. Sizes that it does not give may be anything."""
         for measured, numbers in zip(self.measured, point.seen, strict=False):
             signs = [-1 if n < 0 else 1 for n in numbers]
             if len(signs) == len(measured.signs) and signs != measured.signs:
@@ -84,7 +84,7 @@ class Region:
                     yield replace(self.point, sizes=tuple(changed.items()))
 
     def _tried(self, names: list[str]) -> list[int]:
-        """Usual sizes for these symbols, and those around each one at which a guard turns."""
+        """Common sizes for these symbols, and those around each point where a guard flips."""
         sizes = self._sizes(self.point)
         formulas = (g[1] for g, used in self._named if used & {*names} and used <= sizes.keys())
         roots = (root for formula in formulas for root in _roots(formula, sizes, names))

@@ -21,7 +21,7 @@ class Shelf:
     axes: Axes
     target: Target
     stored: Stored
-    is_host: bool = False  # whether the target is only a default, for which a lesser one will do
+    is_host: bool = False  # whether the target is the default, so code for an older CPU will do
 
     @property
     def why_empty(self) -> str:
@@ -30,7 +30,7 @@ class Shelf:
         return f"the cache {folder} has no code for it, from this version of Ferrule, for this CPU"
 
     def programs(self, shapes: Shapes, suits: Callable[[Program], bool]) -> Iterator[Program]:
-        """The best first."""
+        """The cached programs that `suits` accepts, best first."""
         for program, uses in self.stored.programs(shapes, self.target, self.is_host):
             if suits(program) and are_unchanged(uses, self.stored.operators):
                 yield program

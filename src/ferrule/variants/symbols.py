@@ -29,7 +29,7 @@ class Axes:
         shapes: Shapes = [list(array.shape) for array in arrays]  # states keep their shapes
         for i, (info, shape) in enumerate(zip(self.pinned, shapes, strict=False)):
             labels = [UNNAMED] * len(shape) if info.shape is None else info.shape
-            # A stand-in lets inputs differ from their declarations, even in rank.
+            # `ferrule.compat` lets inputs differ from their declarations, even in rank.
             for axis, (label, size) in enumerate(zip(labels, arrays[i].shape, strict=False)):
                 if label != size:
                     name = label if isinstance(label, str) else UNNAMED
@@ -55,7 +55,7 @@ def declare(
 
 
 def equated(shapes: Shapes, scope: Scope) -> Shapes:
-    """Without the symbols that the guards equate with a number or with another symbol."""
+    """The shapes, with each symbol replaced by any number or symbol that guards equate it to."""
     symbols = list(dict.fromkeys(dim for shape in shapes for dim in shape if isinstance(dim, str)))
     stand_ins: dict[int | str, int | str] = {}
 

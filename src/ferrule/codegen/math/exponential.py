@@ -12,7 +12,7 @@ LN2_HIGH = 0.693145751953125  # 15 bits, so that its product with an exponent is
 LN2_LOW = LN2 - LN2_HIGH
 
 # Past these, exp is 0 or infinite. The lower one is so far out that masked logits underflow
-# straight to zero, with no subnormal on the way.
+# straight to zero, with no denormal on the way.
 LOWEST, HIGHEST = -170.0, 89.0
 RAISE = 64
 
@@ -45,8 +45,8 @@ def sigmoid(x: Vec) -> Vec:
 
 
 def raised_exp(x: Vec) -> Vec:
-    """2^RAISE exp(x), for x <= 0. Raised, whatever float32 can hold of exp(x) is normal."""
-    large = 1.5 * 2.0**23 + 127 + RAISE  # as in `nearest`, but leaving the exponent's own bits
+    """2^RAISE exp(x), for x <= 0. The factor keeps tiny results from being slow denormals."""
+    large = 1.5 * 2.0**23 + 127 + RAISE  # rounds as `nearest` does, and adds the exponent's bias
     x = maximum(x, -130)
     total = x.fma(1 / LN2, large)
     n = total - large
@@ -61,14 +61,14 @@ def scaled_exp(r: Vec, n: Vec, exponent: Vec) -> Vec:
         scale = f"@llvm.x86.avx512.mask.scalef.ps.{32 * y.lanes}"
         tail = "i16 -1, i32 4" if y.lanes == 16 else "i8 -1"  # every lane, the usual rounding
         return y.emit(f"call {y.type} {scale}({y}, {n}, {y}, {tail})")
-    # In two steps, so that only the last product can overflow or be subnormal.
+    # In two steps, so that only the last product can overflow or be denormal.
     both = (exponent + 2 * 127).view(np.uint32)
     first = both >> 1 << 23
     return y * first.view(np.float32) * ((both << 23) - first).view(np.float32)
 
 
 def _reduced(x: Vec) -> tuple[Vec, Vec, Vec]:
-    """r, n, and n as an integer."""
+    """Range reduction, x = n ln 2 + r. Returns r, n, and n as an integer."""
     n, exponent = nearest(x, 1 / LN2)
     return n.fma(-LN2_LOW, n.fma(-LN2_HIGH, x)), n, exponent
 

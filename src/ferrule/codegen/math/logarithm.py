@@ -46,11 +46,11 @@ def _log(x: Vec) -> Vec:
 
 
 def _split(x: Vec) -> tuple[Vec, Vec]:
-    """n and m, for a positive finite x."""
-    subnormal = x < 2.0**-126
-    bits = select(subnormal, x * 2.0**23, x).view(np.int32)
+    """n and m such that x = 2^n m, for a positive finite x."""
+    denormal = x < 2.0**-126
+    bits = select(denormal, x * 2.0**23, x).view(np.int32)
     exponent = bits - _ROOT_HALF >> 23
-    n = select(subnormal, exponent - 23, exponent).to(np.float32)
+    n = select(denormal, exponent - 23, exponent).to(np.float32)
     return n, (bits - (exponent << 23)).view(np.float32)
 
 

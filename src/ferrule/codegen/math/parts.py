@@ -18,7 +18,7 @@ def libm(name: str, *xs: Vec) -> Vec:
 
 
 def float64_in_libm(function: Callable[[Vec], Vec]) -> Callable[[Vec], Vec]:
-    """Complete a float32 function with the C library's float64 one of the same name."""
+    """Decorator: for float64, call the C library's function of the same name instead."""
 
     @wraps(function)
     def either(x: Vec) -> Vec:
@@ -36,7 +36,7 @@ def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
 
 
 def clamp(x: Vec, low: float, high: float) -> Vec:
-    """NaN stays NaN."""
+    """x limited to [low, high]. NaN stays NaN."""
     inside: Vec = minimum(maximum(x, low), high)
     return inside
 

@@ -14,13 +14,13 @@ _ALL_EVEN = 2.0**24  # from here on, every float32 is an even number
 
 
 def rsqrt(x: Vec) -> Vec:
-    """With FMA, correcting the CPU's estimate is quicker than a root and a division."""
+    """With FMA, refining the CPU's estimate is faster than a square root and a division."""
     target = x.f.target
     if x.dtype != np.float32 or not (target.has("avx2") and target.has("fma")):
         return 1 / _root(x)
     if target.has_masks:
         return _corrected(x, [0.5])
-    boost = select(x < 2.0**-100, x.like(2.0**12), 1)  # this estimate takes subnormals for zero
+    boost = select(x < 2.0**-100, x.like(2.0**12), 1)  # AVX's rsqrtps treats denormals as zero
     return _corrected(x * (boost * boost), [0.5, 0.375]) * boost
 
 
@@ -64,7 +64,7 @@ def power(x: Vec, y: Vec) -> Vec:
 
 
 def _positive_power(x: Vec, y: Vec) -> Vec:
-    """exp(y log x). The product's absolute error is the result's relative one, so it is wide."""
+    """exp(y log x), with the product in float64: its absolute error becomes a relative one."""
     product = clamp(y.to(np.float64) * wide_log(x), LOWEST, HIGHEST)
     n, exponent = nearest(product, 1 / LN2)
     r = n.fma(-LN2, product)
@@ -77,7 +77,7 @@ def _root(x: Vec) -> Vec:
     return x.intrinsic("sqrt")
 
 
-# Constant exponents that models use, and that have a shorter way.
+# Cheaper formulas for the constant exponents that models use.
 _PRODUCTS: dict[float, Callable[[Vec], Vec]] = {
     -1: lambda x: 1 / x,
     2: lambda x: x * x,

@@ -10,7 +10,7 @@ from ferrule.codegen.vec import Vec, select
 
 _PI_HIGH = 3.1415926534682512  # 33 bits, so that its product with n is exact
 _PI_LOW = 1.2154201013012384e-10
-_HUGE = 2.0**20  # from here on, n is too long for that
+_HUGE = 2.0**20  # from here on n * _PI_HIGH is inexact, so the C library takes over
 
 # sin(r) = r + r^3 P(r^2); error 6e-9
 _SIN = (-0.1666666, 0.0083330665, -0.00019809586, 2.6057419e-06)
@@ -25,7 +25,7 @@ def sin(x: Vec) -> Vec:
 
 @float64_in_libm
 def cos(x: Vec) -> Vec:
-    """The sine a quarter turn on."""
+    """cos(x) = sin(x + pi / 2)"""
     wide = x.to(np.float64)
     n, whole = nearest(wide + math.pi / 2, 1 / math.pi)
     return _unless_huge("cos", x, _sine(wide, n - 0.5, whole))

@@ -10,17 +10,17 @@ from typing import Any
 
 from ferrule import ops
 from ferrule.errors import NO_MEMORY, FerruleError, blame
-from ferrule.formats.onnx.registry import Importer, Item
+from ferrule.formats.onnx.registry import Item, OnnxImporter
 from ferrule.graph import Value, origin
 
 
 @dataclass(frozen=True)
-class Step:
+class OnnxStep:
     """A node. An empty name among its inputs or outputs is one that is left out."""
 
     name: str
     operator: str
-    importer: Importer | None  # None if unsupported, and then the model is refused
+    importer: OnnxImporter | None  # None if unsupported, and then the model is refused
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any]
@@ -33,7 +33,7 @@ class Step:
         assert self.importer is not None
         inputs = [known[name] if name else None for name in self.inputs]
         attributes = {
-            name: partial(item.call, known) if isinstance(item, Block) else item
+            name: partial(item.call, known) if isinstance(item, OnnxBlock) else item
             for name, item in self.attributes.items()
         }
         with origin(self.name), blame(self.place):
@@ -51,13 +51,13 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Block:
+class OnnxBlock:
     """The steps that a graph's outputs need, producers first."""
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     constants: dict[str, Value]
-    steps: list[Step]
+    steps: list[OnnxStep]
 
     def call(self, outer: Mapping[str, Item], *inputs: Item) -> list[Item]:
         """Import the steps. They may also read the tensors of the graphs around them."""
@@ -72,10 +72,10 @@ class Block:
             own.update(step.run(known))
         return [known[name] for name in self.outputs]
 
-    def walk(self) -> Iterator[Step]:
+    def walk(self) -> Iterator[OnnxStep]:
         """Every step, those of inner graphs included."""
         for step in self.steps:
             yield step
             for item in step.attributes.values():
-                if isinstance(item, Block):
+                if isinstance(item, OnnxBlock):
                     yield from item.walk()

@@ -14,10 +14,10 @@ from ferrule.formats.onnx.control import tensors
 from ferrule.formats.onnx.items import Item, Items, Nothing, ReadsEarlier, flatten, unflatten
 from ferrule.formats.onnx.registry import Subgraph, as_value, importer
 from ferrule.graph import Dim, Value, constant, placeholder, same
-from ferrule.ops.flow import MOST_UNROLLED, TOO_MANY_TURNS, Attempt, native_loop
+from ferrule.ops.flow import MOST_UNROLLED, TOO_MANY_ITERATIONS, Attempt, native_loop
 from ferrule.ops.growing import Blank, are_alike, extended, is_inner
 from ferrule.ops.halves import widened
-from ferrule.ops.known import conditionally, counts, takes_turn
+from ferrule.ops.known import conditionally, counts, loop_continues
 
 
 @importer("Loop")
@@ -92,8 +92,8 @@ class Loop:
     def unrolled(self) -> list[Item]:
         """A copy of the body for each turn that this call takes."""
         going, states, rows = self.going, _rounded(self.firsts), list[list[Value]]()
-        while takes_turn(self.test(turns := constant(len(rows), np.int64), going)):
-            ops.expect(len(rows) < MOST_UNROLLED, TOO_MANY_TURNS)
+        while loop_continues(self.test(turns := constant(len(rows), np.int64), going)):
+            ops.expect(len(rows) < MOST_UNROLLED, TOO_MANY_ITERATIONS)
             going, following, entries = self.turn(turns, states)
             states = _rounded(following)
             rows.append(entries)

@@ -11,7 +11,7 @@ from ferrule.errors import FerruleError, blame
 from ferrule.formats.custom import HELP, UserOperator, find_custom
 from ferrule.formats.limits import expect_nodes
 from ferrule.formats.onnx import functions
-from ferrule.formats.onnx.blocks import Block, Step
+from ferrule.formats.onnx.blocks import OnnxBlock, OnnxStep
 from ferrule.formats.onnx.functions import MAX_NESTING
 from ferrule.formats.onnx.messages import (
     AttributeProto,
@@ -20,7 +20,7 @@ from ferrule.formats.onnx.messages import (
     NodeProto,
     OperatorSetIdProto,
 )
-from ferrule.formats.onnx.registry import Importer, Item, Subgraph, as_value, find_importer
+from ferrule.formats.onnx.registry import Item, OnnxImporter, Subgraph, as_value, find_importer
 from ferrule.formats.onnx.tensors import TensorReader
 from ferrule.graph import Value
 from ferrule.ops import expect
@@ -32,14 +32,14 @@ def _call(*inputs: Item, body: Subgraph) -> list[Item]:
     return body(*inputs)
 
 
-CALL = Importer(_call)
+CALL = OnnxImporter(_call)
 
 
-def _custom_importer(custom: UserOperator, attributes: Mapping[str, Any]) -> Importer:
+def _custom_importer(custom: UserOperator, attributes: Mapping[str, Any]) -> OnnxImporter:
     def call(*inputs: Value | None) -> list[Value]:
         return custom(inputs, attributes)
 
-    return Importer(call)
+    return OnnxImporter(call)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Parser:
         inputs: Sequence[str],
         outputs: Sequence[str],
         outer: Set[str] = frozenset(),
-    ) -> Block:
+    ) -> OnnxBlock:
         """`outer` names the tensors of the graphs around this one."""
         expect(self.depth <= MAX_NESTING, f"graphs and functions nest more than {MAX_NESTING} deep")
         expect(not graph.sparse_initializer, "sparse initializers are not supported")
@@ -76,17 +76,17 @@ class Parser:
         constants: dict[str, Value] = {}
         if all(step.importer for step in steps):  # else the missing operators are the better news
             constants = {name: self.tensors.read(x) for name, x in stored.items() if name in used}
-        return Block(tuple(inputs), tuple(outputs), constants, steps)
+        return OnnxBlock(tuple(inputs), tuple(outputs), constants, steps)
 
-    def inner(self, graph: GraphProto, opsets: Mapping[str, int], outer: Set[str]) -> Block:
+    def inner(self, graph: GraphProto, opsets: Mapping[str, int], outer: Set[str]) -> OnnxBlock:
         parser = replace(self, opsets=opsets, depth=self.depth + 1)
         return parser.block(graph, fed_names(graph), [x.name for x in graph.output], outer)
 
-    def step(self, node: NodeProto, visible: Set[str]) -> Step:
+    def step(self, node: NodeProto, visible: Set[str]) -> OnnxStep:
         expect_nodes(next(self.counter) + 1)
         domain = domain_of(node.domain)
         operator = f"{domain}:{node.op_type}" if domain else str(node.op_type)
-        step = Step(
+        step = OnnxStep(
             node_name(node), operator, None, _trimmed(node.input), _trimmed(node.output), {}
         )
         with blame(step.place):
@@ -106,18 +106,20 @@ class Parser:
             attributes = {a.name: self.attribute(a, visible) for a in changed}
             return replace(step, importer=importer, attributes=attributes)
 
-    def is_default(self, attribute: AttributeProto, importer: Importer, visible: Set[str]) -> bool:
+    def is_default(
+        self, attribute: AttributeProto, importer: OnnxImporter, visible: Set[str]
+    ) -> bool:
         listed = attribute.name in importer.defaults
         return listed and self.attribute(attribute, visible) == importer.defaults[attribute.name]
 
-    def call(self, step: Step, node: NodeProto, function: FunctionProto) -> Step:
+    def call(self, step: OnnxStep, node: NodeProto, function: FunctionProto) -> OnnxStep:
         """The step that runs a function's body on the inputs and outputs that the node has."""
         opsets = {**self.opsets, **opsets_of(function.opset_import)}
         body = self.inner(functions.instantiate(function, node), opsets, frozenset())
         inputs, outputs = tuple(filter(None, step.inputs)), tuple(filter(None, step.outputs))
-        return Step(step.name, step.operator, CALL, inputs, outputs, {"body": body})
+        return OnnxStep(step.name, step.operator, CALL, inputs, outputs, {"body": body})
 
-    def defined_by_body(self, step: Step, node: NodeProto, opset: int) -> Step:
+    def defined_by_body(self, step: OnnxStep, node: NodeProto, opset: int) -> OnnxStep:
         """An operator that the standard defines by other ones. Any other stays unsupported."""
         from ferrule.formats.onnx import schemas
 
@@ -130,12 +132,12 @@ class Parser:
         def expand(*inputs: Value | None) -> list[Value | None]:
             function = schemas.standard_body(schema, node, opset, inputs)
             call = replace(self, counter=count()).call(step, node, function)
-            body: Block = call.attributes["body"]
+            body: OnnxBlock = call.attributes["body"]
             expect_supported(body)
             results = map(as_value, body.call({}, *(x for x in inputs if x is not None)))
             return [next(results) if name else None for name in step.outputs]
 
-        return replace(step, importer=Importer(expand))
+        return replace(step, importer=OnnxImporter(expand))
 
     def attribute(self, attribute: AttributeProto, visible: Set[str]) -> Any:
         expect(not attribute.ref_attr_name, f"the attribute {attribute.name!r} has no value")
@@ -217,7 +219,7 @@ def needed_nodes(
     return [nodes[index] for index in done]
 
 
-def expect_supported(block: Block) -> None:
+def expect_supported(block: OnnxBlock) -> None:
     missing: dict[str, list[str]] = defaultdict(list)
     for step in block.walk():
         if step.importer is None:

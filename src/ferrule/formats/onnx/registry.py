@@ -52,7 +52,7 @@ KINDS: dict[object, str] = {
 
 
 @dataclass(frozen=True)
-class Importer:
+class OnnxImporter:
     function: Callable[..., Any]
     since: int = 1
     defaults: Mapping[str, object] = field(default_factory=dict)  # attributes taken only at these
@@ -104,7 +104,7 @@ class Importer:
         return list(results) if isinstance(results, Sequence) else [results]
 
 
-IMPORTERS: dict[str, list[Importer]] = defaultdict(list)
+IMPORTERS: dict[str, list[OnnxImporter]] = defaultdict(list)
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -117,13 +117,13 @@ def importer(
 
     def register(function: F) -> F:
         for operator in operators:
-            IMPORTERS[operator].append(Importer(function, since, defaults or {}))
+            IMPORTERS[operator].append(OnnxImporter(function, since, defaults or {}))
         return function
 
     return register
 
 
-def find_importer(operator: str, opset: int) -> Importer | None:
+def find_importer(operator: str, opset: int) -> OnnxImporter | None:
     usable = [entry for entry in IMPORTERS.get(operator, ()) if entry.since <= opset]
     return max(usable, key=lambda entry: entry.since, default=None)
 

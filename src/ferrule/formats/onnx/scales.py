@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ferrule.errors import blame
-from ferrule.formats.onnx.blocks import Block, Step
+from ferrule.formats.onnx.blocks import OnnxBlock, OnnxStep
 from ferrule.formats.onnx.quantized import spread
 from ferrule.formats.onnx.registry import as_value
 from ferrule.graph import Value
@@ -15,7 +15,7 @@ LINEAR = ("QuantizeLinear", "DequantizeLinear")
 POSITIVE = "it must be positive, or zero where its tensor is all zero"
 
 
-def check_scales(block: Block, outer: Mapping[str, Value]) -> None:
+def check_scales(block: OnnxBlock, outer: Mapping[str, Value]) -> None:
     constants = {**outer, **block.constants}
     for step in block.steps:
         if step.operator == "Constant" and step.outputs and "value" in step.attributes:
@@ -25,13 +25,13 @@ def check_scales(block: Block, outer: Mapping[str, Value]) -> None:
                 if step.inputs[position] in constants:
                     _check(step, position, constants)
             for inner in step.attributes.values():
-                if isinstance(inner, Block):
+                if isinstance(inner, OnnxBlock):
                     check_scales(inner, constants)
         if _quantizes_zeros(step, constants):
             constants |= {name: as_value(x) for name, x in step.run(constants).items()}
 
 
-def _quantizes_zeros(step: Step, constants: Mapping[str, Value]) -> bool:
+def _quantizes_zeros(step: OnnxStep, constants: Mapping[str, Value]) -> bool:
     """Whether it stores a constant at a scale of zero, so that its result may have that too."""
     if _short_name(step) != "QuantizeLinear":
         return False
@@ -39,7 +39,7 @@ def _quantizes_zeros(step: Step, constants: Mapping[str, Value]) -> bool:
     return fixed and not contents(constants[step.inputs[1]]).all()
 
 
-def _scale_positions(step: Step) -> list[int]:
+def _scale_positions(step: OnnxStep) -> list[int]:
     assert step.importer is not None
     count = len(step.inputs)
     if step.operator == "com.microsoft:QLinearConcat":
@@ -47,11 +47,11 @@ def _scale_positions(step: Step) -> list[int]:
     return [i for i in range(count) if step.importer.parameter(i).name.endswith("_scale")]
 
 
-def _short_name(step: Step) -> str:
+def _short_name(step: OnnxStep) -> str:
     return step.operator.removeprefix("com.microsoft:")
 
 
-def _check(step: Step, position: int, constants: Mapping[str, Value]) -> None:
+def _check(step: OnnxStep, position: int, constants: Mapping[str, Value]) -> None:
     """As far as it can be told without the tensors that are computed."""
     x, scale, zero = (constants.get(name) for name in _operands(step, position))
     assert scale is not None and scale.data is not None
@@ -73,7 +73,7 @@ def _check(step: Step, position: int, constants: Mapping[str, Value]) -> None:
             expect(x.dtype == np.int32 or ((scales > 0) | (x.data == level)).all(), POSITIVE)
 
 
-def _operands(step: Step, position: int) -> list[str]:
+def _operands(step: OnnxStep, position: int) -> list[str]:
     """The names of a scale's tensor, the scale and its zero point. An output's tensor has none."""
     assert step.importer is not None
     names, operator = [*step.inputs, "", ""], _short_name(step)
@@ -83,7 +83,7 @@ def _operands(step: Step, position: int) -> list[str]:
     return ["" if is_output else names[position - 1], *names[position : position + 2]]
 
 
-def _axis(step: Step, position: int) -> int | None:
+def _axis(step: OnnxStep, position: int) -> int | None:
     """The axis along which a scale may vary."""
     match _short_name(step), position:
         case "QuantizeLinear" | "DequantizeLinear", _:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ferrule.errors import NO_MEMORY, FerruleError, blame
 from ferrule.formats.custom import HELP
 from ferrule.formats.tensorflow.items import Handle, Item
-from ferrule.formats.tensorflow.registry import IMPORTERS, Importer
+from ferrule.formats.tensorflow.registry import IMPORTERS, TfImporter
 from ferrule.graph import Value, constant, origin
 from ferrule.ops import expect
 
@@ -34,7 +34,7 @@ class Ref(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class TfStep:
     """A node. One that has no importer keeps its attributes as messages."""
 
     name: str
@@ -42,22 +42,24 @@ class Step:
     inputs: tuple[Ref, ...] = ()
     after: tuple[str, ...] = ()  # the nodes that must run first, whose results it does not read
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    importer: Importer | None = None
+    importer: TfImporter | None = None
 
     @staticmethod
-    def of(name: str, operator: str, *inputs: Ref, after: Iterable[str] = (), **rest: Any) -> Step:
-        return Step(name, operator, inputs, tuple(after), rest, IMPORTERS[operator])
+    def of(
+        name: str, operator: str, *inputs: Ref, after: Iterable[str] = (), **rest: Any
+    ) -> TfStep:
+        return TfStep(name, operator, inputs, tuple(after), rest, IMPORTERS[operator])
 
     @property
     def place(self) -> str:
         return f"node {self.name!r} ({self.operator})"
 
     @property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[TfBlock]:
         listed = (x if isinstance(x, list) else [x] for x in self.attributes.values())
-        return [x for items in listed for x in items if isinstance(x, Block)]
+        return [x for items in listed for x in items if isinstance(x, TfBlock)]
 
-    def run(self, trace: Trace, inputs: Sequence[Item]) -> list[Item]:
+    def run(self, trace: TfTrace, inputs: Sequence[Item]) -> list[Item]:
         assert self.importer is not None
         trace.node = self.name
         extra = {"trace": trace} if "trace" in self.importer.attributes else {}
@@ -72,7 +74,7 @@ class Step:
 
 
 @dataclass
-class Trace:
+class TfTrace:
     """What the nodes so far have done, besides giving results."""
 
     variables: dict[str, Value]
@@ -86,14 +88,14 @@ class Trace:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class TfBlock:
     """The steps that a graph's outputs need, producers first. None is an output left out."""
 
     inputs: tuple[Ref, ...]
     outputs: tuple[Ref | None, ...]
-    steps: list[Step]
+    steps: list[TfStep]
 
-    def call(self, trace: Trace, inputs: Sequence[Item]) -> list[Item]:
+    def call(self, trace: TfTrace, inputs: Sequence[Item]) -> list[Item]:
         self.expect_supported()
         count = len(self.inputs)
         expect(len(inputs) == count, f"a graph of {count} inputs is given {len(inputs)}")
@@ -111,7 +113,7 @@ class Block:
         return [None if ref is None else read(ref) for ref in self.outputs]
 
     @cached_property
-    def by_name(self) -> dict[str, Step]:
+    def by_name(self) -> dict[str, TfStep]:
         return {step.name: step for step in self.steps}
 
     @cached_property
@@ -130,7 +132,7 @@ class Block:
         return frozenset(step.operator for step in self.steps).union(*inner)
 
     @cached_property
-    def missing(self) -> list[Step]:
+    def missing(self) -> list[TfStep]:
         return list(dict.fromkeys(found for step in self.steps for found in _missing(step)))
 
     def expect_supported(self) -> None:
@@ -144,7 +146,7 @@ class Block:
         expect(not names, f"unsupported operators: {'; '.join(listed)}; {HELP}")
 
 
-def _missing(step: Step) -> Iterator[Step]:
+def _missing(step: TfStep) -> Iterator[TfStep]:
     if step.importer is None:
         yield step
     inner = [found for block in step.blocks for found in block.missing]
@@ -154,10 +156,12 @@ def _missing(step: Step) -> Iterator[Step]:
         yield from inner
 
 
-def ordered(steps: Mapping[str, Step], roots: Iterable[str], given: Collection[Ref]) -> list[Step]:
+def ordered(
+    steps: Mapping[str, TfStep], roots: Iterable[str], given: Collection[Ref]
+) -> list[TfStep]:
     """The roots and the steps that they need, producers first, back to the `given` tensors."""
     cut, given = {ref.node for ref in given}, set(given)
-    done: dict[str, Step] = {}
+    done: dict[str, TfStep] = {}
     entered: set[str] = set()
     stack = list(roots)[::-1]
     while stack:  # not recursive: real graphs are deeper than Python's stack
@@ -175,7 +179,7 @@ def ordered(steps: Mapping[str, Step], roots: Iterable[str], given: Collection[R
     return list(done.values())
 
 
-def source_of(ref: Ref, steps: Mapping[str, Step], given: Collection[Ref] = ()) -> Ref:
+def source_of(ref: Ref, steps: Mapping[str, TfStep], given: Collection[Ref] = ()) -> Ref:
     """The tensor that `ref` is another name for. The steps must have no cycle of aliases."""
     while ref not in given and (step := steps.get(ref.node)) and step.operator in ALIASES:
         if ref.port or len(step.inputs) != 1:

@@ -7,7 +7,7 @@ all that follows, up to a Merge. So each node has conditions, and a Merge joins 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from ferrule.formats.tensorflow.blocks import Block, Ref, Step, ordered, source_of
+from ferrule.formats.tensorflow.blocks import Ref, TfBlock, TfStep, ordered, source_of
 from ferrule.formats.tensorflow.dilation import fold_dilations
 from ferrule.ops import expect
 
@@ -16,11 +16,11 @@ Conditions = frozenset[tuple[Ref, int]]  # predicates, each with the value that 
 
 
 def cut(
-    steps: Mapping[str, Step],
+    steps: Mapping[str, TfStep],
     inputs: Sequence[Ref],
     outputs: Sequence[Ref | None],
     targets: Iterable[str] = (),
-) -> Block:
+) -> TfBlock:
     """The block between these tensors, which also runs `targets` for their effects."""
     given = set(inputs)
     roots = [*(ref.node for ref in outputs if ref and ref not in given), *targets]
@@ -28,11 +28,11 @@ def cut(
     fold_dilations(needed, given)
     if any(step.operator == "Merge" for step in needed.values()):
         _Conditionals(needed, given).fold()
-    return Block(tuple(inputs), tuple(outputs), ordered(needed, roots, given))
+    return TfBlock(tuple(inputs), tuple(outputs), ordered(needed, roots, given))
 
 
 class _Conditionals:
-    def __init__(self, steps: dict[str, Step], given: set[Ref]) -> None:
+    def __init__(self, steps: dict[str, TfStep], given: set[Ref]) -> None:
         """`steps` is in order, and is what `fold` changes."""
         self.steps, self.given = steps, given
         self.conditions: dict[str, Conditions] = {}
@@ -72,10 +72,10 @@ class _Conditionals:
             for group in self.groups(merges[key], key[1]):
                 self.fold_group(group, key[1])
 
-    def region(self, merges: Iterable[Step], predicate: Ref) -> dict[str, Step]:
+    def region(self, merges: Iterable[TfStep], predicate: Ref) -> dict[str, TfStep]:
         """The steps before these Merges that depend on the predicate."""
         sides = {(predicate, 0), (predicate, 1)}
-        found: dict[str, Step] = {}
+        found: dict[str, TfStep] = {}
         stack = list(merges)
         while stack:
             step = stack.pop()
@@ -85,9 +85,9 @@ class _Conditionals:
                     stack.append(found[name])
         return found
 
-    def groups(self, merges: list[Step], predicate: Ref) -> list[list[Step]]:
+    def groups(self, merges: list[TfStep], predicate: Ref) -> list[list[TfStep]]:
         """Merges that share work are one conditional. Others may well follow one another."""
-        groups: list[tuple[list[Step], set[str]]] = []
+        groups: list[tuple[list[TfStep], set[str]]] = []
         for merge in merges:
             region = self.region([merge], predicate)
             work = {name for name, x in region.items() if x.operator not in ("Identity", "Const")}
@@ -97,17 +97,17 @@ class _Conditionals:
             groups.append(([*members, merge], work.union(*(group[1] for group in shared))))
         return [members for members, _ in groups]
 
-    def fold_group(self, merges: list[Step], predicate: Ref) -> None:
+    def fold_group(self, merges: list[TfStep], predicate: Ref) -> None:
         region = self.region(merges, predicate)
         readers = [*region.values(), *merges]
         read = dict.fromkeys(ref for step in readers for ref in step.inputs)
         captured = [ref for ref in read if ref in self.given or ref.node not in region]
 
-        def branch(side: int) -> Block:
+        def branch(side: int) -> TfBlock:
             outputs = [x for m in merges for x in m.inputs if (predicate, side) in self.of(x)]
             expect(len(outputs) == len(merges), f"{merges[0].place} reads both sides at once")
             roots = [ref.node for ref in outputs if ref not in captured]
-            return Block(tuple(captured), tuple(outputs), ordered(region, roots, captured))
+            return TfBlock(tuple(captured), tuple(outputs), ordered(region, roots, captured))
 
         def outside(ref: Ref) -> Ref:
             switched = self.is_switch(ref) and self.predicates[ref.node] == predicate
@@ -118,7 +118,7 @@ class _Conditionals:
         after = [other for other in after if self.predicates.get(other) != predicate]
         blocks = {"then_branch": branch(1), "else_branch": branch(0)}
         inputs = map(outside, captured)
-        self.steps[name] = Step.of(name, "If", predicate, *inputs, after=after, **blocks)
+        self.steps[name] = TfStep.of(name, "If", predicate, *inputs, after=after, **blocks)
         self.conditions[name] = self.conditions[merges[0].name]
         for port, merge in enumerate(merges):
-            self.steps[merge.name] = Step.of(merge.name, "Identity", Ref(name, port))
+            self.steps[merge.name] = TfStep.of(merge.name, "Identity", Ref(name, port))

@@ -9,12 +9,12 @@ import numpy as np
 from ferrule import ops
 from ferrule.errors import FerruleError
 from ferrule.formats.limits import count_body, loop_nest
-from ferrule.formats.tensorflow.blocks import Block, Trace
+from ferrule.formats.tensorflow.blocks import TfBlock, TfTrace
 from ferrule.formats.tensorflow.items import Item, expect_alike, flatten, unflatten
 from ferrule.formats.tensorflow.registry import importer
 from ferrule.formats.tensorflow.variables import WRITES
 from ferrule.graph import Value
-from ferrule.ops.flow import MOST_UNROLLED, TOO_MANY_TURNS, Attempt, native_loop
+from ferrule.ops.flow import MOST_UNROLLED, TOO_MANY_ITERATIONS, Attempt, native_loop
 
 EFFECTS = frozenset({"Assert", *WRITES})
 
@@ -56,7 +56,7 @@ def switch(x: Value, predicate: Value) -> list[Value]:
 
 
 @importer("Assert", hints=["summarize"], gives={})
-def assertion(condition: Value, *, trace: Trace) -> list[Value]:
+def assertion(condition: Value, *, trace: TfTrace) -> list[Value]:
     trace.valid = ops.check(trace.valid, ops.reshape(condition, ()), "the assertion failed")
     return []
 
@@ -67,15 +67,15 @@ def assertion(condition: Value, *, trace: Trace) -> list[Value]:
     hints=["config", "config_proto", "executor_type"],
     gives="Tout",
 )
-def call(*inputs: Item, f: Block, trace: Trace) -> list[Item]:
+def call(*inputs: Item, f: TfBlock, trace: TfTrace) -> list[Item]:
     return f.call(trace, inputs)
 
 
-def _effects(trace: Trace) -> list[Value]:
+def _effects(trace: TfTrace) -> list[Value]:
     return [trace.valid, *(trace.variables[name] for name in trace.mutable)]
 
 
-def _adopt(trace: Trace, items: Sequence[Item]) -> list[Item]:
+def _adopt(trace: TfTrace, items: Sequence[Item]) -> list[Item]:
     """Make the first items the trace's effects, and return the rest."""
     count = 1 + len(trace.mutable)
     trace.valid, *values = flatten(items[:count])
@@ -83,7 +83,7 @@ def _adopt(trace: Trace, items: Sequence[Item]) -> list[Item]:
     return list(items[count:])
 
 
-def _with_effects(block: Block, trace: Trace, items: Sequence[Item]) -> list[Item]:
+def _with_effects(block: TfBlock, trace: TfTrace, items: Sequence[Item]) -> list[Item]:
     """The block as a pure function, whose first inputs and outputs are the effects."""
     inner = replace(trace)
     results = block.call(inner, _adopt(inner, items))
@@ -91,7 +91,7 @@ def _with_effects(block: Block, trace: Trace, items: Sequence[Item]) -> list[Ite
 
 
 def _choose(
-    trace: Trace, tests: Sequence[Value], blocks: Sequence[Block], inputs: Sequence[Item]
+    trace: TfTrace, tests: Sequence[Value], blocks: Sequence[TfBlock], inputs: Sequence[Item]
 ) -> list[Item]:
     """The results of the first block whose test is true, or else of the last block."""
     if not tests or tests[0].data is not None:
@@ -121,13 +121,13 @@ def _truth(x: Value) -> Value:
 
 @importer("If", "StatelessIf", hints=["output_shapes"], gives="Tout")
 def branch(
-    condition: Value, *inputs: Item, then_branch: Block, else_branch: Block, trace: Trace
+    condition: Value, *inputs: Item, then_branch: TfBlock, else_branch: TfBlock, trace: TfTrace
 ) -> list[Item]:
     return _choose(trace, [_truth(condition)], [then_branch, else_branch], inputs)
 
 
 @importer("Case", "StatelessCase", hints=["output_shapes"], gives="Tout")
-def case(index: Value, *inputs: Item, branches: list[Block], trace: Trace) -> list[Item]:
+def case(index: Value, *inputs: Item, branches: list[TfBlock], trace: TfTrace) -> list[Item]:
     ops.expect(0 < len(branches) <= 32, f"it has {len(branches)} branches, not 1 to 32")
     number = ops.reshape(ops.cast(index, np.int64), ())
     return _choose(
@@ -137,7 +137,7 @@ def case(index: Value, *inputs: Item, branches: list[Block], trace: Trace) -> li
 
 @importer("While", "StatelessWhile", hints=["output_shapes", "parallel_iterations"])
 @loop_nest()
-def loop(*inputs: Item, cond: Block, body: Block, trace: Trace) -> list[Item]:
+def loop(*inputs: Item, cond: TfBlock, body: TfBlock, trace: TfTrace) -> list[Item]:
     ops.expect(not cond.operators & set(WRITES), "its condition assigns to a variable")
     count = 1 + len(trace.mutable)
 
@@ -166,4 +166,4 @@ def loop(*inputs: Item, cond: Block, body: Block, trace: Trace) -> list[Item]:
         if not ops.contents(test(items)):
             return _adopt(trace, items)
         items = turn(items)
-    raise FerruleError(TOO_MANY_TURNS)
+    raise FerruleError(TOO_MANY_ITERATIONS)

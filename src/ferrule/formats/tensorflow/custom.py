@@ -6,7 +6,7 @@ from typing import Any
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.custom import UserOperator
 from ferrule.formats.tensorflow.messages import Message
-from ferrule.formats.tensorflow.registry import RESTATED, Importer
+from ferrule.formats.tensorflow.registry import RESTATED, TfImporter
 from ferrule.formats.tensorflow.tensors import dtype_of, read_tensor, shape_of, type_name
 from ferrule.graph import Value
 from ferrule.ops import expect
@@ -24,7 +24,7 @@ READERS: dict[str, Any] = {
 
 def custom_importer(
     custom: UserOperator, messages: Mapping[str, Message], in_function: bool
-) -> Importer:
+) -> TfImporter:
     attributes = {}
     for name, message in messages.items():
         if name in custom.parameters or not RESTATED.fullmatch(name):
@@ -37,7 +37,7 @@ def custom_importer(
         expect(len(results) == 1 or not in_function, "inside a function, it may have one output")
         return results
 
-    return Importer(call)
+    return TfImporter(call)
 
 
 def _read(message: Message) -> Any:

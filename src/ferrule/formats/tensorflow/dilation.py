@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from ferrule import ops
 from ferrule.formats.common.moves import pairs_of
-from ferrule.formats.tensorflow.blocks import Ref, Step, source_of
+from ferrule.formats.tensorflow.blocks import Ref, TfStep, source_of
 from ferrule.formats.tensorflow.layers import depthwise_filter, grouped_conv
-from ferrule.formats.tensorflow.registry import Importer
+from ferrule.formats.tensorflow.registry import TfImporter
 from ferrule.graph import Value
 
 SPATIAL_AXES = {"Conv2D": 2, "DepthwiseConv2dNative": 2, "Conv3D": 3}
@@ -30,13 +30,13 @@ def _dilated(
     return ops.squeeze(y, 1) if is_line else y
 
 
-DILATED = Importer(_dilated)
+DILATED = TfImporter(_dilated)
 
 
-def fold_dilations(steps: dict[str, Step], given: Collection[Ref]) -> None:
+def fold_dilations(steps: dict[str, TfStep], given: Collection[Ref]) -> None:
     """Replace each BatchToSpaceND that ends the pattern. `steps` keeps its order."""
 
-    def producer(ref: Ref, *operators: str) -> Step | None:
+    def producer(ref: Ref, *operators: str) -> TfStep | None:
         ref = source_of(ref, steps, given)
         step = None if ref in given else steps[ref.node]
         return step if step and step.importer and step.operator in operators else None
@@ -45,7 +45,7 @@ def fold_dilations(steps: dict[str, Step], given: Collection[Ref]) -> None:
         value = (step := producer(ref, "Const")) and step.attributes["value"]
         return ops.ints(value) if isinstance(value, Value) else None
 
-    def fold(end: Step) -> Step | None:
+    def fold(end: TfStep) -> TfStep | None:
         squeeze = producer(end.inputs[0], "Squeeze")
         conv = producer((squeeze or end).inputs[0], *SPATIAL_AXES)
         expand = conv and producer(conv.inputs[0], "ExpandDims")
@@ -71,7 +71,7 @@ def fold_dilations(steps: dict[str, Step], given: Collection[Ref]) -> None:
             steps[name] = fold(step) or step
 
 
-def _is_plain(conv: Step) -> bool:
+def _is_plain(conv: TfStep) -> bool:
     attributes = conv.attributes
     steps = {*attributes["strides"], *attributes.get("dilations", ())}
     channels_last = attributes.get("data_format", "C").endswith("C")

@@ -9,10 +9,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from ferrule.errors import blame
-from ferrule.formats.tensorflow.blocks import Ref, Step, ordered, source_of
+from ferrule.formats.tensorflow.blocks import Ref, TfStep, ordered, source_of
 from ferrule.formats.tensorflow.branches import cut
 from ferrule.formats.tensorflow.items import Item
-from ferrule.formats.tensorflow.registry import Importer
+from ferrule.formats.tensorflow.registry import TfImporter
 from ferrule.ops import expect
 
 MAX_NESTING = 24  # of loops, and of library functions
@@ -23,16 +23,16 @@ def _fork(x: Item) -> list[Item]:
     return [x, x]
 
 
-FORK = Importer(_fork)
+FORK = TfImporter(_fork)
 
 
-def fold_loops(steps: dict[str, Step], given: Collection[Ref], wanted: Sequence[str]) -> None:
+def fold_loops(steps: dict[str, TfStep], given: Collection[Ref], wanted: Sequence[str]) -> None:
     """Add a While step for each frame, and make its Exits read that."""
     if not any(step.operator in ("Enter", "Exit", "NextIteration") for step in steps.values()):
         return
     forward = {name: _without_back_edges(step, steps) for name, step in steps.items()}
     frames: dict[str, Frame] = {}
-    members: dict[Frame, list[Step]] = defaultdict(list)
+    members: dict[Frame, list[TfStep]] = defaultdict(list)
     for step in ordered(forward, forward, given):
         sources = [*(ref.node for ref in step.inputs if ref not in given), *step.after]
         frame = max((frames.get(name, ()) for name in sources), key=len, default=())
@@ -49,17 +49,17 @@ def fold_loops(steps: dict[str, Step], given: Collection[Ref], wanted: Sequence[
             _fold(steps, members[frame], f"{'/'.join(frame)}:loop")
 
 
-def _is(operator: str, ref: Ref, steps: Mapping[str, Step]) -> bool:
+def _is(operator: str, ref: Ref, steps: Mapping[str, TfStep]) -> bool:
     return ref.node in steps and steps[ref.node].operator == operator
 
 
-def _without_back_edges(step: Step, steps: Mapping[str, Step]) -> Step:
+def _without_back_edges(step: TfStep, steps: Mapping[str, TfStep]) -> TfStep:
     if step.operator != "Merge":
         return step
     return replace(step, inputs=tuple(x for x in step.inputs if not _is("NextIteration", x, steps)))
 
 
-def _fold(steps: dict[str, Step], members: list[Step], name: str) -> None:
+def _fold(steps: dict[str, TfStep], members: list[TfStep], name: str) -> None:
     kinds = defaultdict(list)
     for step in members:
         kinds[step.operator].append(step)
@@ -79,7 +79,7 @@ def _fold(steps: dict[str, Step], members: list[Step], name: str) -> None:
     for switch in kinds["Switch"]:
         data, predicate = switch.inputs
         if predicate == test:
-            steps[switch.name] = Step(switch.name, "Switch", (data,), importer=FORK)
+            steps[switch.name] = TfStep(switch.name, "Switch", (data,), importer=FORK)
             if (variable := source_of(data, steps)) in variables:
                 ports[Ref(switch.name)] = variables.index(variable)
 
@@ -88,8 +88,8 @@ def _fold(steps: dict[str, Step], members: list[Step], name: str) -> None:
     blocks = {"cond": cut(steps, inputs, [test]), "body": cut(steps, inputs, nexts + constants)}
     firsts += [step.inputs[0] for step in fixed]
     after = [other for step in kinds["Enter"] for other in step.after]
-    steps[name] = Step.of(name, "While", *firsts, after=after, **blocks)
+    steps[name] = TfStep.of(name, "While", *firsts, after=after, **blocks)
     for step in kinds["Exit"]:
         source = source_of(step.inputs[0], steps)
         expect(source in ports, f"{step.place} does not follow a loop variable")
-        steps[step.name] = Step.of(step.name, "Identity", Ref(name, ports[source]))
+        steps[step.name] = TfStep.of(step.name, "Identity", Ref(name, ports[source]))

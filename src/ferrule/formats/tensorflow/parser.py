@@ -10,7 +10,7 @@ from typing import Any, get_args
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.custom import find_custom
 from ferrule.formats.limits import expect_nodes
-from ferrule.formats.tensorflow.blocks import BRANCHING, CALLS, Block, Ref, Step
+from ferrule.formats.tensorflow.blocks import BRANCHING, CALLS, Ref, TfBlock, TfStep
 from ferrule.formats.tensorflow.branches import cut
 from ferrule.formats.tensorflow.custom import custom_importer
 from ferrule.formats.tensorflow.frames import MAX_NESTING, fold_loops
@@ -32,10 +32,10 @@ FIELDS: dict[object, str] = {
     str: "s",
     DType: "type",
     Value: "tensor",
-    Block: "func",
+    TfBlock: "func",
     tuple[int, ...]: "shape",
     Ints: "list",
-    list[Block]: "list",
+    list[TfBlock]: "list",
 }
 
 
@@ -62,18 +62,18 @@ class Nodes:
         expect(output in importer.gives, f"there is no tensor named {text!r}")
         return Ref(node, list(importer.gives).index(output) + int(port or 0))
 
-    def step(self, name: str) -> Step:
+    def step(self, name: str) -> TfStep:
         node = self.messages[name]
         inputs = [self.ref(text) for text in node.input if not text.startswith("^")]
         after = tuple(text[1:] for text in node.input if text.startswith("^"))
         if node.op in ("Assert", "Print"):  # the rest is its message
             inputs = inputs[:1]
         operator = node.op.removeprefix("Ref") if node.op[3:] in IMPORTERS else node.op
-        return Step(name, operator, tuple(inputs), after, as_dict(node.attr))
+        return TfStep(name, operator, tuple(inputs), after, as_dict(node.attr))
 
-    def needed(self, roots: Iterable[str], given: Collection[Ref]) -> dict[str, Step]:
+    def needed(self, roots: Iterable[str], given: Collection[Ref]) -> dict[str, TfStep]:
         fed = {ref.node for ref in given}
-        steps: dict[str, Step] = {}
+        steps: dict[str, TfStep] = {}
         stack = [(name, "") for name in roots]
         while stack:
             name, reader = stack.pop()
@@ -90,7 +90,7 @@ class Parser:
     def __init__(self, library: Message) -> None:
         self.library = {function.signature.name: function for function in library.function}
         self.counts: Counter[str] = Counter()  # of the operators in the blocks so far
-        self._functions: dict[tuple[str, frozenset[int] | None], Block] = {}
+        self._functions: dict[tuple[str, frozenset[int] | None], TfBlock] = {}
         self._depth = 0
 
     def block(
@@ -99,7 +99,7 @@ class Parser:
         inputs: Sequence[Ref],
         outputs: Sequence[Ref | None],
         targets: Sequence[str] = (),
-    ) -> Block:
+    ) -> TfBlock:
         given = set(inputs)
         roots = [*(ref.node for ref in outputs if ref and ref not in given), *targets]
         steps = nodes.needed(roots, given)
@@ -116,7 +116,7 @@ class Parser:
         expect(block.depth <= MAX_DEPTH, f"branches, loops and calls nest over {MAX_DEPTH} deep")
         return block
 
-    def function(self, name: str, wanted: frozenset[int] | None = None) -> Block:
+    def function(self, name: str, wanted: frozenset[int] | None = None) -> TfBlock:
         """A library function, less the outputs that are not `wanted`."""
         if (name, wanted) not in self._functions:
             expect(name in self.library, f"the file has no function named {name!r}")
@@ -127,7 +127,7 @@ class Parser:
             self._depth -= 1
         return self._functions[name, wanted]
 
-    def _body(self, function: Message, wanted: frozenset[int] | None) -> Block:
+    def _body(self, function: Message, wanted: frozenset[int] | None) -> TfBlock:
         nodes, results = Nodes(function.node_def), as_dict(function.ret)
         outputs = []
         for port, argument in enumerate(function.signature.output_arg):
@@ -137,13 +137,13 @@ class Parser:
         inputs = [Ref(argument.name) for argument in function.signature.input_arg]
         return self.block(nodes, inputs, outputs, sorted(as_dict(function.control_ret).values()))
 
-    def _checked(self, step: Step, read: frozenset[int]) -> Step:
+    def _checked(self, step: TfStep, read: frozenset[int]) -> TfStep:
         if custom := find_custom(step.operator):
             importer = custom_importer(custom, step.attributes, in_function=self._depth > 0)
             return replace(step, attributes={}, importer=importer)
         if step.operator in self.library and step.operator not in IMPORTERS:  # a call, by name
             body = self.function(step.operator, read)
-            return Step.of(step.name, CALLS[0], *step.inputs, after=step.after, f=body)
+            return TfStep.of(step.name, CALLS[0], *step.inputs, after=step.after, f=body)
         if step.operator not in IMPORTERS:
             return step
         importer = IMPORTERS[step.operator]

@@ -23,7 +23,7 @@ NOUNS = {Value: "a tensor", Complex: "a complex tensor", Handle: "a handle", Ten
 
 
 @dataclass(frozen=True)
-class Importer:
+class TfImporter:
     function: Callable[..., Any]
     hints: Collection[str] = ()  # attributes that cannot change the result
     # The type of each output: an attribute, a type's name, or "attribute=default". Library
@@ -86,15 +86,15 @@ class Importer:
         return [Complex(a, b) for a, b in pairs if isinstance(a, Value) and isinstance(b, Value)]
 
 
-IMPORTERS: dict[str, Importer] = {}
+IMPORTERS: dict[str, TfImporter] = {}
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def importer(*operators: str, **traits: Any) -> Callable[[F], F]:
-    """Register a function. `traits` are the other fields of `Importer`."""
+    """Register a function. `traits` are the other fields of `TfImporter`."""
 
     def register(function: F) -> F:
-        IMPORTERS.update({operator: Importer(function, **traits) for operator in operators})
+        IMPORTERS.update({operator: TfImporter(function, **traits) for operator in operators})
         return function
 
     return register

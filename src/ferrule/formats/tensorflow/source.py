@@ -8,7 +8,7 @@ from ferrule.errors import FerruleError, blame
 from ferrule.formats.fetch import ModelFile
 from ferrule.formats.source import Selection, Source, TensorInfo
 from ferrule.formats.tensorflow import interface, variables
-from ferrule.formats.tensorflow.blocks import Ref, Trace
+from ferrule.formats.tensorflow.blocks import Ref, TfTrace
 from ferrule.formats.tensorflow.checkpoint import Checkpoint
 from ferrule.formats.tensorflow.messages import Message, as_dict, parse, parse_text
 from ferrule.formats.tensorflow.parser import Nodes, Parser
@@ -37,7 +37,7 @@ class TensorFlowSource(Source):
         self._written: tuple[str, ...] = ()
 
     def build(self, feeds: Mapping[str, Value]) -> list[Value]:
-        trace = Trace(self._weights | {name: feeds[name] for name in self.state}, self._written)
+        trace = TfTrace(self._weights | {name: feeds[name] for name in self.state}, self._written)
         items = self._block.call(trace, [feeds[x.name] for x in self.inputs])
         results = []
         for info, x in zip(self.outputs, items, strict=True):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ferrule import ops
 from ferrule.formats.common import picks
-from ferrule.formats.tensorflow.blocks import ALIASES, CALLS, Block, Ref, Step, Trace
+from ferrule.formats.tensorflow.blocks import ALIASES, CALLS, Ref, TfBlock, TfStep, TfTrace
 from ferrule.formats.tensorflow.items import Handle
 from ferrule.formats.tensorflow.registry import importer
 from ferrule.graph import Value
@@ -18,28 +18,28 @@ DESCRIPTION = ("dtype", "shape", "container", "shared_name", "allowed_devices", 
 
 
 @importer("VarHandleOp", hints=DESCRIPTION, gives="resource")
-def handle(*, trace: Trace) -> Handle:
+def handle(*, trace: TfTrace) -> Handle:
     return Handle(trace.node)
 
 
 @importer("VariableV2", "Variable", hints=DESCRIPTION, gives="dtype")
-def stored(*, trace: Trace) -> Value:
+def stored(*, trace: TfTrace) -> Value:
     return trace.read(Handle(trace.node))
 
 
 @importer("ReadVariableOp", hints=["dtype"], gives="dtype")
-def read(variable: Handle, *, trace: Trace) -> Value:
+def read(variable: Handle, *, trace: TfTrace) -> Value:
     return trace.read(variable)
 
 
 @importer("ResourceGather", hints=["dtype", "validate_indices"], gives="dtype")
-def gather(variable: Handle, indices: Value, *, trace: Trace, batch_dims: int = 0) -> Value:
+def gather(variable: Handle, indices: Value, *, trace: TfTrace, batch_dims: int = 0) -> Value:
     batch_dims += indices.rank if batch_dims < 0 else 0
     return picks.gather(trace.read(variable), indices, axis=batch_dims, batch_dims=batch_dims)
 
 
 @importer("AssignVariableOp", hints=["dtype", "validate_shape"], gives={})
-def assign(variable: Handle, x: Value, *, trace: Trace) -> list[Value]:
+def assign(variable: Handle, x: Value, *, trace: TfTrace) -> list[Value]:
     old = trace.read(variable)
     ops.expect(variable.name in trace.mutable, f"cannot assign to {variable.name!r} here")
     ops.expect(x.type == old.type, f"a variable of {old.type} cannot become {x.type}")
@@ -48,26 +48,26 @@ def assign(variable: Handle, x: Value, *, trace: Trace) -> list[Value]:
 
 
 @importer("AssignAddVariableOp", hints=["dtype"], gives={})
-def assign_add(variable: Handle, x: Value, *, trace: Trace) -> list[Value]:
+def assign_add(variable: Handle, x: Value, *, trace: TfTrace) -> list[Value]:
     return assign(variable, trace.read(variable) + x, trace=trace)
 
 
 @importer("AssignSubVariableOp", hints=["dtype"], gives={})
-def assign_sub(variable: Handle, x: Value, *, trace: Trace) -> list[Value]:
+def assign_sub(variable: Handle, x: Value, *, trace: TfTrace) -> list[Value]:
     return assign(variable, trace.read(variable) - x, trace=trace)
 
 
 class Origin(NamedTuple):
     """The step that first made a tensor, which of its outputs that is, and what the step read."""
 
-    step: Step
+    step: TfStep
     port: int
     inputs: Sequence["Origin | None"]
 
 
 def _flow(
-    block: Block, arguments: Sequence[Origin | None] = ()
-) -> Iterator[tuple[Step, list[Origin | None]]]:
+    block: TfBlock, arguments: Sequence[Origin | None] = ()
+) -> Iterator[tuple[TfStep, list[Origin | None]]]:
     """Every step with the origins of its inputs, seen through aliases and into inner blocks.
 
     Each block ends with a step `RETURN`, which reads its outputs.
@@ -87,18 +87,18 @@ def _flow(
             yield from _flow(inner, origins)
         if step.operator in (*ALIASES, "IdentityN", "While"):  # a loop passes its handles on
             known |= {Ref(step.name, port): x for port, x in enumerate(origins)}
-    yield Step("", RETURN), [find(ref) for ref in block.outputs if ref]
+    yield TfStep("", RETURN), [find(ref) for ref in block.outputs if ref]
 
 
-def written(block: Block) -> list[str]:
+def written(block: TfBlock) -> list[str]:
     """The variables that running the block may change."""
     targets = (origins[0] for step, origins in _flow(block) if step.operator in WRITES)
     return sorted({x.step.name for x in targets if x and x.step.operator in DECLARATIONS})
 
 
-def observed(block: Block) -> set[str]:
+def observed(block: TfBlock) -> set[str]:
     """The variables that may reach a result or an assertion, in this call or a later one."""
-    needs: dict[Step | None, list[Origin | None]] = defaultdict(list)  # None is the caller
+    needs: dict[TfStep | None, list[Origin | None]] = defaultdict(list)  # None is the caller
     for step, origins in _flow(block):
         target = origins[0] if step.operator in WRITES else None
         if target and _is_handle(target):
@@ -108,7 +108,7 @@ def observed(block: Block) -> set[str]:
         else:
             is_root = step.blocks or step.operator in (RETURN, "Assert", *WRITES)
             needs[None if is_root else step] += origins
-    seen: set[Step] = set()
+    seen: set[TfStep] = set()
     waiting = needs[None]
     while waiting:
         if (x := waiting.pop()) and x.step not in seen:
@@ -121,7 +121,7 @@ def _is_handle(x: Origin | None) -> bool:
     return x is not None and x.step.operator == "VarHandleOp"
 
 
-def checkpoint_keys(restore: Block) -> dict[str, bytes]:
+def checkpoint_keys(restore: TfBlock) -> dict[str, bytes]:
     """Each variable's key, from the part of the graph that TensorFlow runs to restore them."""
     keys = {}
     for step, origins in _flow(restore):

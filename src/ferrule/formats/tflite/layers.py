@@ -8,7 +8,7 @@ from tflite import Padding
 
 from ferrule import ops
 from ferrule.formats.common.sizes import at_least
-from ferrule.formats.tflite.products import Product
+from ferrule.formats.tflite.products import ProductKind
 from ferrule.formats.tflite.rounding import activate
 from ferrule.formats.tflite.table import on_reals, on_tensors
 from ferrule.formats.tflite.tensors import Spec, Tensor, collapsed, expect_rank
@@ -54,7 +54,7 @@ def conv_2d(
     weights = weights if x.spec.is_quantized else weights.signed()
     affine, grouped = weights.spec.affine, x.value.shape[-1] != weights.value.shape[-1]
     asymmetric = grouped or (affine is not None and collapsed(affine.scales).size > 1)
-    product = Product(multiply, row_axes=IMAGE, asymmetric=asymmetric)
+    product = ProductKind(multiply, row_axes=IMAGE, asymmetric=asymmetric)
     return product(x, weights, bias, out, fused_activation_function)
 
 
@@ -78,7 +78,7 @@ def depthwise_conv_2d(
         return _convolve(x, ops.unsqueeze(ops.squeeze(weights, 0), 2), padding, strides, dilations)
 
     expect_rank(weights.value, 4, "filter")
-    product = Product(multiply, channel_axis=3, row_axes=IMAGE, asymmetric=True)
+    product = ProductKind(multiply, channel_axis=3, row_axes=IMAGE, asymmetric=True)
     return product(x, weights, bias, out, fused_activation_function)
 
 
@@ -163,7 +163,7 @@ def transpose_conv(
     def multiply(x: Value, weights: Value) -> Value:
         return _spread(x, weights, ops.dims(shape.value)[1:3], padding, [stride_h, stride_w])
 
-    product = Product(multiply, row_axes=IMAGE, asymmetric=True)
+    product = ProductKind(multiply, row_axes=IMAGE, asymmetric=True)
     return product(x, weights, bias, out, fused_activation_function)
 
 
@@ -200,7 +200,7 @@ def fully_connected(
     expect_rank(weights.value, 2, "weight matrix")
     if not keep_num_dims:
         x = replace(x, value=ops.reshape(x.value, [-1, weights.value.shape[1]]))
-    product = Product(dense, rule="f64", asymmetric=asymmetric_quantize_inputs)
+    product = ProductKind(dense, rule="f64", asymmetric=asymmetric_quantize_inputs)
     return product(x, weights, bias, out, fused_activation_function)
 
 
@@ -223,5 +223,5 @@ def batch_matmul(
         return multiply(
             *(x.centered() if x.spec.affine else ops.cast(x.value, np.int32) for x in (a, b))
         )
-    product = Product(multiply, -2 if adj_y else -1, asymmetric=asymmetric_quantize_inputs)
+    product = ProductKind(multiply, -2 if adj_y else -1, asymmetric=asymmetric_quantize_inputs)
     return product(a, b, None, out)

@@ -15,7 +15,7 @@ from ferrule.formats.tflite import fixed_math
 from ferrule.formats.tflite.fixed_math import SHORT
 from ferrule.formats.tflite.layers import dense
 from ferrule.formats.tflite.lookup import every_int16, look_up
-from ferrule.formats.tflite.products import Product
+from ferrule.formats.tflite.products import ProductKind
 from ferrule.formats.tflite.recurrent import over_time
 from ferrule.formats.tflite.rounding import (
     activate,
@@ -100,7 +100,7 @@ def _clipped(x: Value, limit: float) -> Value:
 
 @dataclass(frozen=True)
 class FloatLayer(Layer):
-    product: Product
+    product: ProductKind
     activation: int
 
     def project(self, x: Tensor) -> Value:
@@ -252,6 +252,6 @@ def lstm(
         ops.expect(len(intermediates) == 5, "only the integer LSTM with 16-bit gates is supported")
         layer = IntegerLayer(*shared, hidden.spec, cell.spec, intermediates)
     else:
-        product = Product(dense, asymmetric=asymmetric_quantize_inputs)
+        product = ProductKind(dense, asymmetric=asymmetric_quantize_inputs)
         layer = FloatLayer(*shared, product, fused_activation_function)
     return over_time(layer.step, [hidden, cell], layer.project(x), time_major)

@@ -15,7 +15,7 @@ from ferrule.ops import expect
 from ferrule.ops.known import NeedsValues
 
 
-class Plan:
+class ImportPlan:
     """Making one refuses whatever can be refused without knowing the shapes."""
 
     def __init__(
@@ -28,7 +28,9 @@ class Plan:
         expect_sound(self.used)
         self._check_order()
         self._bodies = {
-            operator: [Plan(body.operators, body.inputs, body.outputs) for body in operator.bodies]
+            operator: [
+                ImportPlan(body.operators, body.inputs, body.outputs) for body in operator.bodies
+            ]
             for operator in self.operators
         }
 
@@ -124,7 +126,7 @@ def _refuse_unsupported(operators: Iterable[Operator]) -> None:
     expect(not missing, f"unsupported operators: {listed}; {HELP}")
 
 
-def _import(operator: Operator, values: _Values, bodies: list[Plan]) -> dict[Spec, Value]:
+def _import(operator: Operator, values: _Values, bodies: list[ImportPlan]) -> dict[Spec, Value]:
     importer = find_importer(operator)
     assert importer is not None
     try:

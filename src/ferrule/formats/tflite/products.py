@@ -12,7 +12,7 @@ from ferrule.graph import Array, Value
 
 
 @dataclass(frozen=True)
-class Product:
+class ProductKind:
     """What tells one kind of layer from another. Its output channels come last."""
 
     multiply: Callable[[Value, Value], Value]

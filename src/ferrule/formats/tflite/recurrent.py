@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 
 from ferrule import ops
 from ferrule.formats.tflite.layers import dense
-from ferrule.formats.tflite.products import Product
+from ferrule.formats.tflite.products import ProductKind
 from ferrule.formats.tflite.rounding import activate, requantize, saturate, store
 from ferrule.formats.tflite.table import on_tensors
 from ferrule.formats.tflite.tensors import Spec, Tensor, expect_rank
 from ferrule.graph import Value
 
-Step = Callable[[list[Value], Value], list[Value]]
+TimeStep = Callable[[list[Value], Value], list[Value]]
 
 
-def over_time(step: Step, kept: Sequence[Tensor], x: Value, time_major: bool) -> list[Value]:
+def over_time(step: TimeStep, kept: Sequence[Tensor], x: Value, time_major: bool) -> list[Value]:
     """The first state after every step, and then the last states. A matrix is a single step."""
 
     def body(states: list[Value], entries: list[Value]) -> tuple[list[Value], list[Value]]:
@@ -45,7 +45,7 @@ def rnn(
     time_major: bool = False,
     asymmetric_quantize_inputs: bool = False,
 ) -> list[Value]:
-    multiply = Product(dense, asymmetric=asymmetric_quantize_inputs).real
+    multiply = ProductKind(dense, asymmetric=asymmetric_quantize_inputs).real
 
     def step(states: list[Value], entry: Value) -> list[Value]:
         return [activate(entry + multiply(states[0], recurrent), fused_activation_function)]
@@ -74,7 +74,7 @@ def svdf(
         ratio = x.scale * features.scale / state.scale
         newest = saturate(requantize(dense(x.centered(), features.centered()), ratio), state.spec)
     else:
-        newest = Product(dense, asymmetric=asymmetric_quantize_inputs).real(x.value, features)
+        newest = ProductKind(dense, asymmetric=asymmetric_quantize_inputs).real(x.value, features)
     older = ops.narrow(ops.reshape(state.value, [batch, filters, length]), 2, 1, length - 1)
     memory = ops.concat([older, ops.unsqueeze(newest, 2)], 2)
 

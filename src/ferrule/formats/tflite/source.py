@@ -9,7 +9,7 @@ from ferrule.formats.snapshot import Snapshot
 from ferrule.formats.source import Quantization, Selection, Source, TensorInfo
 from ferrule.formats.tflite.detection import declare_results
 from ferrule.formats.tflite.flatten import flatten
-from ferrule.formats.tflite.plan import Plan, expect_sound, reached
+from ferrule.formats.tflite.plan import ImportPlan, expect_sound, reached
 from ferrule.formats.tflite.reader import File, Operator, Signature, read_file
 from ferrule.formats.tflite.tensors import Spec
 from ferrule.graph import Array, Value
@@ -26,7 +26,7 @@ class TFLiteSource(Source):
         names = {spec.name: spec for spec in subgraph.tensors}
         self._inputs = _chosen(selection.inputs, inputs, names | inputs)
         outputs = _chosen(selection.outputs, outputs, names | outputs)
-        self._plan = Plan(operators, self._inputs.values(), outputs.values())
+        self._plan = ImportPlan(operators, self._inputs.values(), outputs.values())
         if selection.inputs is None and selection.outputs is not None:
             self._inputs = {name: spec for name, spec in inputs.items() if spec in self._plan.used}
         expect_sound(self._inputs.values())
@@ -90,5 +90,5 @@ def _first_values(variables: dict[str, Spec], setup: list[Operator]) -> dict[str
     expect(
         size <= MAX_EXPANDED_BYTES, f"the variables take {size} bytes, over {MAX_EXPANDED_BYTES}"
     )
-    values = Plan(setup, (), variables.values()).build({})
+    values = ImportPlan(setup, (), variables.values()).build({})
     return {name: contents(x).copy() for name, x in zip(variables, values, strict=False)}

@@ -28,7 +28,7 @@ Function = TypeVar("Function", bound=Callable[..., Value | Sequence[Value]])
 
 
 @dataclass(frozen=True)
-class Importer:
+class TfliteImporter:
     function: Callable[..., Any]
     operand: Callable[[Tensor], Any]  # what the function is given for each input
     hints: Collection[str] = ()  # options that cannot change the result
@@ -75,15 +75,15 @@ def _stored(y: Value, out: Spec) -> Value:
     return quantize(y, out) if out.is_quantized else y
 
 
-ON_VALUES: dict[str, Importer] = {}
-ON_TENSORS: dict[str, Importer] = {}
+ON_VALUES: dict[str, TfliteImporter] = {}
+ON_TENSORS: dict[str, TfliteImporter] = {}
 
 
 def _register(
-    table: dict[str, Importer], operand: Callable[[Tensor], Any], *names: str, **traits: Any
+    table: dict[str, TfliteImporter], operand: Callable[[Tensor], Any], *names: str, **traits: Any
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        table.update(dict.fromkeys(names, Importer(function, operand, **traits)))
+        table.update(dict.fromkeys(names, TfliteImporter(function, operand, **traits)))
         return function
 
     return register
@@ -98,17 +98,17 @@ on_stored = partial(_register, ON_VALUES, lambda x: x.value)
 on_tensors = partial(_register, ON_TENSORS, lambda x: x)
 
 
-def _custom_importer(custom: UserOperator, operator: Operator) -> Importer:
+def _custom_importer(custom: UserOperator, operator: Operator) -> TfliteImporter:
     def call(*inputs: Value | None) -> list[Value]:
         options = dict(operator.options)
         if "custom_options" in options and "custom_options" not in custom.parameters:
             options |= flexbuffers.Loads(options.pop("custom_options"))
         return custom(inputs, options)
 
-    return Importer(call, Tensor.real, hints=operator.options)
+    return TfliteImporter(call, Tensor.real, hints=operator.options)
 
 
-def find_importer(operator: Operator) -> Importer | None:
+def find_importer(operator: Operator) -> TfliteImporter | None:
     if custom := find_custom(operator.kind):
         return _custom_importer(custom, operator)
     plain, typed = ON_VALUES.get(operator.kind), ON_TENSORS.get(operator.kind)

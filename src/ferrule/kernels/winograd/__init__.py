@@ -21,8 +21,8 @@ __all__ = ["SCHEMES", "choose_scheme", "select_winograd"]
 # In the time of one 64-byte multiply-add, about this many bytes of weights arrive from memory.
 WEIGHT_BYTES_PER_STEP = 6
 TRANSFORM_STEPS = 5  # per vector of transformed input or output
-FEWEST_MAGNITUDES = 9  # among trained weights
-LARGEST_WEIGHT = 1e12  # times an input that the guard passes, this cannot overflow a transform
+FEWEST_MAGNITUDES = 9  # distinct absolute values; a filter with fewer counts as hand-made
+LARGEST_WEIGHT = 1e12  # below this, no input that `guard.py` accepts overflows a transform
 
 
 def choose_scheme(op: Conv, node: Node, target: Target) -> Scheme | None:
@@ -32,7 +32,7 @@ def choose_scheme(op: Conv, node: Node, target: Target) -> Scheme | None:
         return None
     schemes = [s for s in SCHEMES if op.window.strides == (s.stride, s.stride)]
     plain_speed, weight_bytes = 1.0, 4
-    if x.dtype == np.uint8 and not byte_dot(target):  # that would make the plain one quicker
+    if x.dtype == np.uint8 and not byte_dot(target):  # with one, the direct GEMM is faster
         schemes = [s for s in schemes if filters.fact(s.is_exact_for)]
         plain_speed, weight_bytes = filters.fact(byte_speed, 3, target), 2
     elif x.dtype != np.float32 or not filters.fact(_look_trained):
@@ -54,7 +54,7 @@ def choose_scheme(op: Conv, node: Node, target: Target) -> Scheme | None:
 
 def _look_trained(weights: Array) -> bool:
     """Hand-made filters, such as counts, boxes and edges, are expected to give exact results."""
-    sample = abs(weights.ravel("K")[:: max(weights.size // 4093, 1) | 1])  # settles most layers
+    sample = abs(weights.ravel("K")[:: max(weights.size // 4093, 1) | 1])  # enough for most layers
 
     def are_varied(sizes: Array) -> bool:
         return bool((sizes != np.rint(sizes)).any()) and len(np.unique(sizes)) >= FEWEST_MAGNITUDES

@@ -1,4 +1,4 @@
-"""Keeping each float output of Winograd's convolution to its own window.
+"""Falling back to direct convolution for the patches on which Winograd's would lose accuracy.
 
 The transforms mix a patch's pixels, which cancel again only up to rounding. So every output takes
 on an error relative to the whole patch. That is harmless unless the patch is far larger than the
@@ -26,7 +26,7 @@ from ferrule.kernels.tiles import Depth, Tile, multiply
 from ferrule.kernels.winograd.schemes import Scheme
 from ferrule.ops.packing import Packing
 
-MOST_CONTRAST = 8  # the patch's root mean square over a core's
+MOST_CONTRAST = 8  # the limit on a patch's root mean square divided by a core's
 LEAST_ENERGY = 2.0**-100  # below this, squares may have underflowed
 LEAST_IMPORTANCE = 2.0**-40  # keeps denormals, which are slow, out of the sums
 
@@ -34,7 +34,7 @@ Corner = tuple[Index, Index, Index]  # a patch's first output: batch, row, colum
 
 
 class Energies:
-    """Those of one patch and of its cores."""
+    """The weighted sums of squares of one input patch and of each of its cores."""
 
     def __init__(self, k: Kernel, scheme: Scheme, importance: Pointer) -> None:
         self.k, self.scheme, self.importance = k, scheme, importance
@@ -63,7 +63,10 @@ class Energies:
         return range((output + 1) * self.scheme.stride, output * self.scheme.stride + 3)
 
     def is_even(self, counts: dict[tuple[int, int], Vec | bool]) -> Vec:
-        """Whether no core that `counts` is much weaker than the patch. NaN fails every test."""
+        """Whether no core is much weaker than the patch. NaN fails every test.
+
+        `counts` is false for the cores whose outputs lie outside the image, which are ignored.
+        """
         whole = sum((core.value for core in self.cores.values()), self.rest.value).fold(Vec.__add__)
         share = (len(self._core(0)) / len(self.scheme.filter) / MOST_CONTRAST) ** 2
         passes = (whole >= LEAST_ENERGY) & (whole < np.inf)
@@ -75,7 +78,7 @@ class Energies:
 
 @dataclass(frozen=True)
 class Importance(Packing):
-    """Of each input channel: the sum of its weights' squares, with 1 for the largest."""
+    """Each input channel's sum of squared weights, scaled so that the largest is 1."""
 
     padding: int
 
@@ -95,7 +98,7 @@ def pack_for_guard(
     return layout, {"direct": layout.pack(matrix), "importance": importance}
 
 
-class Guard:
+class PatchGuard:
     def __init__(
         self, k: Kernel, out: Epilogue, x: Value, layout: PanelLayout, scheme: Scheme, tile: Tile
     ) -> None:
@@ -111,7 +114,7 @@ class Guard:
         return Energies(self.k, self.scheme, self.importance)
 
     def passes(self, energies: Energies, corner: Corner, table: PixelTable) -> Vec:
-        """Whether the transforms may serve this patch."""
+        """Whether Winograd is accurate on this patch: its energy is even, or it is all zeros."""
         k, (_, top, left) = self.k, corner
         height, width = map(k.dim, self.out.shape[1:3])
         counts = {(i, j): (top + i < height) & (left + j < width) for i, j in energies.cores}
@@ -138,8 +141,8 @@ class Guard:
         for row in map(k.opaque, k.range(top, minimum(top + size, height))):
             places = (minimum(left + i, width - 1) for i in range(size))
             pixels = [self.image.at(batch, row * stride, place * stride) for place in places]
-            sums = multiply(k, self.depth, pixels, panel, spans)
-            for i, total in enumerate(total for totals in sums for total in totals):
+            accumulators = multiply(k, self.depth, pixels, panel, spans)
+            for i, total in enumerate(total for totals in accumulators for total in totals):
                 results[i * lanes] = total
             for pixel in k.loop(minimum(width - left, size)):
                 for start, span in k.vectors(sum(span.reach for span in spans), lanes):

@@ -15,7 +15,7 @@ from ferrule.kernels.packed import PanelLayout
 from ferrule.kernels.pixels import PixelTable
 from ferrule.kernels.pointwise import Epilogue
 from ferrule.kernels.tiles import Depth, Tile, multiply
-from ferrule.kernels.winograd.guard import Corner, Guard, pack_for_guard
+from ferrule.kernels.winograd.guard import Corner, PatchGuard, pack_for_guard
 from ferrule.kernels.winograd.schemes import Scheme, Transform
 from ferrule.ops.packing import Packing
 from ferrule.ops.products import Conv
@@ -23,7 +23,7 @@ from ferrule.ops.products import Conv
 
 @dataclass(frozen=True)
 class TransformFilters(Packing):
-    """A matrix of [channels, outputs] for each point of a patch, one above the other."""
+    """A [channels, outputs] matrix for each point of a transformed patch, stacked vertically."""
 
     rows: tuple[tuple[float, ...], ...]  # the transform along one axis
 
@@ -46,7 +46,7 @@ def _grid(shape: Shape, scheme: Scheme) -> Shape:
 
 
 def select_winograd(node: Node, scheme: Scheme, target: Target) -> Algorithm:
-    """Integer transforms leave their fractions for later. They are exact, and need no guard."""
+    """Only floats need a `PatchGuard`: integer transforms postpone division, and are exact."""
     (x, filters), shape, is_float = node.inputs, node.output.shape, node.output.dtype.kind == "f"
     dot = choose_dot(target, x.dtype, x.dtype)
     tile = Tile.choose(target, dot, size_of(_grid(shape, scheme)), shape[-1])
@@ -96,12 +96,12 @@ class Winograd:
 
         self.depth = ceil_div(self.channels, self.lanes) * self.lanes
         self.block = self._block_patches()
-        # One line more between planes keeps a patch's points out of each other's cache sets.
+        # Pad each plane by a cache line, or a patch's points would all map to one cache set.
         self.input_plane = self.block * self.depth + CACHE_LINE // dot.left.itemsize
         self.output_plane = self.block * tile.width + CACHE_LINE // dot.word.itemsize
         self.inputs = k.scratch(dot.left, side**2 * self.input_plane)
-        self.sums = k.scratch(dot.word, side**2 * self.output_plane)
-        self.guard = direct and Guard(k, out, x, direct, scheme, tile)
+        self.products = k.scratch(dot.word, side**2 * self.output_plane)
+        self.guard = direct and PatchGuard(k, out, x, direct, scheme, tile)
         self.passed = k.scratch(bool, self.block)
 
     def _block_patches(self) -> int:
@@ -134,7 +134,7 @@ class Winograd:
                     for passed in k.branches(self.passed[i] if self.guard else True):
                         if passed:
                             self._transform_output(
-                                corner, self.sums + i * tile.width, column, spans
+                                corner, self.products + i * tile.width, column, spans
                             )
                         elif self.guard:
                             self.guard.convolve(corner, column, spans)
@@ -157,7 +157,7 @@ class Winograd:
                     energies.add(row, column, x, channel, span)
                 return x
 
-            for row, column, x in _both_ways(self.scheme.forward, side, load):
+            for row, column, x in _transform_2d(self.scheme.forward, side, load):
                 (to + channel)[(row * side + column) * self.input_plane] = x
         if self.guard and energies:
             self.passed[slot] = self.guard.passes(energies, corner, self.table)
@@ -165,18 +165,19 @@ class Winograd:
     def _multiply(self, count: Index, column: Index, spans: list[Span]) -> None:
         k, tile = self.k, self.tile
         for point in map(k.opaque, k.loop(self.side**2)):
-            for turn in map(k.opaque, k.loop(ceil_div(count, tile.rows))):
-                left = self.inputs + point * self.input_plane + turn * (tile.rows * self.depth)
+            for use in map(k.opaque, k.loop(ceil_div(count, tile.rows))):
+                left = self.inputs + point * self.input_plane + use * (tile.rows * self.depth)
                 rows = [left + i * self.depth for i in range(tile.rows)]
-                panel = self.weights.panel(point, column, spans, turn, self.block // tile.rows)
-                sums = multiply(k, self.summed, rows, panel, spans)
-                to = self.sums + point * self.output_plane + turn * (tile.rows * tile.width)
+                panel = self.weights.panel(point, column, spans, use, self.block // tile.rows)
+                accumulators = multiply(k, self.summed, rows, panel, spans)
+                to = self.products + point * self.output_plane + use * (tile.rows * tile.width)
                 for i, j in np.ndindex(tile.rows, len(spans)):
-                    x = sums[i][j] * self.factors[point] if self.factors else sums[i][j]
+                    x = accumulators[i][j]
+                    x = x * self.factors[point] if self.factors else x
                     to[i * tile.width + j * tile.lanes] = x
 
     def _transform_output(
-        self, corner: Corner, sums: Pointer, column: Index, spans: list[Span]
+        self, corner: Corner, products: Pointer, column: Index, spans: list[Span]
     ) -> None:
         k, lanes, (batch, top, left) = self.k, self.tile.lanes, corner
         for counter, part in k.vectors(sum(span.reach for span in spans), lanes):
@@ -184,9 +185,9 @@ class Winograd:
 
             def load(row: int, column: int, start: Index = start, span: Span = span) -> Vec:
                 point = row * self.side + column
-                return (sums + start + point * self.output_plane).load(Span(span.lanes))
+                return (products + start + point * self.output_plane).load(Span(span.lanes))
 
-            for down, right, x in _both_ways(self.scheme.backward, self.side, load):
+            for down, right, x in _transform_2d(self.scheme.backward, self.side, load):
                 x = x >> self.scheme.shift if self.factors else x
                 valid = self._inside(1, top, down) & self._inside(2, left, right)
                 for inside in k.branches(valid):
@@ -199,7 +200,7 @@ class Winograd:
         return surely or corner + offset < size
 
 
-def _both_ways(
+def _transform_2d(
     transform: Transform, side: int, load: Callable[[int, int], Vec]
 ) -> Iterator[tuple[int, int, Vec]]:
     """Transform a square's columns and then its rows: (row, column, result)."""

@@ -1,8 +1,9 @@
 """The transforms of Winograd's convolution, along one axis.
 
-With 8-bit inputs they are exact. Transformed inputs and filters fit in 16 bits, if the filters'
-fractions wait until after the products. There, an odd divisor has an inverse modulo 2^32, and the
-powers of two come off last, by a shift that the results must leave room for.
+With 8-bit inputs they are exact. Transformed inputs and filters fit in 16 bits, provided that the
+filter transform's divisions come after the products. Dividing by an odd number is then multiplying
+by its inverse modulo 2^32. Powers of two are shifted out last, so results need that many spare
+bits.
 """
 
 from collections.abc import Callable, Sequence
@@ -29,7 +30,7 @@ class Scheme:
 
     @property
     def shift(self) -> int:
-        """The most twos in any point's divisor."""
+        """The exponent of the largest power of two in any transformed point's divisor."""
         return 2 * max((d & -d).bit_length() - 1 for d in self.divisors)
 
     def factors(self) -> Array:
@@ -75,7 +76,7 @@ SCHEMES = [
         lambda d: [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]],
         lambda m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]],
     ),
-    Scheme(  # and at 2 and -2
+    Scheme(  # interpolates at 0, 1, -1, 2, -2 and infinity
         4,
         [[1, 0, 0], [1, 1, 1], [1, -1, 1], [1, 2, 4], [1, -2, 4], [0, 0, 1]],
         [4, -6, -6, 24, 24, 1],

@@ -115,7 +115,7 @@ class Encoded(NamedTuple):
     parameters: tuple[Value, ...]
 
     def is_like(self, other: "Encoded") -> bool:
-        """Whether the same few constants decode all of both."""
+        """Whether both have one format and equal scalar parameters, so their codes can join."""
         ours, theirs = (
             [x.format, x.codes.dtype, *((p.dtype, scalar_of(p)) for p in x.parameters)]
             for x in (self, other)
@@ -131,7 +131,7 @@ def encoded(x: Value) -> Encoded | None:
 
 
 def stored_bytes(x: Value) -> int:
-    """Of a constant, in its own format."""
+    """The bytes that a constant takes in its weight format, parameters included."""
     if parts := encoded(x):
         return int(x.size) * parts.format.bits // 8 + sum(map(stored_bytes, parts.parameters))
     return int(x.size) * x.dtype.itemsize
