@@ -3,6 +3,17 @@
 from ferrule.errors import FerruleError
 from ferrule.formats import Quantization, TensorInfo
 from ferrule.formats.custom import operator
+from ferrule.generation import Decoder
 from ferrule.model import Model, load
+from ferrule.session import Session
 
-__all__ = ["FerruleError", "Model", "Quantization", "TensorInfo", "load", "operator"]
+__all__ = [
+    "Decoder",
+    "FerruleError",
+    "Model",
+    "Quantization",
+    "Session",
+    "TensorInfo",
+    "load",
+    "operator",
+]

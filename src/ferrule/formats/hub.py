@@ -4,10 +4,12 @@ import glob
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 from urllib.parse import unquote
 
-from ferrule.errors import FerruleError
+from ferrule.errors import FerruleError, blame
 from ferrule.formats.side_files import onnx_side_files
 
 HUB = "hf://"
@@ -15,7 +17,7 @@ HUB = "hf://"
 ADDRESS = re.compile(
     r"(?P<repo>[^/@]+/[^/@]+)"
     r"(?:@(?P<revision>(?>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+)))?"
-    r"/(?P<file>[^/].*)"
+    r"(?:/(?P<file>[^/].*)?)?"
 )
 
 
@@ -24,16 +26,10 @@ def download(address: str) -> tuple[Path, Callable[[bytes], None]]:
 
     Only those bytes name the side files, and a warm start of a model with none never reads them.
     """
-    if not (match := ADDRESS.fullmatch(address.removeprefix(HUB))):
+    if not (match := ADDRESS.fullmatch(address.removeprefix(HUB))) or not match["file"]:
         forms = f"{HUB}owner/repo/path or {HUB}owner/repo@revision/path"
         raise FerruleError(f"expected an address like {forms}")
-    try:
-        import huggingface_hub
-    except ImportError as error:
-        raise FerruleError(
-            "this needs the huggingface_hub package (Ferrule's `hub` extra)"
-        ) from error
-
+    huggingface_hub = _client()
     repo, file = match["repo"], PurePosixPath(match["file"])
     revision = match["revision"] and unquote(match["revision"])
     with _downloading():
@@ -50,6 +46,45 @@ def download(address: str) -> tuple[Path, Callable[[bytes], None]]:
                 huggingface_hub.hf_hub_download(repo, str(file.parent / side), revision=commit)
 
     return path, download_side_files
+
+
+@dataclass
+class Repo:
+    """A folder on the hub. Once it has given one file, all others come from the same commit."""
+
+    name: str
+    revision: str | None
+    path: str
+
+    @staticmethod
+    def of(address: str) -> "Repo":
+        if not (match := ADDRESS.fullmatch(address.removeprefix(HUB))):
+            raise FerruleError(f"{address}: expected an address like {HUB}owner/repo")
+        revision = match["revision"] and unquote(match["revision"])
+        return Repo(match["repo"], revision, match["file"] or "")
+
+    def file(self, name: str) -> Path | None:
+        client = _client()
+        with blame(HUB + self.name), _downloading():
+            try:
+                path = Path(client.hf_hub_download(self.name, name, revision=self.revision))
+            except client.errors.EntryNotFoundError:  # or, with no connection, not in the cache
+                return None
+        self.revision = path.parents[len(PurePosixPath(name).parts) - 1].name
+        return path
+
+    def address(self, name: str) -> str:
+        return f"{HUB}{self.name}@{self.revision}/{name}"
+
+
+def _client() -> Any:
+    try:
+        import huggingface_hub.errors
+    except ImportError as error:
+        raise FerruleError(
+            "this needs the huggingface_hub package (Ferrule's `hub` extra)"
+        ) from error
+    return huggingface_hub
 
 
 @contextmanager

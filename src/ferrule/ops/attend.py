@@ -98,6 +98,9 @@ class Attention(Scoring):
         sizes = self.evaluate(q, k, abs(v), *others) + magnitudes(v).max(initial=0) * 1e-30
         return np.asarray(self.relative_error(*inputs) * sizes)
 
+    def for_entry(self, node: Node, axis: int) -> tuple[Op, Sequence[int | None]] | None:
+        return (self, [2, None, None, *[2] * len(node.inputs[3:])]) if axis == 2 else None
+
 
 @dataclass(frozen=True)
 class AttendBlocks(Scoring):

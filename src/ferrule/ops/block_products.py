@@ -45,6 +45,9 @@ class QuantizeRows(Op):
     def operations(self, node: Node) -> Dim:
         return 3 * node.inputs[0].size
 
+    def for_entry(self, node: Node, axis: int) -> tuple[Op, Sequence[int | None]] | None:
+        return (self, [axis]) if axis < node.output.rank - 1 else None
+
 
 @dataclass(frozen=True)
 class BlockMatMul(Op):
@@ -72,6 +75,9 @@ class BlockMatMul(Op):
 
     def operations(self, node: Node) -> Dim:
         return 2 * node.output.size * node.inputs[1].shape[0]
+
+    def for_entry(self, node: Node, axis: int) -> tuple[Op, Sequence[int | None]] | None:
+        return (self, [axis, None]) if axis < node.output.rank - 1 else None
 
 
 def matmul_in_bytes(x: Value, weights: Value) -> Value | None:

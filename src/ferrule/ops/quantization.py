@@ -4,12 +4,13 @@ Importers write what a file says in these primitives. `passes/quantization.py` l
 arithmetic, and `convert/` writes them as ONNX's operators.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from ferrule.graph import Array, DType, Type, Value, apply
+from ferrule.graph import Array, DType, Node, Op, Type, Value, apply
 from ferrule.ops.checks import expect, expect_kind
 from ferrule.ops.composite import Blockwise, Composite
 from ferrule.ops.elementwise import as_type, cast, clip, pointwise, round_away, round_even
@@ -33,7 +34,7 @@ class Quantize(Blockwise):
         return zero.dtype
 
     def pointwise(self, x: Value, scale: Value, zero: Value) -> Value:
-        ratio = cast(x / scale, x.dtype)  # in float16, this rounding can move a whole step
+        ratio = cast(x / scale, x.dtype)  # in float16, this rounding can change the result by 1
         steps = (round_even if self.ties == "even" else round_away)(ratio) + as_type(zero, x.dtype)
         if self.bits < 8 * zero.dtype.itemsize:  # otherwise the cast saturates
             low = -(1 << self.bits - 1) if zero.dtype.kind == "i" else 0
@@ -77,6 +78,9 @@ class Exact(Composite):
     def expand(self, exact: Value, approximate: Value) -> Value:
         return exact
 
+    def for_entry(self, node: Node, axis: int) -> tuple[Op, Sequence[int | None]] | None:
+        return self, [axis] * len(node.inputs)
+
 
 @dataclass(frozen=True)
 class Unpack(Composite):
@@ -99,13 +103,13 @@ class Unpack(Composite):
         return reshape(raised >> unused, shape)
 
     def evaluate(self, packed: Array) -> Array:
-        """By a table of all 256 bytes: NumPy is slow along so short an axis."""
+        """Uses a table of all 256 bytes, since NumPy is slow along a very short axis."""
         fields = super().evaluate(np.arange(256, dtype=np.uint8))
         return np.take(fields.view(f"u{8 // self.bits}"), packed).view(fields.dtype)
 
 
 def centered(stored: Value, zero: Value) -> Value:
-    """The distances from the zero point, which integer products are taken of."""
+    """`stored - zero`, in a type wide enough to hold it."""
     wide = np.float32 if zero.dtype.kind == "f" else np.promote_types(stored.dtype, np.int32)
     return cast(stored, wide) - cast(zero, wide)
 

@@ -22,10 +22,10 @@ from ferrule.graph import (
 )
 from ferrule.graph.primitive import APPROXIMATION
 from ferrule.ops.checks import expect, expect_kind, wrap_axes, wrap_axis
-from ferrule.ops.elementwise import FUNCTIONS, equal, power, where
+from ferrule.ops.elementwise import FUNCTIONS, equal, power, scalar_of, where
 from ferrule.ops.movement import full, pad, positions
 from ferrule.ops.rounding import reduction_error
-from ferrule.ops.views import narrow, squeeze
+from ferrule.ops.views import Broadcast, narrow, squeeze
 
 Axes = int | Iterable[int] | None
 
@@ -73,6 +73,9 @@ class Reduce(Op):
     def simplify(self, x: Value) -> Value | None:
         if same(x.size, 0):
             return full(self.infer(x).shape, identity(self.function, x.dtype), x.dtype)
+        each = scalar_of(x.operands[0]) if isinstance(x.op, Broadcast) else None
+        if self.function == "add" and each == 1 and x.dtype == np.int64:  # a mask's length
+            return full(self.infer(x).shape, size_of(x.shape[axis] for axis in self.axes), x.dtype)
         return x if all(same(x.shape[axis], 1) for axis in self.axes) else None
 
     def transposed(self, perm: Sequence[int]) -> Self:
@@ -88,6 +91,9 @@ class Reduce(Op):
 
     def operations(self, node: Node) -> Dim:
         return node.inputs[0].size
+
+    def for_entry(self, node: Node, axis: int) -> tuple[Op, Sequence[int | None]] | None:
+        return None if axis in self.axes else (self, [axis])
 
 
 @dataclass(frozen=True)
@@ -147,7 +153,8 @@ class LRN(Op):
         sums = np.empty_like(wide)
         for c in range(len(wide) if x.size else 0):
             sums[c] = np.square(wide[max(c - self.before, 0) : c + self.after + 1]).sum(0)
-        sums[sums > np.finfo(np.promote_types(x.dtype, np.float32)).max] = np.inf  # as in kernels
+        # Kernels overflow here.
+        sums[sums > np.finfo(np.promote_types(x.dtype, np.float32)).max] = np.inf
         result = wide / (self.bias + self.alpha * sums) ** self.beta
         return np.moveaxis(result, 0, self.axis).astype(x.dtype)
 

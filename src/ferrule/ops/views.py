@@ -12,6 +12,7 @@ from ferrule.graph import (
     Dim,
     Fusion,
     Halves,
+    Node,
     Op,
     Shape,
     Type,
@@ -46,6 +47,11 @@ class Reshape(ViewOp):
             return apply(self, *x.recipe.inputs)
         return x if same(x.shape, self.shape) else None
 
+    def for_entry(self, node: Node, axis: int) -> tuple[Op, Sequence[int | None]] | None:
+        old, wanted = node.inputs[0].shape, (size_of(self.shape[:axis]), self.shape[axis])
+        kept = [i for i in range(len(old)) if same((size_of(old[:i]), old[i]), wanted)]
+        return (Reshape(replace_dim(self.shape, axis, 1)), kept[:1]) if kept else None
+
 
 @dataclass(frozen=True)
 class Transpose(ViewOp):
@@ -67,6 +73,9 @@ class Transpose(ViewOp):
     @property
     def inverse(self) -> tuple[int, ...]:
         return tuple(self.perm.index(axis) for axis in range(len(self.perm)))
+
+    def for_entry(self, node: Node, axis: int) -> tuple[Op, Sequence[int | None]] | None:
+        return self, [self.perm[axis]]
 
 
 @dataclass(frozen=True)
@@ -174,7 +183,7 @@ def slice_axis(x: Value, axis: int, start: Dim | None, stop: Dim | None, step: i
 
     is_entry = start is not None and stop is not None and same(stop - start, 1)
     if is_entry and start is not None and step == 1 and 0 <= start < size:
-        return narrow(x, axis, start, 1)  # a size of 1 is worth a guard
+        return narrow(x, axis, start, 1)  # a static size of 1 is worth the guard
     first, end = bound(start, low if step > 0 else high), bound(stop, high if step > 0 else low)
     count = larger(ceil_div((end - first) * (1 if step > 0 else -1), abs(step)), 0)
     first, count = _dims([first, count])

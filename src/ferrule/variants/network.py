@@ -39,20 +39,25 @@ class Network:
         options: Options,
         operators: Mapping[str, UserOperator] = REGISTERED,
         disk: Cache | None = None,
+        adapter: Callable[[Source], Source] | None = None,
     ) -> None:
-        """`disk` stands in for the cache that the options choose."""
+        """`disk` stands in for the cache that the options choose.
+
+        An `adapter` makes another model of the file's. Its `repr` must say all that it depends on.
+        """
         self.file, self.name, self.options = file, file.name, options
         registered, disk = dict(operators), disk or _chosen_cache(file, options)
 
         @cache
         def source() -> Source:
             parse = partial(read_using, registered, partial(formats.read, file, options.selection))
-            return file.while_hashing(parse)
+            parsed = file.while_hashing(parse)
+            return adapter(parsed) if adapter else parsed
 
         self.source = source  # it parses the file, which a warm start never does
         _find_digest(file, disk, lambda: disk.names(_size_mark(file)) or source())
         generator = generator_digest() if disk.folder else ""
-        key = _size_mark(file) + digest(generator, file.digest, options.selection)[8:]
+        key = _size_mark(file) + digest(generator, file.digest, options.selection, adapter)[8:]
         stored = _read_interface(file, disk, key, registered)
         with recording_uses() as uses:
             declared = stored or Interface.of(source())

@@ -15,8 +15,12 @@ from ferrule.graph import Array, Graph, Scope, Sym, constant
 from ferrule.graph.constants import keeping_recent
 from ferrule.graph.dims import formula_of
 from ferrule.graph.formulas import Irregular, evaluate
+from ferrule.ops.caches import Splice
 from ferrule.ops.control import all_nodes
+from ferrule.ops.elementwise import Cast
+from ferrule.ops.halves import widened
 from ferrule.ops.known import Measured, NeedsValues, tracing
+from ferrule.ops.movement import Concat
 from ferrule.ops.products import Conv, MatMul
 from ferrule.passes.quantization import lower_quantization
 from ferrule.variants.measuring import NATIVE, CallTrace, Policy
@@ -119,6 +123,7 @@ class Tracer:
         """As `trace`; and again if sizes turn out equal, since one symbol fuses better than two."""
         attempts = [] if attempts is None else attempts
         traced = self.trace(arrays, policy, shapes, seen, may_guess=may_guess, attempts=attempts)
+        _single_out_one_token(traced.graph)
         _single_out_one_example(traced.graph, shapes, equated(shapes, traced.scope))
         if (fewer := equated(shapes, traced.scope)) == shapes:
             return traced
@@ -150,6 +155,17 @@ class Tracer:
             limit = f"which may have at most {MOST_DECIDING_ELEMENTS} elements each"
             raise FerruleError(f"{needs}, {limit}") from None
         return {i: arrays[i].copy() for i in asked}
+
+
+def _single_out_one_token(graph: Graph) -> None:
+    """A decoder spends most of its calls on one token of one text, so those get a variant."""
+    for y in map(widened, graph.outputs):
+        if y.rank == 4 and (y.op == Concat(2) or isinstance(y.op, Splice)):
+            past, (batch, _, tokens, _) = y.operands[0], y.operands[1].shape
+            past = past.operands[0] if isinstance(past.op, Cast) else past
+            if past.is_input and isinstance(past.shape[2], Sym):
+                bool(tokens == 1 and batch == 1)  # guards, which `equated` acts on
+                return
 
 
 def _single_out_one_example(graph: Graph, shapes: Shapes, fewer: Shapes) -> None:

@@ -1,0 +1,5 @@
+"""Generating text with a decoder-only language model."""
+
+from ferrule.generation.decoder import Decoder
+
+__all__ = ["Decoder"]
