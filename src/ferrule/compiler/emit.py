@@ -15,8 +15,10 @@ from ferrule.compiler.twins import KernelWriter
 from ferrule.compiler.views import Buffer, View
 from ferrule.compiler.weights import Place, WeightStore
 from ferrule.graph import Array, Constant, Scope, Type
+from ferrule.graph.constants import Folded
 from ferrule.graph.dims import formula_of
 from ferrule.graph.formulas import ROOM, Guard, symbols_of
+from ferrule.ops.views import Reshape
 from ferrule.ops.weight_formats import stored_bytes
 from ferrule.runtime import Pattern, Stage
 from ferrule.runtime.program import StepInfo, Tensor
@@ -94,16 +96,22 @@ class _Weights:
         store.open(sum(stored_bytes(x) for x in operands if x.constant))
 
     def packed(self, constant: Constant) -> View:
-        place = self.store.add(constant)
+        place = self._place(constant)
         view = View.new(Type(np.dtype(np.uint8), (place.size,)))
         self.places[view.buffer] = place
         return view
+
+    def _place(self, constant: Constant) -> Place:
+        """A reshaped constant has the same bytes, and shares them."""
+        if isinstance(constant, Folded) and isinstance(constant.op, Reshape):
+            constant = constant.inputs[0].constant or constant
+        return self.store.add(constant)
 
     def finish(self) -> dict[Buffer, tuple[str, int]]:
         steps = (step for stage in self.planned.stages for step in flatten(stage.steps))
         for buffer in dict.fromkeys(view.buffer for step in steps for view in views_of(step)):
             if buffer.constant:
-                self.places[buffer] = self.store.add(buffer.constant)
+                self.places[buffer] = self._place(buffer.constant)
         self.store.close()
         return {buffer: (place.segment.name, place.offset) for buffer, place in self.places.items()}
 

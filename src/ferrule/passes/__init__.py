@@ -8,7 +8,7 @@ from ferrule.graph import Graph, Node, Value, apply_many
 from ferrule.graph.graph import Rule
 from ferrule.ops.control import Control
 from ferrule.passes import lower, simplify
-from ferrule.passes.attend import split_by_keys
+from ferrule.passes.attend import find_attention, split_by_keys
 from ferrule.passes.embeddings import gather_stored_rows
 from ferrule.passes.fuse import fuse
 from ferrule.passes.integers import narrow_product
@@ -29,6 +29,7 @@ def pipeline(target: Target) -> dict[str, Pass]:
         return apply_many(node.op.with_bodies(lambda body: optimize(body, target)), *inputs)
 
     return {
+        "find_attention": _rewrite(find_attention),
         "sink_transpose": _rewrite(sink_transpose),
         "split_by_keys": _rewrite(partial(split_by_keys, target=target)),
         "share_quantized_rows": simplify.share_quantized_rows,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ferrule.codegen import Index, Pointer, Span, Target, Variable, Vec, maximum, minimum
+from ferrule.codegen import Index, Pointer, Span, Target, Variable, Vec, maximum, minimum, select
 from ferrule.graph import Node, Value, ceil_div, size_of
 from ferrule.kernels.algorithms import Algorithm, selector
 from ferrule.kernels.attend.blocks import Merge, Operands, Running, higher, power
@@ -17,6 +17,7 @@ from ferrule.kernels.pointwise import Epilogue
 from ferrule.ops.attend import KEY_BLOCK, Attention
 
 ROWS = 6  # of a tile. It divides `KEY_BLOCK`.
+HIDDEN = -1e30  # a bias that no score makes up for
 
 
 @selector(Attention)
@@ -34,7 +35,8 @@ def emit_attention(k: Kernel, out: Epilogue, op: Attention, *inputs: Value) -> N
         first, end = panel.load_queries()
         for block in k.range(first // KEY_BLOCK, ceil_div(end, KEY_BLOCK)):
             start = k.opaque(block) * KEY_BLOCK
-            panel.add_block(start, minimum(end - start, KEY_BLOCK))
+            with k.when(panel.load_bias(start, count := minimum(end - start, KEY_BLOCK))):
+                panel.add_block(start, count)
         panel.store(out, op.gives_zeros)
 
 
@@ -81,6 +83,25 @@ class QueryPanel:
             least.value, most.value = minimum(least.value, first), maximum(most.value, end)
         return least.value, most.value
 
+    def load_bias(self, start: Index, count: Index) -> Vec | bool:
+        """Gives whether the block matters. One that a mask hides from every query adds zeros."""
+        k, bias = self.k, self.x.bias
+        if not bias:
+            return True
+        for column in k.loop(self.width):
+            source = bias.at(*self._query(column), start)
+            for i in k.loop(count, 4):
+                self.bias[i * self.width + column] = source[i * bias.stride(3)]
+        floors = [
+            select(each.top.value > HIDDEN / 2, each.top.value.like(HIDDEN), -np.inf)
+            for each in self.running
+        ]
+        matters = Variable(k.constant(False, bool, self.span.lanes))
+        for i in k.loop(count):
+            for x, floor in zip(self._line(self.bias, i), floors, strict=True):
+                matters.value |= ~(x <= floor)
+        return matters.value.any()
+
     def add_block(self, start: Index, count: Index) -> None:
         k, x = self.k, self.x
         for top in map(k.opaque, k.range(0, count, ROWS)):
@@ -109,11 +130,6 @@ class QueryPanel:
     def _finish_scores(self, start: Index, count: Index) -> list[Vec]:
         """Gives each query's highest."""
         k, x = self.k, self.x
-        if x.bias:
-            for column in k.loop(self.width):
-                source = x.bias.at(*self._query(column), start)
-                for i in k.loop(count):
-                    self.bias[i * self.width + column] = source[i * x.bias.stride(3)]
         tops = [Variable(self._zero.like(-np.inf)) for _ in self.offsets]
         bounds = list(zip(self._line(self.firsts, 0), self._line(self.ends, 0), strict=True))
         for i in k.loop(count):
