@@ -217,6 +217,24 @@ class Vec:
             return self.view(new)
         return self.emit(f"{opcode} {self} to {ir_type(new, self.lanes)}", new)
 
+    def pinned(self) -> Vec:
+        """The same vector, computed just here. LLVM would reorder long chains, and spill them."""
+        if (
+            self.f.target.is_microcontroller
+            or self.lanes * self.dtype.itemsize > self.f.target.vector_bytes
+        ):
+            return self
+        register = (
+            "w"
+            if self.f.target.architecture == "aarch64"
+            else "v"
+            if self.f.target.has_masks
+            else "x"
+        )
+        return self.emit(
+            f'call {self.type} asm sideeffect "", "={register},0"({self}) nounwind memory(none)'
+        )
+
     def splat(self, lanes: int) -> Vec:
         if lanes == self.lanes:
             return self

@@ -149,11 +149,11 @@ class Entry(Function):
             for counter in self.loop(self._size(step.count)):
                 self.sizes[step.counter] = counter
                 self._steps(step.bodies[0])
-                self._between_turns()
+                self._between_iterations()
         elif isinstance(step, Repeat):
             with self.when(self._flag(step.flag)), self.repeat() as again:
                 self._steps(step.bodies[0])
-                self._between_turns()
+                self._between_iterations()
                 again.value = self._flag(step.flag)
         else:
             assert isinstance(step, Branch)
@@ -181,7 +181,7 @@ class Entry(Function):
             status = Status.OUTGROWN if is_on_room else Status.IRREGULAR
             self.return_if(~outcome if answer else outcome, int(status))
 
-    def _between_turns(self) -> None:
+    def _between_iterations(self) -> None:
         """Looking takes the GIL, so a short call never does."""
         if self.target.is_standalone:
             return

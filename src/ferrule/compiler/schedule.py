@@ -183,7 +183,7 @@ class _Scheduler:
         for first, state in zip(inputs, states, strict=False):
             self._copy(first, state, node.sources)
 
-        counter = f"turn{len(self.scope.examples)}.0"
+        counter = f"iteration{len(self.scope.examples)}.0"
         t, (graph,) = self.scope.symbol(counter, 0), op.bodies
         seen = states + [sequence.entry(t) for sequence in inputs[count:end]] + inputs[end:]
         # What changes goes aside first, since the body may read a state after it writes one.

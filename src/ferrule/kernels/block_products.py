@@ -156,7 +156,7 @@ class BlockProduct:
                 for i, left in enumerate(lefts):
                     x = (left + at).view(np.int32)[0].splat(self.tile.lanes)
                     for j, four in enumerate(codes):
-                        partial[i, j] = self.dot.add(partial.get((i, j)), four, x)
+                        partial[i, j] = self.dot.add(partial.get((i, j)), four, x).pinned()
             for place, sums in partial.items():
                 sums = self.dot.finish(sums) << shift
                 totals[place] = totals[place] + sums if place in totals else sums
