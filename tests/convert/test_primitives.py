@@ -76,9 +76,11 @@ def judge(case, seed, kind=Tame):
                 np.testing.assert_array_equal(a, b, strict=True)
 
 
-# The elementwise functions have tests of their own below. ONNX lacks the other two.
+# The elementwise functions have tests of their own below. ONNX lacks the others.
 CASES = [
-    case for case in select() if case.name not in (*FUNCTIONS, "cast", "custom_operator", "bitcast")
+    case
+    for case in select()
+    if case.name not in (*FUNCTIONS, "cast", "custom_operator", "bitcast", "matmul_of_blocks")
 ]
 
 

@@ -46,7 +46,7 @@ def test_tflite_operators(name):
 
 @pytest.mark.parametrize("name", STATELESS)
 def test_the_sources_own_arithmetic_is_exact(name, monkeypatch):
-    monkeypatch.setattr(tracing, "keep_qdq", tracing.lower_quantization)
+    monkeypatch.setattr(tracing, "keep_qdq", tracing.lower_as_meant)
     data, feeds = with_feeds(Net(CASES[name](np.random.default_rng(0))))
     assert steps_apart(convert(data, feeds), data, feeds) == 0
 

@@ -8,6 +8,7 @@ from typing import Any
 from ferrule import formats
 from ferrule.convert.checking import Difference, Mismatch, difference, expect_close, step_of
 from ferrule.convert.interface import fixed_sizes, make_model, output_names
+from ferrule.convert.quantized import lower_as_meant
 from ferrule.convert.tracing import trace_source
 from ferrule.errors import blame
 from ferrule.formats import ModelFile, Selection, Source, TensorInfo, custom
@@ -90,4 +91,6 @@ def _names(infos: Sequence[TensorInfo]) -> list[str]:
 
 
 def _run(source: Source, arrays: list[Array]) -> list[Array]:
-    return Reference(Tracer(lambda: source, _names(source.inputs))).runner(arrays)(arrays)
+    return Reference(Tracer(lambda: source, _names(source.inputs), lower_as_meant)).runner(arrays)(
+        arrays
+    )

@@ -11,7 +11,13 @@ from ferrule.ops.quantization import Dequantize, Exact, Quantize
 from ferrule.ops.views import Reshape, Slice, Transpose
 from ferrule.ops.weight_formats import encoded
 from ferrule.passes.patterns import first_of
-from ferrule.passes.quantization import dequantize_last, everywhere, expand, integer_product
+from ferrule.passes.quantization import (
+    dequantize_last,
+    everywhere,
+    expand,
+    integer_product,
+    lower_quantization,
+)
 
 STORED = tuple(map(np.dtype, (np.int8, np.uint8, np.int16, np.uint16)))
 
@@ -28,6 +34,15 @@ def keep_qdq(graph: Graph) -> Graph:
         return first_of(dequantize_last, integer_product)(node, inputs)  # scales of the run
 
     return everywhere(graph, choose)
+
+
+def lower_as_meant(graph: Graph) -> Graph:
+    """Lowering, without the short cuts that a file permits. ONNX cannot state those."""
+
+    def choose(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+        return inputs[1] if node.op == Exact(is_optional=True) else None
+
+    return lower_quantization(everywhere(graph, choose))
 
 
 def is_writable(op: Op | None, inputs: tuple[Value, ...]) -> bool:

@@ -12,13 +12,12 @@ from ferrule.convert.conditions import Condition, condition, size_conditions
 from ferrule.convert.empties import GENERAL, serves_empty_input, with_any_counts
 from ferrule.convert.expansions import assertion
 from ferrule.convert.lowering import keep_small_scores, lower
-from ferrule.convert.quantized import keep_qdq
+from ferrule.convert.quantized import keep_qdq, lower_as_meant
 from ferrule.convert.writer import Place
 from ferrule.formats import Source, TensorInfo
 from ferrule.graph import Array, Graph, Scope, Value, constant
 from ferrule.graph.formulas import symbols_of
 from ferrule.ops.known import Measured
-from ferrule.passes.quantization import lower_quantization
 from ferrule.variants.symbols import Shapes
 from ferrule.variants.tracing import Tracer
 
@@ -41,7 +40,7 @@ def varies(info: TensorInfo, axis: int) -> bool:
 
 
 def trace_source(source: Source, arrays: Sequence[Array], fixed: bool, as_qdq: bool) -> Traced:
-    lowering = keep_qdq if as_qdq else lower_quantization
+    lowering = keep_qdq if as_qdq else lower_as_meant
     tracer = Tracer(lambda: source, [info.name for info in source.inputs], lowering)
     own: Shapes = [
         [n if fixed or not varies(info, i) else symbol_name(info, i) for i, n in enumerate(x.shape)]

@@ -68,6 +68,8 @@ class Exact(Composite):
     The second is float operators between `Dequantize` and `Quantize`, which other engines know.
     """
 
+    is_optional: bool = False  # whether the file only permits the first, and means the second
+
     def infer(self, exact: Value, approximate: Value) -> Type:
         expect(exact.type == approximate.type, f"{approximate.type} stands for {exact.type}")
         return exact.type
@@ -136,9 +138,9 @@ def dequantize(
     )
 
 
-def exactly(exact: Value, approximate: Value) -> Value:
+def exactly(exact: Value, approximate: Value, is_optional: bool = False) -> Value:
     """See `Exact`."""
-    return apply(Exact(), exact, approximate)
+    return apply(Exact(is_optional), exact, approximate)
 
 
 def unpack(packed: Value, bits: int, is_signed: bool = False) -> Value:

@@ -52,9 +52,8 @@ def matmul_n_bits(
     weights = ops.dequantize(codes, scale, zero, bits=bits, axis=1, block=block_size)
     y = ops.matmul(a, ops.as_type(weights := ops.transpose(weights, [1, 0]), a.dtype))
     if accuracy_level == IN_BYTES and (quick := matmul_in_bytes(a, weights)) is not None:
-        y = ops.as_type(
-            ops.exactly(*(ops.as_type(each, np.float32) for each in (quick, y))), a.dtype
-        )
+        quick, y = (ops.as_type(each, np.float32) for each in (quick, y))
+        y = ops.as_type(ops.exactly(quick, y, is_optional=True), a.dtype)
     return plus(y, bias)
 
 
