@@ -15,8 +15,10 @@ from ferrule.compiler.twins import KernelWriter
 from ferrule.compiler.views import Buffer, View
 from ferrule.compiler.weights import Place, WeightStore
 from ferrule.graph import Array, Constant, Scope, Type
+from ferrule.graph.constants import Folded
 from ferrule.graph.dims import formula_of
 from ferrule.graph.formulas import ROOM, Guard, symbols_of
+from ferrule.ops.views import Reshape
 from ferrule.ops.weight_formats import stored_bytes
 from ferrule.runtime import Pattern, Stage
 from ferrule.runtime.program import StepInfo, Tensor
@@ -94,7 +96,7 @@ class _Weights:
         store.open(sum(stored_bytes(x) for x in operands if x.constant))
 
     def packed(self, constant: Constant) -> View:
-        place = self.store.add(constant)
+        place = self.store.add(_unshaped(constant))
         view = View.new(Type(np.dtype(np.uint8), (place.size,)))
         self.places[view.buffer] = place
         return view
@@ -103,9 +105,16 @@ class _Weights:
         steps = (step for stage in self.planned.stages for step in flatten(stage.steps))
         for buffer in dict.fromkeys(view.buffer for step in steps for view in views_of(step)):
             if buffer.constant:
-                self.places[buffer] = self.store.add(buffer.constant)
+                self.places[buffer] = self.store.add(_unshaped(buffer.constant))
         self.store.close()
         return {buffer: (place.segment.name, place.offset) for buffer, place in self.places.items()}
+
+
+def _unshaped(constant: Constant) -> Constant:
+    """A reshape has its operand's bytes, so the two are stored as one."""
+    if isinstance(constant, Folded) and isinstance(constant.op, Reshape):
+        return constant.inputs[0].constant or constant
+    return constant
 
 
 class _Guards:

@@ -40,16 +40,16 @@ def gather_stored_rows(graph: Graph, target: Target) -> Graph:
         if not (parts := encoded(table)):
             return rows(table, indices, 32) if is_plain and is_tied(table) else None
         format, codes, parameters = parts
+
+        def pick(x: Value, bits: int) -> Value:
+            return rows(x, indices, bits) if is_plain else apply(op, x, indices)
+
         if format.block and format.axis == op.axis:
             entries = ops.cast(indices, np.int64) / format.block
             parameters = tuple(
                 p if same(p.shape[op.axis], 1) else apply(op, p, entries) for p in parameters
             )
-            return format.decode(apply(op, codes, indices), *parameters)
-
-        def pick(x: Value, bits: int) -> Value:
-            return rows(x, indices, bits) if is_plain else apply(op, x, indices)
-
+            return format.decode(pick(codes, format.bits), *parameters)
         picked = (p if same(p.shape[op.axis], 1) else pick(p, 32) for p in parameters)
         return format.expand(pick(codes, format.bits), *picked)
 
