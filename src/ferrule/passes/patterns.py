@@ -79,9 +79,19 @@ class Call(Pattern):
             return None
         for order in (inputs, inputs[::-1]) if op in COMMUTATIVE else (inputs,):
             found = [operand.match(x) for operand, x in zip(self.operands, order, strict=True)]
-            if None not in found:
-                return {self.name: op} | {k: v for each in found for k, v in (each or {}).items()}
+            if (bindings := _merged({self.name: op} if self.name else {}, *found)) is not None:
+                return bindings
         return None
+
+
+def _merged(*parts: Bindings | None) -> Bindings | None:
+    """None unless all matched, and a name that is repeated has one meaning."""
+    merged: Bindings = {}
+    for part in parts:
+        if part is None or any(merged[name] != part[name] for name in merged.keys() & part):
+            return None
+        merged |= part
+    return merged
 
 
 def call(op: str | type[Op], *operands: Pattern | float, name: str = "") -> Call:
