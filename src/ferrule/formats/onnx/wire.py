@@ -46,7 +46,8 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]
             size = _varint(message, at)[1] - at
         else:
             size = {FIXED64: 8, FIXED32: 4}[tag & 7]
-        if (end := at + size) > len(message):
+        # No field has the number 0. A file of zeros would otherwise be millions of them.
+        if (end := at + size) > len(message) or not tag >> 3:
             raise IndexError
         yield tag >> 3, message[start:end], message[at:end]
 
