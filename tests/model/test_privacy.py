@@ -124,3 +124,24 @@ def test_a_user_with_no_home_goes_without_a_cache(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert [compiles(path), compiles(path)] == [1, 1]
     assert os.listdir() == [path.name]
+
+
+def test_a_stored_variant_does_not_share_weights_with_a_private_one(tmp_path):
+    text = """g (float[n, 16] x, int64[1] step) => (float[?, ?] y) {
+        a = MatMul(x, w)
+        count = Size(x)
+        is_large = Greater(count, limit)
+        y = If(is_large) <else_branch = e () => (float[?, ?] v) {v = Relu(a)},
+            then_branch = t () => (float[?, ?] u) {
+                picked = Slice(table, zero, end, zero, step)
+                total = ReduceSum(a)
+                u = Mul(picked, total)
+            }>
+    }"""
+    table = np.arange(4000, dtype=np.float32)
+    source = parse(text, w=noise(16, 16), table=table, zero=[0], end=[4000], limit=64)
+    model = ferrule.load(source.SerializeToString(), cache=tmp_path)
+    assert model.run({"x": noise(9, 16), "step": np.array([137])})["y"].shape == (1, 30)
+    model.run({"x": noise(2, 16), "step": np.array([1])})
+    assert entries(tmp_path, "weights")
+    assert not any(table[::137].tobytes() in path.read_bytes() for path in entries(tmp_path))

@@ -199,3 +199,9 @@ def test_zeros_are_quantized_at_a_scale_of_zero(engine, w, scale, blocks, expect
     model = parse(text, w=w, scale=scale, zero=np.full(scale.shape, 3, np.int8))
     y, q = run(model, {"x": f32([1, 2])}, engine)
     assert y.tolist() == expected and (q[w == 0] == 3).all()
+
+
+def test_a_zero_point_of_one_element_on_an_open_axis(engine):
+    text = "g (uint8[m, 3] a, uint8[n] z) => (int32[m, 2] y) {y = MatMulInteger(a, w, z)}"
+    feeds = {"a": noise(4, 3, dtype=np.uint8), "z": np.uint8([7])}
+    assert_like_peer(parse(text, w=noise(3, 2, dtype=np.uint8)), feeds, engine)
