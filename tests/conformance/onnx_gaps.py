@@ -11,7 +11,6 @@ OUT_OF_SCOPE = {
     "batchnorm_.*_training_mode|training_dropout(_default)?(_mask)?$": "training mode",
 }
 REFUSED = {
-    "bitcast_.*float": "reading the bits of a float",
     "dequantizepacked": "unsupported operators: DequantizePacked",
     "image_decoder": "unsupported operators: ImageDecoder",
     "tfidfvectorizer": "unsupported operators: TfIdfVectorizer",
