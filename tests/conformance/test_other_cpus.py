@@ -15,6 +15,7 @@ from ferrule.compiler.steps import Launch
 from ferrule.compiler.twins import write_kernel
 from ferrule.formats.custom import REGISTERED
 from ferrule.graph import Graph, Scope, constant, placeholder
+from ferrule.ops.block_products import matmul_in_bytes
 from ferrule.passes import optimize
 from tests.export.machines import MACHINES
 from tests.onnx_format.helpers import noise, parse
@@ -82,3 +83,47 @@ def test_each_cpu_gets_its_instruction(name, feature, instruction):
     target = Target.named(name)
     text = instructions(network("int8")[0], replace(target, features=target.features | {feature}))
     assert instruction in text and "maddubs" not in text
+
+
+def decoding(x, bits):
+    """A block-quantized layer, and then attention for all its tokens and for the last alone."""
+    codes, scale = noise(64, 48, dtype=np.uint8) >> 8 - bits, abs(noise(2, 48)) / 2**bits / 8
+    zero = constant(2 ** (bits - 1), np.uint8)
+    y = matmul_in_bytes(
+        x, ops.dequantize(constant(codes), constant(scale), zero, bits=bits, block=32)
+    )
+    q, k, v = ops.split(ops.move_axis(ops.reshape(y, [1, 11, 4, 12]), 2, 1), 1, [2, 1, 1])
+    return ops.concat(
+        [ops.attention(each, k, v, scale=0.5) for each in (q, ops.narrow(q, 2, 10, 1))], 2
+    )
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("machine", ["neon", "dotprod", "cortex-m4"])
+def test_decoding_under_emulation(tmp_path, monkeypatch, bits, machine):
+    monkeypatch.setitem(REGISTERED, "Neg", None)
+    ferrule.operator("Neg")(lambda x: decoding(x, bits))
+    data = parse("g (float[11, 64] x) => (float[1, 2, 12, 12] y) {y = Neg(x)}").SerializeToString()
+    feeds = {"x": noise(11, 64)}
+    expected = ferrule.load(data, engine="reference").run(feeds)["y"]
+    MACHINES[machine].export(tmp_path, ferrule.load(data), feeds)
+    actual = MACHINES[machine].answers(tmp_path, [[feeds["x"]]], [expected])[0][0]
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize(
+    ("name", "feature", "instruction"),
+    [
+        ("x86-64-v3", "avx2", "vpmaddubsw"),
+        ("x86-64-v3", "avxvnni", "vpdpbusd"),
+        ("x86-64-v4", "avx512bw", "vpmaddubsw"),
+        ("x86-64-v4", "avx512vnni", "vpdpbusd"),
+        ("aarch64", "neon", "mlal"),
+        ("aarch64", "dotprod", "sdot"),
+    ],
+)
+def test_each_cpu_multiplies_blocks_with_its_instruction(name, feature, instruction, bits):
+    target, x = Target.named(name), placeholder("f4", (11, 64))
+    graph = Graph([x], [decoding(x, bits)])
+    assert instruction in instructions(graph, replace(target, features=target.features | {feature}))

@@ -96,24 +96,25 @@ class _Weights:
         store.open(sum(stored_bytes(x) for x in operands if x.constant))
 
     def packed(self, constant: Constant) -> View:
-        place = self._place(constant)
+        place = self.store.add(_unshaped(constant))
         view = View.new(Type(np.dtype(np.uint8), (place.size,)))
         self.places[view.buffer] = place
         return view
-
-    def _place(self, constant: Constant) -> Place:
-        """A reshaped constant has the same bytes, and shares them."""
-        if isinstance(constant, Folded) and isinstance(constant.op, Reshape):
-            constant = constant.inputs[0].constant or constant
-        return self.store.add(constant)
 
     def finish(self) -> dict[Buffer, tuple[str, int]]:
         steps = (step for stage in self.planned.stages for step in flatten(stage.steps))
         for buffer in dict.fromkeys(view.buffer for step in steps for view in views_of(step)):
             if buffer.constant:
-                self.places[buffer] = self._place(buffer.constant)
+                self.places[buffer] = self.store.add(_unshaped(buffer.constant))
         self.store.close()
         return {buffer: (place.segment.name, place.offset) for buffer, place in self.places.items()}
+
+
+def _unshaped(constant: Constant) -> Constant:
+    """A reshape has its operand's bytes, so the two are stored as one."""
+    if isinstance(constant, Folded) and isinstance(constant.op, Reshape):
+        return constant.inputs[0].constant or constant
+    return constant
 
 
 class _Guards:

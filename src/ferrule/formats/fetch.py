@@ -14,6 +14,7 @@ from ferrule.formats.side_files import onnx_side_files, open_side_file
 from ferrule.formats.snapshot import Snapshot
 
 LARGE = 8 << 20  # bytes
+MOST_OPEN = 64  # side files. A model may have thousands, and the rest are opened for each read.
 
 T = TypeVar("T")
 
@@ -49,7 +50,7 @@ class ModelFile(Snapshot):
         if self.folder is None:
             raise FerruleError("it lies beside the model, so load the model by its path")
         if name not in self.sides:
-            self.sides[name] = open_side_file(self.folder, name)
+            self.sides[name] = open_side_file(self.folder, name, len(self.sides) < MOST_OPEN)
         return self.sides[name]
 
     def while_hashing(self, work: Callable[[], T]) -> T:

@@ -9,12 +9,12 @@ from ferrule.errors import FerruleError, expect
 from ferrule.formats.detect import SNIFFED, failed_download, tensorflow_start
 from ferrule.formats.snapshot import Snapshot
 
-LARGE = 1 << 20  # bytes. Smaller files are not kept open, since a model may have thousands.
+LARGE = 1 << 20  # bytes. Smaller files are read at once.
 
 
-def open_side_file(folder: Path, name: str) -> Snapshot:
+def open_side_file(folder: Path, name: str, stays_open: bool) -> Snapshot:
     try:
-        file = Snapshot(_locate(folder, name), LARGE, f"the side file {name!r}")
+        file = Snapshot(_locate(folder, name), LARGE, f"the side file {name!r}", stays_open)
     except OSError as error:
         raise FerruleError(f"cannot read the file: {error.strerror}") from error
     if complaint := failed_download(file.read(0, min(SNIFFED, file.size))):

@@ -10,8 +10,8 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -29,21 +29,26 @@ EARLIEST_CHANGE = 1e9  # read-only images give all their files one made-up time,
 
 
 class Snapshot:
-    def __init__(self, source: Path | bytes, most_held: int, label: str = "the file") -> None:
-        """A file of up to `most_held` bytes is read at once. A larger one is kept open."""
+    def __init__(
+        self, source: Path | bytes, most_held: int, label: str = "the file", stays_open: bool = True
+    ) -> None:
+        """Up to `most_held` bytes are read at once. A file that stays open survives deletion."""
         if isinstance(source, Path) and source.stat().st_size <= most_held:
             source = source.read_bytes()
+        self._label = label
         self._changed = f"{label} was overwritten after it was loaded: load the model again"
         self._hashes: list[bytes] | None = None
         self.known_digest = ""  # it may be set from a record of a file with this `stamp`
         self._first: object = None  # its marks, if every later change must alter them
-        self._held, self._handle = b"", -1
+        self._held, self._path, self._handle = b"", source if isinstance(source, Path) else None, -1
         if isinstance(source, bytes):
             self._held, self.size = source, len(source)
             return
-        file = source.open("rb")
-        weakref.finalize(self, file.close)
-        status, self._handle = os.fstat(file.fileno()), file.fileno()
+        if stays_open:
+            weakref.finalize(self, (file := source.open("rb")).close)
+            self._handle = file.fileno()
+        with self._opened() as handle:
+            status = os.fstat(handle)
         clock = FINE_CLOCK if status.st_ctime_ns % 10**9 else COARSE_CLOCK
         self.size = status.st_size
         if EARLIEST_CHANGE < status.st_ctime < time.time() - clock:
@@ -63,7 +68,7 @@ class Snapshot:
 
     def read(self, offset: int = 0, size: int | None = None) -> bytes:
         end = self.size if size is None else offset + size
-        if self._handle < 0:
+        if not self._path:
             return self._held[offset:end]
         if self._is_untouched():
             data = self._raw(offset, end - offset)
@@ -82,23 +87,36 @@ class Snapshot:
         return Value(dtype, tuple(shape), constant=_InFile(self, offset, dtype, tuple(shape)))
 
     def array(self, offset: int, dtype: DType, count: int) -> Array:
-        if self._handle < 0:
+        if not self._path:
             return np.frombuffer(self._held, dtype, count, offset)
         return np.frombuffer(self.read(offset, count * dtype.itemsize), dtype)
 
     def _is_untouched(self) -> bool:
-        return self._first is not None and self._first == _marks(os.fstat(self._handle))
+        if self._first is None:
+            return False
+        with self._opened() as handle:
+            return self._first == _marks(os.fstat(handle))
+
+    @contextmanager
+    def _opened(self) -> Iterator[int]:
+        assert self._path
+        try:
+            if self._handle >= 0:
+                yield self._handle
+            else:
+                with self._path.open("rb") as file:
+                    yield file.fileno()
+        except OSError as error:
+            raise FerruleError(f"cannot read {self._label}: {error.strerror}") from error
 
     def _raw(self, offset: int, size: int) -> bytes:
         """Unchecked. It does not use the file's position, which forked processes share."""
         end = min(offset + size, self.size)
-        if self._handle < 0:
+        if not self._path:
             return self._held[offset:end]
         starts = range(offset, end, MOST_READ)
-        try:
-            return b"".join(os.pread(self._handle, min(end - at, MOST_READ), at) for at in starts)
-        except OSError as error:
-            raise FerruleError(f"cannot read the file: {error.strerror}") from error
+        with self._opened() as handle:
+            return b"".join(os.pread(handle, min(end - at, MOST_READ), at) for at in starts)
 
     def _part_hashes(self) -> list[bytes]:
         if self._hashes is None:

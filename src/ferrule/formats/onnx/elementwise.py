@@ -15,6 +15,7 @@ from ferrule.formats.onnx.reductions import spelled_log_softmax
 from ferrule.formats.onnx.registry import Items, expect_one_of, importer
 from ferrule.formats.onnx.tensors import SubByte, dtype_of
 from ferrule.graph import Value, constant
+from ferrule.ops.weight_formats.floats import BFloat16
 
 LARGEST = float(np.finfo(np.float32).max)
 
@@ -185,6 +186,8 @@ def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Val
 @importer("CastLike")
 def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
     ops.expect(not isinstance(like, SubByte), "cannot cast to integers narrower than a byte")
+    is_bfloat16 = like.recipe and isinstance(like.recipe.op, BFloat16)
+    ops.expect(not is_bfloat16, "tensors of type BFLOAT16 are not supported")
     return ops.cast(x, like.dtype)
 
 

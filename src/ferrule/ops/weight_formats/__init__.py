@@ -12,6 +12,7 @@ from operator import mul
 from typing import Any, NamedTuple
 
 from ferrule.graph import Op, Shape, Value, apply, ceil_div, same
+from ferrule.ops.checks import expect
 from ferrule.ops.composite import Blockwise
 from ferrule.ops.elementwise import scalar_of
 from ferrule.ops.movement import Concat, Gather, Pad, pad
@@ -29,6 +30,9 @@ from ferrule.ops.views import (
 @dataclass(frozen=True)
 class WeightFormat(Blockwise):
     """Takes codes of `bits` bits, one to an element, and then parameters. Gives float32."""
+
+    def __post_init__(self) -> None:
+        expect(self.bits in (2, 4, 8, 16, 32, 64), f"codes of {self.bits} bits cannot be packed")
 
     def decode(self, *inputs: Any) -> Value:
         """The weights that the codes and parameters give, in pointwise primitives."""
