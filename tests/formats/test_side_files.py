@@ -94,3 +94,16 @@ def test_bad_references(tmp_path, key, value, message):
     path.write_bytes(model.SerializeToString())
     with pytest.raises(FerruleError, match=message):
         answer(path)
+
+
+def test_more_side_files_than_a_process_may_open(tmp_path):
+    count, weights = 100, np.eye(520, dtype="f4")
+    steps = " ".join(f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(count))
+    text = f"g (float[1, 520] x0) => (float[1, 520] x{count}) {{ {steps} }}"
+    model = parse(text, **{f"w{i}": weights for i in range(count)})
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
+    script = """import ferrule, numpy, resource, sys
+resource.setrlimit(resource.RLIMIT_NOFILE, (90, 90))
+(y,) = ferrule.load(sys.argv[1], cache=False).run({"x0": numpy.ones((1, 520), "f4")}).values()
+print(y.sum())"""
+    assert in_new_process(script, tmp_path / "m.onnx") == "520.0"
