@@ -2,13 +2,15 @@
 
 import os
 
+import numpy as np
 import onnx
 import pytest
 
 import ferrule
 from ferrule import FerruleError
 from tests.formats.test_other_files import PAGE, POINTER
-from tests.onnx_format.helpers import f32
+from tests.model.compiling import in_new_process
+from tests.onnx_format.helpers import f32, parse
 from tests.onnx_format.test_files import with_side_file
 from tests.tensorflow_format.test_files import counter
 
