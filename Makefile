@@ -1,4 +1,5 @@
-# Every target does its own set-up, in .venv. All it needs is Python 3.11 or later.
+# Every target does its own set-up, in .venv. All it needs is Python 3.11 or later,
+# and for `make bench` a C++ compiler, which builds llama.cpp.
 # ARGS goes to the tool: make bench ARGS="int8 --threads 2", make test ARGS="-k softmax".
 
 PYTHON ?= python3
@@ -31,6 +32,9 @@ lint: .venv/.has-lint
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Set PYTHON to 3.11 or later")'
 	$(PYTHON) -m venv .venv
+
+# pip builds llama.cpp from source, here with every instruction that this CPU has.
+.venv/.has-bench: export CMAKE_ARGS = -DGGML_NATIVE=ON
 
 # One stamp for each extra in pyproject.toml. OpenVINO brings a package that reports usage.
 .venv/.has-%: pyproject.toml | $(BIN)/pip

@@ -1,6 +1,7 @@
 """Race Ferrule against its peers, and print a Markdown table. Run nothing else meanwhile."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from benchmarks import baseline, report
@@ -9,7 +10,9 @@ from benchmarks.chart import chart
 from benchmarks.engines import FERRULE, PEERS, Engine, baseline_engine
 from benchmarks.models import CORPUS
 from benchmarks.operators import OPERATORS
+from benchmarks.options import positive
 from benchmarks.race import Result, race
+from benchmarks.text import __main__ as text
 
 EVERYTHING = CASES + OPERATORS
 
@@ -26,12 +29,6 @@ def named(word: str) -> list[Case]:
     return cases
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
-
-
 def table(cases: list[Case], engines: list[Engine], threads: int, rounds: int) -> list[Result]:
     results = []
     print(report.header(engines), flush=True)
@@ -43,8 +40,9 @@ def table(cases: list[Case], engines: list[Engine], threads: int, rounds: int) -
     return results
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+def race_models() -> None:
+    more = "`text` as the first word races text generation, as a run with no arguments also does."
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, epilog=more)
     sets = "float, int8, operators or (part of) a name; by default, every whole model"
     parser.add_argument("models", nargs="*", type=named, help=sets)
     parser.add_argument("--threads", type=positive, nargs="+", default=[1], help="a race each (1)")
@@ -60,6 +58,20 @@ def main() -> None:
     results = {n: table(chosen, engines, n, options.rounds) for n in options.threads}
     if options.chart:
         options.chart.write_text(chart(results))
+
+
+def main() -> None:
+    match sys.argv[1:]:
+        case ["text", *arguments]:
+            text.main(arguments)
+        case []:
+            race_models()
+            if text.models.are_available():
+                text.main([])
+            else:  # a downloaded corpus has only the models above
+                print(f"Left out: {text.NO_MAKER}")
+        case _:
+            race_models()
 
 
 if __name__ == "__main__":

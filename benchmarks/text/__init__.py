@@ -1,0 +1,1 @@
+"""Text generation beside llama.cpp and ONNX Runtime GenAI."""
