@@ -68,7 +68,7 @@ def test_spellings(name):
     shapes = (1, HEADS, TOKENS, WIDTH), *[(1, 2, KEYS, WIDTH)] * 2, (1, 1, TOKENS, KEYS)
     q, k, v, bias = inputs = [placeholder("f4", shape) for shape in shapes]
     graph = Graph(inputs, [(SPELLINGS | OTHERS)[name](q, repeated(k), repeated(v), bias)])
-    found = [node for node in graph.rewrite(find_attention).nodes if isinstance(node.op, Attention)]
+    found = [node for node in find_attention(graph).nodes if isinstance(node.op, Attention)]
     assert [node.inputs[1].shape for node in found] == [k.shape] * (name in SPELLINGS)
     arrays = [noise(*shape, seed=i) for i, shape in enumerate(shapes)]
     actual = compile_graph(graph, Target.host()).run(arrays)

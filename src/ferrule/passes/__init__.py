@@ -29,7 +29,8 @@ def pipeline(target: Target) -> dict[str, Pass]:
         return apply_many(node.op.with_bodies(lambda body: optimize(body, target)), *inputs)
 
     return {
-        "find_attention": _rewrite(find_attention),
+        "find_attention": find_attention,
+        "row_by_rows": _rewrite(lower.row_by_rows),
         "sink_transpose": _rewrite(sink_transpose),
         "split_by_keys": _rewrite(partial(split_by_keys, target=target)),
         "share_quantized_rows": simplify.share_quantized_rows,

@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.codegen import Target
-from ferrule.graph import Node, Shape, Value, apply, same
+from ferrule.graph import Graph, Node, Shape, Value, apply, same
 from ferrule.ops.attend import AttendBlocks, Attention, MergeBlocks
 from ferrule.ops.caches import Extend
 from ferrule.ops.elementwise import Elementwise, Where
@@ -14,7 +14,7 @@ from ferrule.ops.movement import Concat
 from ferrule.ops.products import MatMul
 from ferrule.ops.reductions import Softmax
 from ferrule.ops.views import Broadcast, Reshape
-from ferrule.passes.patterns import AnyValue, Number, call, rule
+from ferrule.passes.patterns import AnyValue, Number, call
 
 X, Y = AnyValue("x"), AnyValue("y")
 SCALED = X * Number("factor"), X / Number("divisor")
@@ -43,8 +43,18 @@ class Scores(NamedTuple):
         return self.bias is None and not self.softcap
 
 
-@rule(call(MatMul, AnyValue("shares"), AnyValue("v")))
-def find_attention(shares: Value, v: Value) -> Value | None:
+def find_attention(graph: Graph) -> Graph:
+    """Unless the model also gives out the shares, which would then be computed twice."""
+    outputs = {_unshaped(y) for y in graph.outputs}
+
+    def rewrite(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+        is_hidden = isinstance(node.op, MatMul) and _unshaped(node.inputs[0]) not in outputs
+        return _attention(*inputs) if is_hidden else None
+
+    return graph.rewrite(rewrite)
+
+
+def _attention(shares: Value, v: Value) -> Value | None:
     """softmax(scores) @ v, in a decoder. An encoder's is left to `fuse`."""
     shape, guard = shares.shape, WITHOUT_NAN.match(_unshaped(shares))
     gives_zeros = guard is not None and guard["x"] is guard["y"] is guard["shares"]

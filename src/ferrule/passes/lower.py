@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from ferrule import ops
-from ferrule.graph import Operand, Value, apply
+from ferrule.graph import Operand, Value, apply, same
 from ferrule.ops.products import Conv, MatMul
+from ferrule.ops.views import Transpose
 from ferrule.passes.patterns import AnyValue, call, rule
 
 CONV = call(Conv, AnyValue("x"), AnyValue("weights"))
@@ -39,6 +40,16 @@ def expose_padding(op: Conv, x: Value, weights: Value) -> Value | None:
     if not op.window.is_padded or op.is_depthwise(weights):
         return None
     return padded_apart(op, x, weights, op.fill)
+
+
+@rule(call(MatMul, AnyValue("row"), call(Transpose, AnyValue("rows"), name="flip")))
+def row_by_rows(row: Value, rows: Value, flip: Transpose) -> Value | None:
+    """row @ rows' == sum(row * rows)', which needs no transposed copy."""
+    *outer, a, b = range(rows.rank)
+    is_flipped = flip.perm == (*outer, b, a) and row.rank == rows.rank and not rows.constant
+    if not is_flipped or not same(row.shape[-2], 1) or row.dtype.kind != "f":
+        return None
+    return ops.unsqueeze(ops.reduce("add", row * rows, -1), -2)
 
 
 def padded_apart(op: Conv, x: Value, weights: Value, fill: Operand) -> Value:

@@ -79,20 +79,15 @@ class KeyBlock:
         return [top.value.fold(higher) for top in tops]
 
     def _products(self, queries: Sequence[Pointer], at: Index) -> list[Vec]:
-        """With a vector of keys. Meanwhile, their values and later keys are prefetched."""
+        """With a vector of keys. Meanwhile, their values are prefetched."""
         k, x, lanes = self.k, self.x, self.lanes
         rows = [
             self.keys + minimum(at + i, self.count - 1) * x.keys.stride(2) for i in range(lanes)
         ]
         accumulators = [Variable(k.constant(0, np.float32, lanes)) for _ in queries]
-        ahead = (
-            self.values + at * x.values.stride(2),
-            self.keys + (at + 2 * lanes) * x.keys.stride(2),
-        )
         for start in k.range(0, x.depth, 4):
-            for pointer in ahead:
-                for offset in range(0, 4 * lanes, LINE):
-                    (pointer + (start * lanes + offset)).prefetch()
+            for offset in range(0, 4 * lanes, LINE):
+                (self.values + (at * x.values.stride(2) + start * lanes + offset)).prefetch()
             for i, keys in enumerate(_columns([row + start for row in rows])):
                 for query, accumulator in zip(queries, accumulators, strict=True):
                     accumulator.value = keys.fma(query[start + i], accumulator.value)
@@ -114,6 +109,9 @@ class KeyBlock:
             ]
             for key in k.loop(self.count):
                 row = self.values + (key * x.values.stride(2) + start)
+                ahead = self.keys + ((key + KEY_BLOCK) * x.keys.stride(2) + start)
+                for offset in range(0, part.reach, LINE):  # the next block's keys
+                    (ahead + offset).prefetch()
                 weights = [scores[key] for scores in self.scores]
                 for at, span in spans.items():
                     value = (row + at).load(span)
