@@ -109,7 +109,7 @@ class KeyBlock:
             ]
             for key in k.loop(self.count):
                 row = self.values + (key * x.values.stride(2) + start)
-                ahead = self.keys + ((key + KEY_BLOCK) * x.keys.stride(2) + start)
+                ahead = self.keys + (KEY_BLOCK * (x.keys.stride(2) + start) + key * part.reach)
                 for offset in range(0, part.reach, LINE):  # the next block's keys
                     (ahead + offset).prefetch()
                 weights = [scores[key] for scores in self.scores]
