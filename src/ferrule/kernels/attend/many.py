@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ferrule.codegen import Index, Pointer, Span, Target, Variable, Vec, maximum, minimum, select
-from ferrule.graph import Node, Value, ceil_div, size_of
+from ferrule.graph import Node, Value, ceil_div, same, size_of
 from ferrule.kernels.algorithms import Algorithm, selector
 from ferrule.kernels.attend.blocks import Merge, Operands, Running, higher, power
-from ferrule.kernels.kernel import Kernel
+from ferrule.kernels.kernel import Kernel, Tensor
 from ferrule.kernels.pointwise import Epilogue
 from ferrule.ops.attend import KEY_BLOCK, Attention
 
@@ -88,10 +88,13 @@ class QueryPanel:
         k, bias = self.k, self.x.bias
         if not bias:
             return True
-        for column in k.loop(self.width):
-            source = bias.at(*self._query(column), start)
-            for i in k.loop(count, 4):
-                self.bias[i * self.width + column] = source[i * bias.stride(3)]
+        if all(same(bias.layout.strides[axis], 0) for axis in (1, 2)):  # as for padding
+            for i in k.loop(count):
+                x = bias.load((self.row, 0, 0, start + i)).splat(self.span.lanes)
+                for at in self.offsets:
+                    self.bias[i * self.width + at] = x
+        else:
+            self._transpose_bias(bias, start, count)
         floors = [
             select(each.top.value > HIDDEN / 2, each.top.value.like(HIDDEN), -np.inf)
             for each in self.running
@@ -101,6 +104,12 @@ class QueryPanel:
             for x, floor in zip(self._line(self.bias, i), floors, strict=True):
                 matters.value |= ~(x <= floor)
         return matters.value.any()
+
+    def _transpose_bias(self, bias: Tensor, start: Index, count: Index) -> None:
+        for column in self.k.loop(self.width):
+            source = bias.at(*self._query(column), start)
+            for i in self.k.loop(count, 4):
+                self.bias[i * self.width + column] = source[i * bias.stride(3)]
 
     def add_block(self, start: Index, count: Index) -> None:
         k, x = self.k, self.x

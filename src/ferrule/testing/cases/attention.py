@@ -20,7 +20,7 @@ def grouped_attention(t: Trial) -> list[Value]:
     q, k, v = (t.tensor("f4", [batch, *shape], between(-1, 1)) for shape in shapes)
     ends = t.tensor("i8", [t.pick([1, batch]), 1, tokens, 1], whole(-1, 210))
     bias = t.tensor(
-        "f4", [1, t.pick([1, heads * group]), t.pick([1, tokens]), keys], between(-3, 3)
+        "f4", [1, t.pick([1, 1, heads * group]), t.pick([1, tokens]), keys], between(-3, 3)
     )
     t.allow("f4", 32, absolute=1)
     y = ops.attention(
