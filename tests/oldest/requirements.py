@@ -4,7 +4,7 @@ import re
 import tomllib
 from pathlib import Path
 
-EXTRAS = ("hub", "images")
+EXTRAS = ("hub", "images", "text")
 
 
 def floors():

@@ -11,6 +11,7 @@ from ferrule.cli.check import check
 from ferrule.cli.compile import compile
 from ferrule.cli.convert import convert
 from ferrule.cli.export import export
+from ferrule.cli.generate import generate
 from ferrule.cli.inspect import inspect
 from ferrule.cli.profile import profile
 from ferrule.cli.run import run
@@ -26,7 +27,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (run, bench, profile, inspect, check, selftest, compile, export, convert):
+for command in (run, generate, bench, profile, inspect, check, selftest, compile, export, convert):
     app.command()(command)
 app.add_typer(cache.app, name="cache")
 

@@ -1,5 +1,6 @@
 """`ferrule compile`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -9,9 +10,14 @@ from ferrule import formats
 from ferrule.cli import options, terminal
 from ferrule.cli.cache import strict_cache
 from ferrule.cli.feeds import Feeds
-from ferrule.compiler.cache import platform_folder
-from ferrule.errors import blame
-from ferrule.variants.coverage import cover
+from ferrule.compiler.cache import Cache, platform_folder
+from ferrule.compiler.weights import WeightStore
+from ferrule.errors import blame, expect
+from ferrule.formats import hub
+from ferrule.generation.decoder import examples, step_network
+from ferrule.generation.folder import SETTINGS, Folder
+from ferrule.model import Model
+from ferrule.variants.coverage import Coverage, cover
 from ferrule.variants.network import Network
 from ferrule.variants.options import Options, parse_pins
 
@@ -26,6 +32,10 @@ Pins = Annotated[
         help="Compile for just these sizes, as load(shapes=) does. ? stays open. Repeatable.",
     ),
 ]
+IsDecoder = Annotated[
+    bool,
+    Option("--decoder", help="Compile for Decoder and generate, as for a language model's folder."),
+]
 
 
 def compile(
@@ -33,6 +43,7 @@ def compile(
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
     pins: Pins = None,
+    is_decoder: IsDecoder = False,
     json: options.Json = False,
     target: options.Target = None,
     cache: options.Cache = None,
@@ -49,14 +60,14 @@ def compile(
     )
     disk = strict_cache(cache)
     with terminal.showing_progress():
-        file = formats.fetch(source)
-        with blame(file.name):
-            network = Network(file, chosen, disk=disk)
-        interface = network.interface
-        feeds = Feeds(interface.inputs, inputs, shapes)
-        feeds.make_up_the_rest()
-        with feeds.explained(), blame(file.name):
-            coverage = cover(network, [*interface.check(feeds.arrays), *interface.state.values()])
+        if is_decoder or _is_decoders_folder(source):
+            expect(not (inputs or shapes), "a decoder takes no inputs or --shape")
+            network, feeds = step_network(Folder(source), chosen, disk), Feeds([], None, None)
+            coverage = _cover_steps(network)
+        else:
+            network = _network(source, chosen, disk)
+            feeds = Feeds(network.interface.inputs, inputs, shapes)
+            coverage = _cover_calls(network, feeds)
     coverage.gaps += (f"the signature {name!r}" for name in network.source().other_signatures)
     if is_shared := cache is not None and not _is_platforms(disk.folder):
         network.shelf.stored.share()
@@ -72,6 +83,39 @@ def compile(
     if coverage.gaps:
         terminal.print_table("These calls would still compile", [[gap] for gap in coverage.gaps])
     print(SHARED if is_shared else PRIVATE)
+
+
+def _is_decoders_folder(source: str) -> bool:
+    if source.startswith(hub.HUB):
+        return not hub.Repo.of(source).path
+
+    def has(*names: str) -> bool:
+        return any(os.path.isfile(Path(source, name)) for name in names)
+
+    return has(*SETTINGS) and not has("saved_model.pb", "saved_model.pbtxt")
+
+
+def _network(source: str, chosen: Options, disk: Cache) -> Network:
+    file = formats.fetch(source)
+    with blame(file.name):
+        return Network(file, chosen, disk=disk)
+
+
+def _cover_calls(network: Network, feeds: Feeds) -> Coverage:
+    feeds.make_up_the_rest()
+    with feeds.explained(), blame(network.name):
+        arrays = network.interface.check(feeds.arrays)
+        return cover(network, [*arrays, *network.interface.state.values()])
+
+
+def _cover_steps(network: Network) -> Coverage:
+    """It loads no code, so the target may be another CPU."""
+    store = WeightStore()
+    with blame(network.name):
+        for arrays in map(network.interface.check, examples(Model(network))):
+            shapes = network.shelf.axes.abstract(arrays)
+            network.builder.build(arrays, shapes, store, "it is to be stored ahead of time")
+    return Coverage(["one token", "a prompt"])
 
 
 def _is_platforms(folder: Path | None) -> bool:

@@ -55,6 +55,7 @@ class Repo:
     name: str
     revision: str | None
     path: str
+    is_offline: bool = False  # whether a file was missing only from the client's cache
 
     @staticmethod
     def of(address: str) -> "Repo":
@@ -68,7 +69,8 @@ class Repo:
         with blame(HUB + self.name), _downloading():
             try:
                 path = Path(client.hf_hub_download(self.name, name, revision=self.revision))
-            except client.errors.EntryNotFoundError:  # or, with no connection, not in the cache
+            except client.errors.EntryNotFoundError as error:
+                self.is_offline |= isinstance(error, client.errors.LocalEntryNotFoundError)
                 return None
         self.revision = path.parents[len(PurePosixPath(name).parts) - 1].name
         return path

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ferrule import formats
+from ferrule.compiler.cache import Cache
 from ferrule.errors import NO_MEMORY, FerruleError, blame, expect
 from ferrule.formats import Source
 from ferrule.generation.folder import Folder
@@ -41,6 +42,20 @@ class AsStep:
         return StepSource(source, self.heads, self.head_size, self.is_in_place)
 
 
+def step_network(folder: Folder, options: Options, disk: Cache | None = None) -> Network:
+    is_whole = not (options.shapes or options.inputs or options.outputs)
+    expect(is_whole, "a decoder runs the whole model, so it takes no inputs, outputs or shapes")
+    step = AsStep(folder.settings.heads, folder.settings.head_size, options.engine == "native")
+    file = formats.fetch(folder.model)
+    with blame(file.name):
+        return Network(file, options, disk=disk, adapter=step)
+
+
+def examples(model: Model) -> Iterator[dict[str, Array]]:
+    """Feeds for each of a step's two variants: for one token, and for a prompt."""
+    return (KVCache(model).feeds([0] * tokens) for tokens in (1, 2))
+
+
 class Decoder:
     """A language model, from a folder or `hf://owner/repo[/file.onnx]`, with `load`'s options."""
 
@@ -49,14 +64,9 @@ class Decoder:
     ) -> None:
         checked = Options.checked(threads=threads, **options)
         checked.runnable_target()
-        is_whole = not (checked.shapes or checked.inputs or checked.outputs)
-        expect(is_whole, "a decoder runs the whole model, so it takes no inputs, outputs or shapes")
         self.folder = Folder(source)
-        self._settings = settings = self.folder.settings
-        file = formats.fetch(self.folder.model)
-        step = AsStep(settings.heads, settings.head_size, checked.engine == "native")
-        with blame(file.name):
-            self._model = Model(Network(file, checked, adapter=step))
+        self._settings = self.folder.settings
+        self._model = Model(step_network(self.folder, checked))
         self._idle: list[KVCache] = []  # the latest last
         self._lock, self._is_compiled = new_lock(), checked.engine != "native"
 
@@ -106,6 +116,17 @@ class Decoder:
         finally:
             self._give_back(cache)
 
+    def cached(self, ids: Sequence[int]) -> int:
+        """How many of these tokens a call would now reuse, and not compute."""
+        return max((cache.reusable(ids) for cache in self._idle[:]), default=0)
+
+    def compile(self) -> None:
+        """Get the code for a prompt and for one token now, so that no later call waits."""
+        if not self._is_compiled:
+            for feeds in examples(self._model):
+                self._model.plan(feeds)
+            self._is_compiled = True
+
     def _tokens(
         self, text: list[int], most: int, stops: set[int], sample: Sampler
     ) -> Iterator[int]:
@@ -115,7 +136,7 @@ class Decoder:
                 with blame(self.folder.name):
                     self._expect_room(len(text))
                 if count == 1:
-                    self._compile()
+                    self.compile()
                 logits = cache.step(text[-1:]) if count else cache.logits(text)
                 with blame(self.folder.name):
                     text.append(sample(logits))
@@ -125,19 +146,12 @@ class Decoder:
         finally:
             self._give_back(cache)
 
-    def _compile(self) -> None:
-        """Both the code for a prompt and that for one token, so that no later call waits."""
-        if not self._is_compiled:
-            for tokens in (1, 2):
-                self._model.plan(KVCache(self._model).feeds([0] * tokens))
-            self._is_compiled = True
-
     def _take(self, text: list[int]) -> KVCache:
         """A call has a cache to itself: the idle one that holds the most of its text."""
         with self._lock:
             if not self._idle:
                 return KVCache(self._model)
-            best = max(self._idle[::-1], key=lambda cache: cache.shared(text))
+            best = max(self._idle[::-1], key=lambda cache: cache.reusable(text))
             self._idle.remove(best)
             del self._idle[:-MOST_IDLE]
             return best
@@ -179,15 +193,16 @@ class KVCache:
         }
         self._capacity = 0
 
-    def shared(self, text: Sequence[int]) -> int:
-        """How many of its first tokens it holds."""
-        pairs = enumerate(zip(self._tokens, text, strict=False))
-        return next((i for i, (a, b) in pairs if a != b), min(len(self._tokens), len(text)))
+    def reusable(self, text: Sequence[int]) -> int:
+        """How many of its first tokens need no step. The last always does, for its logits."""
+        earlier = text[:-1]
+        pairs = enumerate(zip(self._tokens, earlier, strict=False))
+        held = next((i for i, (a, b) in pairs if a != b), min(len(self._tokens), len(earlier)))
+        return held if self._resumes or held == len(earlier) else 0
 
     def logits(self, text: list[int]) -> Array:
         """Become the cache of `text`, and give the logits of what follows it."""
-        start = min(self.shared(text), len(text) - 1)
-        start, chunk = (start, CHUNK) if self._resumes or start == len(text) - 1 else (0, len(text))
+        start, chunk = self.reusable(text), CHUNK if self._resumes else len(text)
         del self._tokens[start:]
         self._reserve(len(text))
         for at in range(start, len(text), chunk):

@@ -4,12 +4,14 @@ import json
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 
 from ferrule.errors import FerruleError, expect
 from ferrule.formats import hub
 
+SETTINGS = "genai_config.json", "config.json"
+MOST_WIDTH = 1 << 20  # of one token's keys in one layer
 # Where Optimum and Transformers.js put the model, in order of preference.
 MODELS = [
     f"{folder}{name}.onnx" for name in ("model", "decoder_model_merged") for folder in ("", "onnx/")
@@ -30,14 +32,19 @@ class Folder:
         expect(self._repo or os.path.exists(name), f"{name}: there is no such folder")
         is_file = inside.suffix == ".onnx" if self._repo else os.path.isfile(name)
         self._file, folder = inside.name if is_file else "", inside.parent if is_file else inside
-        self._places = [folder, folder.parent] if folder.name == "onnx" else [folder]
+        whole = folder if self._repo else Path(os.path.abspath(folder))
+        self._places = [folder, whole.parent] if whole.name == "onnx" else [folder]
 
     def find(self, name: str) -> Path | None:
         for place in self._places:
-            path = self._repo.file(str(place / name)) if self._repo else Path(place / name)
-            if path and path.is_file():
+            if path := self._file_at(place / name):
                 return path
         return None
+
+    def lacks(self, *names: str) -> FerruleError:
+        is_offline = self._repo and self._repo.is_offline
+        cause = "the hub cannot be reached, and its cache has" if is_offline else "it has"
+        return FerruleError(f"{self.name}: {cause} no {' or '.join(names)}")
 
     def text(self, name: str) -> str | None:
         try:
@@ -58,14 +65,15 @@ class Folder:
     def settings(self) -> "Settings":
         genai = self.json("genai_config.json")
         config = {} if genai else self.json("config.json")
-        expect(genai or config, f"{self.name}: it has no genai_config.json or config.json")
+        if not (genai or config):
+            raise self.lacks(*SETTINGS)
         try:
             return (
                 _genai(genai)
                 if genai
                 else _transformers(config, self.json("generation_config.json"))
             )
-        except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
+        except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
             name = "genai_config.json" if genai else "config.json"
             raise FerruleError(f"{self.name}: {name} is not a decoder's: {error!r}") from error
 
@@ -75,9 +83,17 @@ class Folder:
         names = [name] if (name := self._file or self.settings.file) else MODELS
         for name in names:
             place = self._places[0] / name
-            if self._repo.file(str(place)) if self._repo else Path(place).is_file():
+            if self._file_at(place):
                 return self._repo.address(str(place)) if self._repo else str(place)
-        raise FerruleError(f"{self.name}: it has no {' or '.join(names)}")
+        raise self.lacks(*names)
+
+    def _file_at(self, place: PurePath) -> Path | None:
+        if self._repo:
+            return self._repo.file(str(place))
+        try:
+            return Path(place) if Path(place).is_file() else None
+        except OSError as error:
+            raise FerruleError(f"cannot read {place}: {error.strerror}") from error
 
 
 @dataclass(frozen=True)
@@ -89,6 +105,11 @@ class Settings:
     head_size: int
     file: str | None = None
 
+    def __post_init__(self) -> None:
+        sizes = self.context or 0, self.vocabulary - 1, self.heads, self.head_size
+        if min(sizes) < 0 or max(self.heads, 1) * max(self.head_size, 1) > MOST_WIDTH:
+            raise ValueError("a size is out of range")
+
 
 def _genai(config: dict[str, Any]) -> Settings:
     model, decoder = config["model"], config["model"]["decoder"]
@@ -98,7 +119,7 @@ def _genai(config: dict[str, Any]) -> Settings:
 
 
 def _transformers(config: dict[str, Any], generation: dict[str, Any]) -> Settings:
-    config = config | config.get("text_config", {})
+    config = config | (config.get("text_config") or {})
 
     def size(*names: str) -> int:
         return next((int(config[name]) for name in names if config.get(name)), 0)
@@ -107,7 +128,7 @@ def _transformers(config: dict[str, Any], generation: dict[str, Any]) -> Setting
     return Settings(
         size("max_position_embeddings", "n_positions") or None,
         int(config["vocab_size"]),
-        _tokens(generation.get("eos_token_id", config.get("eos_token_id"))),
+        _tokens(generation.get("eos_token_id")) or _tokens(config.get("eos_token_id")),
         size("num_key_value_heads") or heads,
         size("head_dim") or size("hidden_size", "n_embd") // (heads or 1),
     )
