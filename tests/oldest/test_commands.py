@@ -21,6 +21,7 @@ from PIL import Image
 
 import ferrule
 from ferrule.cli import app, main
+from tests.generation.folders import speaking
 from tests.oldest.requirements import floors
 from tests.tensorflow_format.graphs import FLOAT, Graph, Shape, save
 
@@ -133,7 +134,8 @@ def test_the_versions_are_the_lowest():
 
 
 def test_every_command_is_listed():
-    assert {command.callback.__name__ for command in app.registered_commands} == set(COMMANDS)
+    names = {command.callback.__name__ for command in app.registered_commands}
+    assert names == {*COMMANDS, "generate"}
     groups = ((g.name, g.typer_instance.registered_commands) for g in app.registered_groups)
     assert {f"{g} {c.name or c.callback.__name__}" for g, cs in groups for c in cs} == set(OTHERS)
 
@@ -154,6 +156,12 @@ def test_the_cache_is_filled_listed_and_cleared(cli, make):
     y = ferrule.load(model, cache="shipped", compile=False).run({"x": np.float32(X)})["y"]
     assert np.array_equal(y, X * W) and listed()[0]["programs"] >= 1
     assert "Removed" in cli("cache clear --cache shipped").out and not listed()
+
+
+def test_generate(cli):
+    speaking(Path("lm"), "?né!", chat_template="{{ messages[0].content }}?")
+    assert cli("generate lm hello").out == "né!\n"
+    assert "--max-tokens" in cli("generate --help").out
 
 
 @pytest.mark.parametrize("command", [*COMMANDS, *OTHERS])
