@@ -13,6 +13,7 @@ from PIL import Image
 
 from benchmarks import models
 from benchmarks.models import CHECKOUT
+from tests.generation.folders import speaking
 from tests.support import hub, unavailable
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -26,6 +27,7 @@ LEFT_OUT = [
     r"\bpip install\b",  # test_install.py installs Ferrule
     r"python -m (benchmarks|tests)\b",  # downloads, benchmarks and long sweeps
     r"python examples/batch_ray\.py",  # test_ray.py runs it, where only loopback exists
+    r"onnxruntime_genai\.models\.builder",  # it needs PyTorch; `folder` has a stand-in for its work
     r"^ferrule selftest *(#|$)",  # every case, which `make test` has just run
 ]
 TOOLS = ["cc", "arm-none-eabi-gcc", "qemu-system-arm"]
@@ -61,6 +63,7 @@ def folder(corpus, tmp_path):
     shutil.copytree(corpus / "tf/mlperf_kws_savedmodel", tmp_path / "saved_model_folder")
     shutil.copytree(CHECKOUT / "examples", tmp_path / "examples")
     Image.open(corpus / "images/chelsea.png").convert("RGB").save(tmp_path / "cat.jpg")
+    speaking(tmp_path / "smollm2", "?Light.", chat_template="{{ messages[-1].content }}")
     random = np.random.default_rng(0)
     np.save(tmp_path / "input.npy", random.random((1, 3, 224, 224), np.float32))
     np.save(tmp_path / "audio.npy", random.random((1, 576), np.float32))
