@@ -128,6 +128,7 @@ class Gather(Op):
         return Type(x.dtype, replace_dim(x.shape, self.axis, count))
 
     def evaluate(self, x: Array, indices: Array) -> Array:
+        expect(indices.dtype != object, "folding would fix the sizes that its indices hold")
         indices, size = indices.astype(np.int64), x.shape[self.axis]
         if 0 in (shape := replace_dim(x.shape, self.axis, len(indices))):
             return np.empty(tuple(map(int, shape)), x.dtype)  # nothing is read
