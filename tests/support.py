@@ -12,6 +12,8 @@ import pytest
 from benchmarks.models import CACHE, CORPUS
 from ferrule import progress
 
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+
 
 @contextmanager
 def compilations():

@@ -1,8 +1,9 @@
 """Locks that a forked child can take, whichever thread of its parent held them."""
 
-import os
 import threading
 from weakref import WeakSet
+
+from ferrule.system import at_fork
 
 _locks: "WeakSet[threading.RLock]" = WeakSet()
 
@@ -17,4 +18,4 @@ def _free_all() -> None:
         lock._at_fork_reinit()  # type: ignore[attr-defined]
 
 
-os.register_at_fork(after_in_child=_free_all)
+at_fork(after_in_child=_free_all)

@@ -8,12 +8,12 @@ from dataclasses import fields as fields_of
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from ferrule import formats
+from ferrule import formats, system
 from ferrule.errors import FerruleError, blame
 from ferrule.formats import ModelFile, TensorInfo
 from ferrule.formats.custom import REGISTERED
 from ferrule.graph import Array
-from ferrule.runtime import Plan, machine
+from ferrule.runtime import Plan
 from ferrule.session import Session
 from ferrule.variants.dispatch import Variants
 from ferrule.variants.network import Network
@@ -35,6 +35,7 @@ def load(
     shapes: Pins | None = None,
     cache: str | os.PathLike[str] | Literal[False] | None = None,
     compile: bool = True,
+    seed: int | None = None,
 ) -> Model:
     """Load an ONNX, TFLite or TensorFlow model from a path, bytes or `hf://owner/repo/path`.
 
@@ -44,7 +45,8 @@ def load(
 
     `shapes` pins sizes that the file leaves open, as in `{"ids": (1, None)}`. `cache` is the folder
     for compiled code, or False for none; a model given as bytes has none by default. With
-    `compile=False`, a call that no stored code serves raises an error.
+    `compile=False`, a call that no stored code serves raises an error. `seed` makes the draws of
+    random operators repeatable.
     """
     options = Options.checked(
         threads=threads,
@@ -56,6 +58,7 @@ def load(
         shapes=shapes,
         cache=cache,
         compile=compile,
+        seed=seed,
     )
     options.runnable_target()
     file = formats.fetch(source)
@@ -65,7 +68,7 @@ def load(
 
 def _unpickle(fields: dict[str, Any]) -> Model:
     """Stored pickles name this function, so it keeps its name and reads every released form."""
-    # Version 1 lacks these two, and the options `shapes`, `cache` and `compile`.
+    # Version 1 lacks these two, and the options `shapes`, `cache`, `compile` and `seed`.
     fields = {"is_from_disk": fields["folder"] is not None, "side_digest": None} | fields
     folder = fields["folder"] and Path(fields["folder"])
     file = ModelFile(fields["name"], fields["data"], folder, fields["is_from_disk"])
@@ -94,7 +97,7 @@ class Model(Session):
     """A loaded model, which is its own first session. `load` makes one."""
 
     def __init__(self, network: Network) -> None:
-        self._threads = network.options.threads or min(machine.cpu_count(), MOST_THREADS)
+        self._threads = network.options.threads or min(system.cpu_count(), MOST_THREADS)
         super().__init__(network, _engine(network, self._threads))
 
     @property

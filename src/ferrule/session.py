@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Container, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ferrule.errors import FerruleError, blame
+from ferrule.formats.source import DRAWS
 from ferrule.graph import Array, DType
 from ferrule.locks import new_lock
 from ferrule.runtime import Runner
@@ -16,6 +18,8 @@ from ferrule.variants.network import Network
 
 if TYPE_CHECKING:
     from ferrule.variants.reference import Reference
+
+NEXT_CALL = np.array([0, 1], np.uint64)
 
 
 class Session:
@@ -28,6 +32,9 @@ class Session:
         self._runners: dict[Hashable, Runner] = {}
         self._latest: tuple[list[tuple[str, tuple[int, ...], DType]], Runner | None] = [], None
         self._state = list(network.interface.state.values())
+        tensors = *network.interface.inputs, *network.interface.outputs
+        self._has_small_floats = any(x.is_small_float for x in tensors)
+        self._is_random = DRAWS in network.interface.state
         self._turn = new_lock()  # held through any call with state
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
@@ -48,6 +55,9 @@ class Session:
                     return dict(zip(self._output_names, results))  # noqa: B905
             arrays = self.network.interface.check(feeds)
             results = self._run_checked(arrays)
+            if self._has_small_floats:
+                outputs = zip(self.network.interface.outputs, results, strict=True)
+                return {y.name: bits.view(y.dtype) for y, bits in outputs}
             self._remember(arrays)
             return dict(zip(self._output_names, results, strict=True))
         except FerruleError:
@@ -63,13 +73,26 @@ class Session:
     def _run_checked(self, arrays: list[Array]) -> list[Array]:
         if not (state := self._state):
             return self._runner(arrays)(arrays)
+        if self._is_random and len(state) == 1:  # a call only takes a number, so calls overlap
+            with self._turn:
+                arrays, self._state = arrays + self._reseeded(), [self._state[0] + NEXT_CALL]
+            return self._runner(arrays)(arrays)[:-1]
         runner = self._runner(arrays + state)  # before taking a turn, since it may compile
         with self._turn:
+            if self._is_random:
+                self._state = self._reseeded()
             if self._state is not state:
                 runner = self._runner(arrays + self._state)
             results = runner(arrays + self._state)
             self._state = results[len(self._output_names) :]
         return results[: len(self._output_names)]
+
+    def _reseeded(self) -> list[Array]:
+        """With no seed, each call gets its own, so that forks and copies do not draw alike."""
+        if self.network.options.seed is not None:
+            return self._state
+        *others, (_, call) = self._state
+        return [*others, np.array([int.from_bytes(os.urandom(8)), call], np.uint64)]
 
     def _remember(self, arrays: list[Array]) -> None:
         """The latest inputs' types, with their runner if those alone decide it."""

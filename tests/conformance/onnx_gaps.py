@@ -7,10 +7,12 @@ import numpy as np
 
 # What the refusal must say.
 OUT_OF_SCOPE = {
-    "bernoulli": "unsupported operators: (Bernoulli|RandomUniformLike)",
-    "batchnorm_.*_training_mode|training_dropout(_default)?(_mask)?$": "training mode",
+    "batchnorm_.*_training_mode": "training mode",
 }
+# The recording is one draw of NumPy's generator, so only the types and shapes can match.
+RANDOM = {"bernoulli|training_dropout(_default)?(_mask)?$": True}
 REFUSED = {
+    "cast(like)?_.*_to_FLOAT8E8M0|cast_e8m0_.*_to_FLOAT8E8M0": "rounding to float8_e8m0fnu",
     "dequantizepacked": "unsupported operators: DequantizePacked",
     "image_decoder": "unsupported operators: ImageDecoder",
     "tfidfvectorizer": "unsupported operators: TfIdfVectorizer",

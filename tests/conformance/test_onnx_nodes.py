@@ -10,7 +10,8 @@ from onnx.backend.test.case.node import collect_testcases
 
 from ferrule.compat import onnx_backend
 from ferrule.errors import FerruleError
-from tests.conformance.onnx_gaps import OUT_OF_SCOPE, REFUSED, WRONGLY_RECORDED
+from ferrule.formats.onnx.tensors import SMALL_FLOATS
+from tests.conformance.onnx_gaps import OUT_OF_SCOPE, RANDOM, REFUSED, WRONGLY_RECORDED
 
 with warnings.catch_warnings(action="ignore"):
     ALL_CASES = collect_testcases(None)
@@ -22,11 +23,12 @@ def arrays(items):
 
 def is_plain(x):
     is_tensor = isinstance(x, np.ndarray | np.generic)
-    return is_tensor and x.dtype.kind in "biuf" and x.dtype.type.__module__ == "numpy"
+    is_numpys = is_tensor and x.dtype.kind in "biuf" and x.dtype.type.__module__ == "numpy"
+    return is_numpys or (is_tensor and x.dtype in SMALL_FLOATS.values())
 
 
 def is_counted(case):
-    """Whether it is in the default domain, with NumPy's own numbers as inputs and outputs."""
+    """Whether it is in the default domain, and takes and gives floats or whole-byte integers."""
     tensors = [x for part in case.data_sets[0] for x in arrays(part)]
     return all(not node.domain for node in case.model.graph.node) and all(map(is_plain, tensors))
 
@@ -40,8 +42,11 @@ def listed(table, case):
 
 def assert_matches(actual, expected, case):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    rtol = max(case.rtol, 2**-6 * (actual.dtype.name == "bfloat16"))  # as ONNX's own runner has it
+    if actual.dtype in SMALL_FLOATS.values():
+        actual, expected = actual.astype(np.float32), expected.astype(np.float32)
     if actual.dtype.kind == "f":
-        np.testing.assert_allclose(actual, expected, case.rtol, case.atol)
+        np.testing.assert_allclose(actual, expected, rtol, case.atol)
     else:
         np.testing.assert_array_equal(actual, expected)
 
@@ -54,6 +59,9 @@ def test_node(engine, case):
             onnx_backend.run_model(case.model, inputs, engine=engine)
         pytest.xfail(f"refused: {message}")
     results = onnx_backend.run_model(case.model, inputs, engine=engine)
+    if listed(RANDOM, case):
+        assert [(y.dtype, y.shape) for y in results] == [(y.dtype, y.shape) for y in recorded]
+        return
     for answer in listed(WRONGLY_RECORDED, case):
         right = answer(*inputs).astype(recorded[0].dtype)
         assert_matches(results[0], right, case)
@@ -64,7 +72,7 @@ def test_node(engine, case):
         assert_matches(actual, expected, case)
 
 
-@pytest.mark.parametrize("pattern", OUT_OF_SCOPE | REFUSED | WRONGLY_RECORDED)
+@pytest.mark.parametrize("pattern", OUT_OF_SCOPE | RANDOM | REFUSED | WRONGLY_RECORDED)
 def test_each_gap_names_a_case(pattern):
     assert any(listed({pattern: True}, case) for case in CASES)
 

@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from ferrule import FerruleError, kernels, passes
+from ferrule import FerruleError, kernels, passes, system
 from ferrule.codegen import Target, backend, llvm, workers
-from ferrule.runtime import machine
 from tests.model.compiling import compiles
 from tests.onnx_format.helpers import noise, parse
 
@@ -31,7 +30,7 @@ def processes(monkeypatch):
     started = []
     monkeypatch.setattr(subprocess, "Popen", Listed)
     monkeypatch.setattr(workers, "TEXT_PER_WORKER", 1)
-    monkeypatch.setattr(machine, "cpu_count", lambda: 3)
+    monkeypatch.setattr(system, "cpu_count", lambda: 3)
     return started
 
 

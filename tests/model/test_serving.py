@@ -5,6 +5,7 @@ import gc
 import os
 import platform
 import signal
+import sys
 import threading
 import time
 import weakref
@@ -19,7 +20,6 @@ from numpy.testing import assert_array_equal
 import ferrule
 from ferrule import FerruleError
 from ferrule.formats.custom import REGISTERED
-from ferrule.runtime import machine
 from tests.model.compiling import add, broadcast, saved
 from tests.onnx_format.helpers import noise, parse
 from tests.tflite_format import models as tflite
@@ -231,6 +231,7 @@ def test_calls_on_a_model_with_state_take_turns():
     assert sorted(sums) == list(range(1, 1001))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has cgroups")
 @pytest.mark.parametrize(
     ("membership", "files", "expected"),
     [
@@ -245,11 +246,13 @@ def test_calls_on_a_model_with_state_take_turns():
 def test_threads_follow_the_affinity_and_the_quota(
     tmp_path, monkeypatch, membership, files, expected
 ):
+    from ferrule.system import linux
+
     for name, text in (files | {"membership": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(machine, "GROUPS", tmp_path)
-    monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(linux, "GROUPS", tmp_path)
+    monkeypatch.setattr(linux, "MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {1, 2, 3, 5, 8, 9}, raising=False)
     assert ferrule.load(wide_product()).threads == expected
 

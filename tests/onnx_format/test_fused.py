@@ -19,6 +19,7 @@ from tests.onnx_format.helpers import (
     noise,
     parse,
     peer,
+    run,
     single,
 )
 
@@ -190,3 +191,25 @@ def test_a_growing_cache_compiles_nothing_after_the_third_token():
         with compiling_nothing():
             y, k, v = loaded.run(feeds).values()
         assert_close([y, k, v], peer(model, feeds))
+
+
+@pytest.mark.parametrize("capacity", [4, 7])
+def test_a_cache_that_keeps_only_a_window(engine, capacity):
+    """Step by step it gives what a whole cache does, and holds the rows that the operator says."""
+
+    def step(parts, cache, total, **options):
+        inputs = *parts, *cache, i32(total - 1), np.int32(total), new(30, 8), new(30, 8)
+        heads = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "local_window_size": 4}
+        node = "com.microsoft:GroupQueryAttention"
+        y, *cache = run(*single(node, *inputs, fed=6, outputs=3, **heads, **options), engine)
+        return y, cache
+
+    whole, window = ([np.zeros((1, 2, n, 16), np.float32)] * 2 for n in (0, capacity))
+    total, evicted = 0, capacity - 3
+    for tokens in (3, 1, 9, 1, 1, 1):
+        parts, total = [new(1, tokens, heads * 16) for heads in (4, 2, 2)], total + tokens
+        expected, whole = step(parts, whole, total)
+        y, window = step(parts, window, total, sliding_window_cache=1)
+        held = total - evicted * -(-max(total - capacity, 0) // evicted)
+        assert_close([y, window[0][:, :, :held]], [expected, whole[0][:, :, -held:]])
+        assert window[1].shape == (1, 2, capacity, 16)

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from ferrule.cli import cache
+from ferrule.cli import cache, execute
 from ferrule.cli.bench import bench
 from ferrule.cli.check import check
 from ferrule.cli.compile import compile
@@ -29,6 +29,7 @@ app = typer.Typer(
 )
 for command in (run, generate, bench, profile, inspect, check, selftest, compile, export, convert):
     app.command()(command)
+app.command("exec", context_settings=execute.SETTINGS)(execute.execute)
 app.add_typer(cache.app, name="cache")
 
 

@@ -6,10 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ferrule.cli.files import reading
-from ferrule.cli.writing import copy_permissions, destination, replacing
+from ferrule.cli.writing import destination, replacing
 from ferrule.errors import FerruleError
 from ferrule.export import EXAMPLE
 from ferrule.export.authorship import Author, author, sealed
+from ferrule.system import copy_permissions
 
 
 def users_files(folder: Path, names: Iterable[str]) -> list[str]:

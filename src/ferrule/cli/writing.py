@@ -1,14 +1,13 @@
 """Writing the user's files, without losing or exposing any."""
 
 import os
-import shutil
-import stat
 import tempfile
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from ferrule.errors import FerruleError
+from ferrule.system import replace_file
 
 
 def expect_apart(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
@@ -44,21 +43,6 @@ def replacing(path: Path) -> Iterator[Path]:
             raise FerruleError(f"cannot write {path}: it is not a regular file")
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
             yield (draft := Path(scratch, target.name))
-            if target.exists():
-                copy_permissions(target, draft)
-            draft.replace(target)
+            replace_file(draft, target)
     except OSError as error:
         raise FerruleError(f"cannot write {path}: {error.strerror}") from error
-
-
-def copy_permissions(source: Path, draft: Path) -> None:
-    """The mode and access list, and the group and owner as far as this user may set them."""
-    old = source.stat()
-    with suppress(OSError):
-        os.chown(draft, -1, old.st_gid)
-        os.chown(draft, old.st_uid, -1)
-    shutil.copystat(source, draft)
-    os.utime(draft)  # that copied the times too
-    if draft.stat().st_gid != old.st_gid:  # the new group gets only what everyone had
-        withheld = stat.S_IRWXG & ~(old.st_mode << 3)
-        draft.chmod(stat.S_IMODE(old.st_mode) & ~withheld)

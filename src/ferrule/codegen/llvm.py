@@ -7,7 +7,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from ferrule import system
 from ferrule.codegen import backend
+from ferrule.codegen.elf import Image
 from ferrule.codegen.lock import exclusive
 from ferrule.codegen.target import Target
 from ferrule.errors import FerruleError
@@ -51,6 +53,9 @@ class Library:
 
     @exclusive
     def __init__(self, objects: Iterable[bytes], exports: Iterable[str]) -> None:
+        if not system.HAS_JIT_LINK:
+            self._linked: Any = Image(objects)
+            return
         builder = llvm.JITLibraryBuilder().add_current_process()
         for code in objects:
             builder.add_object_img(code)

@@ -1,19 +1,18 @@
 """llvmlite's one lock, made safe against `fork` and Ctrl-C."""
 
-import os
 from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
 
+from ferrule.system import at_fork
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _lock = llvm.ffi.lib._lock._lock
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def exclusive(function: Callable[P, T]) -> Callable[P, T]:

@@ -124,7 +124,8 @@ class Target:
     @property
     def settings(self) -> Settings:
         reloc = "static" if self.is_microcontroller else "pic"
-        return self.triple, self.cpu, self.feature_flags, reloc
+        is_elf = "windows" in self.triple and not self.is_standalone  # for the linker in `elf.py`
+        return self.triple + "-elf" * is_elf, self.cpu, self.feature_flags, reloc
 
     def __str__(self) -> str:
         return f"{self.cpu} ({self.architecture}, {8 * self.vector_bytes}-bit vectors)"

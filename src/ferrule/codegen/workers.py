@@ -12,6 +12,7 @@ import sys
 import threading
 from contextlib import suppress
 
+from ferrule import system
 from ferrule.codegen import backend, llvm
 from ferrule.codegen.target import Target
 
@@ -70,8 +71,7 @@ class Workers:
         ]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         try:
-            # In a session of its own, it does not get the terminal's Ctrl-C.
-            process = subprocess.Popen(command, start_new_session=True, **pipes)  # type: ignore[call-overload]
+            process = subprocess.Popen(command, **pipes, **system.DETACHED)  # type: ignore[call-overload]
             self._processes.append(process)
             threading.Thread(target=self._feed, args=(process,), daemon=True).start()
         except (OSError, RuntimeError):

@@ -2,7 +2,7 @@
 
 The cache is disposable. An entry that is missing, stale or damaged is built again, and a folder
 that cannot be written only costs time. It holds machine code, so an entry is read only if no one
-but this user or root could have written it.
+but this user or an administrator could have written it.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ import logging
 import mmap
 import os
 import re
-import stat
 import struct
 import tempfile
 from collections import defaultdict
@@ -24,6 +23,7 @@ from typing import Any, NamedTuple
 import google_crc32c
 import numpy as np
 
+from ferrule import system
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.errors import FerruleError
 from ferrule.graph import Array
@@ -70,7 +70,7 @@ class Cache:
         """With no folder it holds nothing. If `is_shipped`, it never evicts and failures raise."""
         self.folder, self.is_shipped = folder and folder.absolute(), is_shipped
         with suppress(OSError):
-            if self.folder and not _is_trusted(self.folder.stat()):
+            if self.folder and not system.is_private(self.folder, self.folder.stat()):
                 self._distrust(self.folder)
                 self.folder = None
 
@@ -97,8 +97,8 @@ class Cache:
         if self.folder is None:
             return None
         try:
-            with self.path(name).open("rb") as file:
-                if not _is_trusted(os.fstat(file.fileno())):
+            with system.open_shared(self.path(name)) as file:
+                if not system.is_private(self.path(name), os.fstat(file.fileno())):
                     self._distrust(self.path(name))
                     return None
                 contents = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), "u1")
@@ -125,7 +125,8 @@ class Cache:
             try:
                 with open(handle, "wb") as file:
                     file.writelines([head, text, memoryview(data)])  # type: ignore[arg-type]
-                os.replace(draft, self.path(name))
+                spare = self.path(f"{Path(draft).stem}-old")
+                system.replace_mapped(Path(draft), self.path(name), spare)
             finally:
                 Path(draft).unlink(missing_ok=True)
         except OSError as error:
@@ -168,8 +169,7 @@ class Cache:
 
     def _distrust(self, path: Path) -> None:
         cause = f"another user could have written {path}"
-        remedy = "run `chmod go-w` on it, and give it to this user or to root"
-        self._complain(f"not using the cache {self.folder}: {cause}; {remedy}")
+        self._complain(f"not using the cache {self.folder}: {cause}; {system.MAKE_PRIVATE}")
 
     def _complain(self, message: str) -> None:
         if self.is_shipped:
@@ -177,8 +177,3 @@ class Cache:
         if (subject := message.partition(": ")[0]) not in _warned:
             _warned.add(subject)
             log.warning(message)
-
-
-def _is_trusted(status: os.stat_result) -> bool:
-    is_ours = status.st_uid in (0, os.geteuid())
-    return is_ours and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Self
 
+from ferrule import system
 from ferrule.codegen import Target, llvm
 from ferrule.codegen.workers import Workers
 from ferrule.compiler.cache import Cache, digest
 from ferrule.errors import compiling
 from ferrule.graph.graph import describe
-from ferrule.runtime import machine
 
 MANY_NODES = 100
 
@@ -18,7 +18,7 @@ class Compiler:
 
     def __init__(self, target: Target, cache: Cache) -> None:
         self._target, self._cache = target, cache
-        self._workers = Workers(target, machine.cpu_count() - 1)
+        self._workers = Workers(target, system.cpu_count() - 1)
         self._cached: dict[str, bytes] = {}
         self._sources: dict[str, Sequence[str]] = {}
 

@@ -12,6 +12,7 @@ from ferrule.convert.quantized import lower_as_meant
 from ferrule.convert.tracing import trace_source
 from ferrule.errors import blame
 from ferrule.formats import ModelFile, Selection, Source, TensorInfo, custom
+from ferrule.formats.source import DRAWS
 from ferrule.graph import Array
 from ferrule.ops import expect
 from ferrule.variants.interface import Interface
@@ -40,6 +41,11 @@ class Converter:
         self._name, self._operators = file.name, dict(custom.REGISTERED)
         with blame(file.name), custom.using(self._operators):
             self._source = source = formats.read(file, selection)
+            expect(
+                DRAWS not in source.state, "it draws random numbers, which no check could compare"
+            )
+            for x in (*source.inputs, *source.outputs):
+                expect(not x.is_small_float, f"cannot convert {x.name!r}, of type {x.dtype}")
             kept = ", ".join(map(repr, source.state))
             expect(not kept, f"ONNX cannot keep state between calls, as this model does in {kept}")
         self.inputs = source.inputs

@@ -11,6 +11,8 @@ __all__ = ["ModelFile", "Quantization", "Selection", "Source", "TensorInfo", "fe
 
 def read(file: ModelFile, selection: Selection) -> Source:
     """Parse a model, telling its format by content. Its weights stay in its files."""
+    from ferrule.formats.adapters import adapted
+
     try:
         source = _parse(file, selection)
     except MemoryError as error:
@@ -18,7 +20,7 @@ def read(file: ModelFile, selection: Selection) -> Source:
     for info in (*source.inputs, *source.outputs):
         with blame(f"tensor {info.name!r}"):
             expect_shape([size if isinstance(size, int) else 1 for size in info.shape or ()])
-    return source
+    return adapted(source)
 
 
 def _parse(file: ModelFile, selection: Selection) -> Source:

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ferrule import system
 from ferrule.errors import FerruleError, expect
 from ferrule.graph import Array, DType, Value
 from ferrule.graph.constants import Lazy
@@ -45,14 +46,13 @@ class Snapshot:
             self._held, self.size = source, len(source)
             return
         if stays_open:
-            weakref.finalize(self, (file := source.open("rb")).close)
+            weakref.finalize(self, (file := system.open_shared(source)).close)
             self._handle = file.fileno()
         with self._opened() as handle:
-            status = os.fstat(handle)
-        clock = FINE_CLOCK if status.st_ctime_ns % 10**9 else COARSE_CLOCK
-        self.size = status.st_size
-        if EARLIEST_CHANGE < status.st_ctime < time.time() - clock:
-            self._first = _marks(status)
+            *_, self.size, changed = marks = _marks(handle)
+        clock = FINE_CLOCK if changed % 10**9 else COARSE_CLOCK
+        if EARLIEST_CHANGE < changed / 1e9 < time.time() - clock:
+            self._first = marks
 
     @property
     def digest(self) -> str:
@@ -95,7 +95,7 @@ class Snapshot:
         if self._first is None:
             return False
         with self._opened() as handle:
-            return self._first == _marks(os.fstat(handle))
+            return self._first == _marks(handle)
 
     @contextmanager
     def _opened(self) -> Iterator[int]:
@@ -104,19 +104,19 @@ class Snapshot:
             if self._handle >= 0:
                 yield self._handle
             else:
-                with self._path.open("rb") as file:
+                with system.open_shared(self._path) as file:
                     yield file.fileno()
         except OSError as error:
             raise FerruleError(f"cannot read {self._label}: {error.strerror}") from error
 
     def _raw(self, offset: int, size: int) -> bytes:
-        """Unchecked. It does not use the file's position, which forked processes share."""
+        """Unchecked."""
         end = min(offset + size, self.size)
         if not self._path:
             return self._held[offset:end]
         starts = range(offset, end, MOST_READ)
         with self._opened() as handle:
-            return b"".join(os.pread(handle, min(end - at, MOST_READ), at) for at in starts)
+            return b"".join(system.read_at(handle, min(end - at, MOST_READ), at) for at in starts)
 
     def _part_hashes(self) -> list[bytes]:
         if self._hashes is None:
@@ -161,5 +161,6 @@ class _InFile(Lazy):
         return self._file.digest, self._offset, self._dtype.str, self._shape
 
 
-def _marks(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def _marks(handle: int) -> tuple[int, ...]:
+    status, changed = os.fstat(handle), system.change_time_ns(handle)
+    return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_size, changed

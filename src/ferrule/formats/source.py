@@ -7,7 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ferrule.graph import Array, DType, Value
+
+DRAWS = "(random draws)"  # the last state of a model with random operators: see `adapters.py`
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,21 @@ class TensorInfo:
     dtype: DType
     shape: tuple[int | str, ...] | None
     quantization: Quantization | None = None
+
+    @property
+    def is_small_float(self) -> bool:
+        """Whether it is bfloat16 or a narrower float, for which NumPy has no type of its own."""
+        return self.dtype.type.__module__ == "ml_dtypes"
+
+    @property
+    def stored_as(self) -> DType:
+        """Its type in a program."""
+        return np.dtype(f"u{self.dtype.itemsize}") if self.is_small_float else self.dtype
+
+    @property
+    def computed_as(self) -> DType:
+        """Its type to an importer."""
+        return np.dtype(np.float32) if self.is_small_float else self.dtype
 
 
 @dataclass(frozen=True)
@@ -54,6 +73,7 @@ class Source(ABC):
     outputs: list[TensorInfo]
     operators: dict[str, int]  # how many of each the outputs need
     state: dict[str, Array]  # the tensors kept between calls, with their first values
+    is_random = False  # whether it may draw random numbers
     metadata = Metadata()
     other_signatures: Sequence[str] = ()  # besides the one that was read
 

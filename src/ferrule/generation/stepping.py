@@ -7,6 +7,7 @@ made inside, new keys and values go straight into the caches, and only the last 
 
 import re
 from collections.abc import Mapping, Sequence
+from contextvars import copy_context
 from dataclasses import replace
 from functools import cache
 
@@ -16,7 +17,7 @@ from ferrule import ops
 from ferrule.errors import FerruleError, expect
 from ferrule.formats import Source, TensorInfo
 from ferrule.graph import Dim, Graph, Node, Value, apply, constant, origin, same
-from ferrule.ops.caches import Extend, Splice
+from ferrule.ops.caches import Extend, Splice, caches_are_whole
 from ferrule.ops.halves import widened
 from ferrule.ops.movement import Concat
 
@@ -72,7 +73,8 @@ class StepSource(Source):
         given = {x.name: ops.as_type(prefix, x.dtype) for x, *_, prefix in slots}
         for x in (x for x in self._source.inputs if x.name not in given):
             given[x.name] = ops.as_type(_made(x, ids, past, is_single), x.dtype)
-        outputs = list(map(widened, self._source.build(given)))
+        (context := copy_context()).run(caches_are_whole.set, True)
+        outputs = list(map(widened, context.run(self._source.build, given)))
 
         logits, appends = outputs[self._logits], {}
         expect(

@@ -1,5 +1,6 @@
 """Adding tokens to a KV cache, which is [batch, heads, tokens, width]."""
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,9 @@ from ferrule.ops.movement import concat, full, gather_at, positions
 from ferrule.ops.views import unsqueeze
 
 TOO_LONG = "a row is longer than its cache"
+
+# Set by a caller that keeps all of a text, even where a file asks to keep only a window of it.
+caches_are_whole = ContextVar("caches_are_whole", default=False)
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from ferrule.graph.dims import formula_of
 from ferrule.graph.formulas import symbols_of
 from ferrule.ops.checks import expect, expect_kind
 from ferrule.ops.control import Scan, While
+from ferrule.ops.draws import at_turn, is_drawing
 from ferrule.ops.elementwise import as_type
 from ferrule.ops.growing import Blank, ReservedBuffer, differ, filled, stored
 from ferrule.ops.halves import rounded, widened
@@ -38,7 +39,7 @@ from ferrule.ops.known import (
     current_trace,
     loop_continues,
 )
-from ferrule.ops.movement import Iota, full
+from ferrule.ops.movement import Iota, full, iota
 from ferrule.ops.regions import extract
 from ferrule.ops.views import reshape
 
@@ -65,6 +66,17 @@ class Attempt:
 
 def while_loop(test: Test, iterate: Iteration, states: Sequence[Value]) -> list[Value]:
     """`while test(states): states = iterate(states)`"""
+    if not is_drawing():
+        return _native_or_unrolled(test, iterate, states)
+
+    def counted(states: list[Value]) -> list[Value]:
+        with at_turn(states[0]):
+            return [states[0] + 1, *iterate(states[1:])]
+
+    return _native_or_unrolled(lambda s: test(s[1:]), counted, [constant(0, "i8"), *states])[1:]
+
+
+def _native_or_unrolled(test: Test, iterate: Iteration, states: Sequence[Value]) -> list[Value]:
     with Attempt():
         return native_loop(test, iterate, states)
     states = list(map(rounded, states))
@@ -176,6 +188,20 @@ def scan(
     outputs = apply_many(Scan((graph,), len(states), len(wide)), *states, *wide, *captured)
     stacks = map(as_type, outputs[len(states) :], (x.dtype for x in given))
     return list(outputs[: len(states)]), list(stacks)
+
+
+def drawing_scan(
+    step: ScanStep, states: Sequence[Value], sequences: Sequence[Value]
+) -> tuple[list[Value], list[Value]]:
+    """As `scan`, for a step that may draw random numbers."""
+    if not (is_drawing() and sequences and sequences[0].rank):
+        return scan(step, states, sequences)
+
+    def counted(now: list[Value], entries: list[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
+        with at_turn(entries[0]):
+            return step(now, entries[1:])
+
+    return scan(counted, states, [iota(sequences[0].shape[0]), *sequences])
 
 
 def _is_count(x: Value) -> bool:

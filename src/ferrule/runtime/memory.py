@@ -3,19 +3,21 @@
 import ctypes
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
+from ferrule import system
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.errors import NO_MEMORY, FerruleError
 from ferrule.graph import Array
-from ferrule.runtime import machine
 
 NO_WORKSPACE = np.empty(0, np.uint8)
 LARGE = 32 << 20  # a smaller workspace is always kept
 OVERSIZE = 4  # a workspace is oversize past this multiple of what a call needs
 MOST_WASTE = 256 << 20  # oversize bytes, summed over consecutive calls, that trigger freeing
+
+_memory_bytes = cache(system.memory_bytes)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def aligned_empty(size: int) -> Array:
 
 def expect_room(size: int) -> None:
     """Allocating too much may succeed, and get the process killed when the memory is touched."""
-    if size > (most := machine.memory_bytes()):
+    if size > (most := _memory_bytes()):
         raise FerruleError(f"{NO_MEMORY}: they need {size:,} bytes of {most:,}")
 
 

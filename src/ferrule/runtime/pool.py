@@ -6,18 +6,18 @@ Even threads take from the front and odd ones from the back: from one layer to t
 tends to get the rows that its own cache already holds.
 """
 
-import os
 from enum import IntEnum
 from functools import cache
 
 import numpy as np
 
+from ferrule import system
 from ferrule.codegen import Function, Index, Pointer, Target, Variable, maximum, select
 from ferrule.graph import Array
 from ferrule.runtime.memory import aligned_empty, immortalize
 
 IDLE_SPINS = 20_000  # a worker goes to sleep after this many with no job: under 1 ms
-PATIENT_SPINS = 1024  # a spinning thread calls sched_yield this often
+PATIENT_SPINS = 1024  # a spinning thread gives way to others this often
 LOW = 2**32 - 1
 
 
@@ -66,11 +66,15 @@ def _take_share(f: Function, pool: Pointer, thread: Index) -> Variable:
     return found
 
 
-def _spin(f: Function, spins: Variable) -> None:
+def _threads(f: Function, pool: Pointer) -> system.Threads:
+    return system.Threads(f.call_c, (pool + Field.MUTEX).address, (pool + Field.WAKE).address)
+
+
+def _spin(f: Function, pool: Pointer, spins: Variable) -> None:
     f.pause()
     spins.value += 1
     with f.when((spins.value % PATIENT_SPINS).equals(0)):
-        f.call_c("sched_yield")
+        _threads(f, pool).give_way()
 
 
 def write_dispatch(target: Target) -> Function:
@@ -93,7 +97,7 @@ def write_dispatch(target: Target) -> Function:
     spins = Variable(f.index(0))
     with f.repeat() as again:
         with f.when(~_take_share(f, pool, 0).value):
-            _spin(f, spins)
+            _spin(f, pool, spins)
         again.value = (pool + Field.FINISHED).atomic_load() < tasks
     status = (pool + Field.STATUS).atomic_load()
     (pool + Field.OWNED).atomic_store(0)
@@ -105,13 +109,12 @@ def _wake_workers(f: Function, pool: Pointer) -> None:
     """Start or wake the workers. One that fails to only leaves more tasks to the others."""
     with f.when(pool[Field.STARTED].equals(0)):
         pool[Field.STARTED] = 1
-        f.call_c("pthread_mutex_init", (pool + Field.MUTEX).address, 0)
-        f.call_c("pthread_cond_init", (pool + Field.WAKE).address, 0)
+        _threads(f, pool).prepare()
         handle, work = f.stack(np.int64, 1).address, f.address_of("work", 1)
         for _ in f.loop(pool[Field.THREADS] - 1):
-            f.call_c("pthread_create", handle, 0, work, pool.address)
+            _threads(f, pool).start(work, pool.address, handle)
     with f.when((pool + Field.SLEEPING).atomic_load().to(bool)):
-        f.call_c("pthread_cond_broadcast", (pool + Field.WAKE).address)
+        _threads(f, pool).wake_all()
 
 
 def write_work(target: Target) -> Function:
@@ -123,20 +126,14 @@ def write_work(target: Target) -> Function:
             if found:
                 spins.value = 0
             else:
-                _spin(f, spins)
+                _spin(f, pool, spins)
         with f.when(spins.value >= IDLE_SPINS):
-            _sleep(f, pool)
+            # A wake-up that comes just before the sleep is lost, and the next job sends another.
+            (pool + Field.SLEEPING).atomic_add(1)
+            _threads(f, pool).sleep()
+            (pool + Field.SLEEPING).atomic_add(-1)
             spins.value = 0
     return f
-
-
-def _sleep(f: Function, pool: Pointer) -> None:
-    mutex = (pool + Field.MUTEX).address
-    f.call_c("pthread_mutex_lock", mutex)
-    (pool + Field.SLEEPING).atomic_add(1)
-    f.call_c("pthread_cond_wait", (pool + Field.WAKE).address, mutex)
-    (pool + Field.SLEEPING).atomic_add(-1)
-    f.call_c("pthread_mutex_unlock", mutex)
 
 
 @cache
@@ -150,5 +147,5 @@ def shared_pool(threads: int) -> int:
 
     empty()
     immortalize(words)
-    os.register_at_fork(after_in_child=empty)  # a child has none of the threads
+    system.at_fork(after_in_child=empty)  # a child has none of the threads
     return words.ctypes.data

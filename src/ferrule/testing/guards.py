@@ -1,6 +1,5 @@
 """Running a program in memory that shows any stray access, and any element left unwritten."""
 
-import ctypes
 import mmap
 from collections.abc import Sequence
 from typing import Any
@@ -11,11 +10,9 @@ from ferrule.errors import FerruleError
 from ferrule.graph import Array
 from ferrule.runtime import Call, Executable, Workspaces
 from ferrule.runtime.memory import NO_WORKSPACE
+from ferrule.system import Pages
 
 GUARD, LEAST_GUARD_BYTES = 0xC3, 1024
-
-_libc = ctypes.CDLL(None)
-_libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
 class Guarded:
@@ -27,12 +24,11 @@ class Guarded:
     def __init__(self, array: Array, side: str) -> None:
         page = mmap.PAGESIZE
         room = -(-(array.nbytes + LEAST_GUARD_BYTES) // page) * page
-        memory = np.frombuffer(mmap.mmap(-1, room + 2 * page, mmap.MAP_PRIVATE), np.uint8)
+        pages = Pages(room + 2 * page)
         for fence in (0, page + room):
-            if _libc.mprotect(memory.ctypes.data + fence, page, 0):
-                raise MemoryError("cannot protect a page")
+            pages.allow(fence, page, "nothing")
         cut = room - array.nbytes if side == "end" else array.nbytes
-        first, second = np.split(memory[page:-page], [cut])
+        first, second = np.split(pages.array[page:-page], [cut])
         self._guard, inside = (first, second) if side == "end" else (second, first)
         self._guard[:] = GUARD
         self.array = inside.view(array.dtype).reshape(array.shape)

@@ -9,7 +9,6 @@ import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from ferrule.codegen import Target
 from ferrule.compiler import compile_graph
 from ferrule.errors import FerruleError
 from ferrule.graph import Graph
+from ferrule.system import CAN_FORK
 from ferrule.testing.judge import judge
 from ferrule.testing.trial import Builder, build
 
@@ -55,9 +55,19 @@ class Case:
             [target] if target else TARGETS
         ):  # the runtime is compiled once for all children
             compile_graph(Graph((), ()), Target.named(name))
+        if CAN_FORK:
+            return self._in_child(seeds, target)
+        return self._judge_all(seeds, target, lambda _: None)  # so a crash ends this process
+
+    def _in_child(self, seeds: range, target: str | None) -> Outcome:
+        def work() -> None:
+            faulthandler.disable()
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
+            writer.send(self._judge_all(seeds, target, writer.send))
+
         context = multiprocessing.get_context("fork")  # a case is a closure, which cannot be sent
         reader, writer = context.Pipe(duplex=False)
-        child = context.Process(target=self._judge_all, args=(seeds, target, writer))
+        child = context.Process(target=work)
         child.start()
         writer.close()
         outcome = Outcome(self.name)
@@ -75,10 +85,10 @@ class Case:
             reader.close()
         return outcome
 
-    def _judge_all(self, seeds: range, target: str | None, parent: Connection) -> None:
-        """The parent hears of each example before it runs, in case it never ends."""
-        faulthandler.disable()
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
+    def _judge_all(
+        self, seeds: range, target: str | None, tell: Callable[[Outcome], None]
+    ) -> Outcome:
+        """It tells of each example before running it, in case that never ends."""
         outcome = Outcome(self.name)
         try:
             with self.setting():
@@ -93,14 +103,14 @@ class Case:
                         )
                         most = max(outcome.tolerances.get(dtype.name, 0), allowed)
                         outcome.tolerances[dtype.name] = most
-                    parent.send(outcome)
+                    tell(outcome)
                     judge(self.build, seed, Target.named(cpu))
                     outcome.passed += 1
             outcome.example = ""
         except Exception as error:
             is_told = isinstance(error, AssertionError | FerruleError) and str(error)
             outcome.fault = str(error) if is_told else traceback.format_exc().strip()
-        parent.send(outcome)
+        return outcome
 
 
 def _death(status: int) -> str:

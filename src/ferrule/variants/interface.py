@@ -10,7 +10,7 @@ import numpy as np
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats import Source, TensorInfo
-from ferrule.formats.source import Metadata
+from ferrule.formats.source import DRAWS, Metadata
 from ferrule.graph import Array
 
 
@@ -46,8 +46,13 @@ class Interface:
         inputs = [_pinned(x, shapes[x.name]) if x.name in shapes else x for x in self.inputs]
         return replace(self, inputs=inputs)
 
+    def seeded(self, seed: int | None) -> Interface:
+        if seed is None or DRAWS not in self.state:
+            return self
+        return replace(self, state=self.state | {DRAWS: np.array([seed, 0], np.uint64)})
+
     def check(self, feeds: Mapping[str, Any]) -> list[Array]:
-        """The inputs in order, as plain C-contiguous arrays."""
+        """The inputs in order, as plain C-contiguous arrays of their types in a program."""
         names = [info.name for info in self.inputs]
         if not isinstance(feeds, Mapping):
             raise FerruleError(
@@ -58,7 +63,7 @@ class Interface:
         if missing := [info for info in self.inputs if info.name not in feeds]:
             wanted = (f"{info.name!r}: expected {info.dtype} {_shape(info)}" for info in missing)
             raise FerruleError(f"missing input {'; '.join(wanted)}")
-        return [_checked(info, feeds[info.name]) for info in self.inputs]
+        return [_checked(x, feeds[x.name]).view(x.stored_as) for x in self.inputs]
 
 
 def _pinned(info: TensorInfo, pins: Sequence[int | None]) -> TensorInfo:

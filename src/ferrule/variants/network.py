@@ -61,7 +61,7 @@ class Network:
         stored = _read_interface(file, disk, key, registered)
         with recording_uses() as uses:
             declared = stored or Interface.of(source())
-        self.interface = declared.pinned(options.shapes)
+        self.interface = declared.pinned(options.shapes).seeded(options.seed)
         self.side_digest = _side_digest(file, disk)
         self.operators = {name: op for name, op in registered.items() if name in declared.operators}
 
@@ -146,7 +146,7 @@ class Network:
             if info.shape is None or len(sizes) < len(info.shape):
                 return
             try:
-                arrays.append(np.broadcast_to(np.zeros((), info.dtype), sizes))
+                arrays.append(np.broadcast_to(np.zeros((), info.stored_as), sizes))
             except ValueError as error:
                 raise FerruleError(f"input {info.name!r} cannot have the shape {sizes}") from error
         self.tracer.without_contents([*arrays, *self.interface.state.values()])

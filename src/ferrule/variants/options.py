@@ -32,6 +32,7 @@ class Options:
     shapes: Pins = field(default_factory=dict)
     cache: str | Literal[False] | None = None
     compile: bool = True
+    seed: int | None = None
 
     @staticmethod
     def checked(**given: Any) -> Options:
@@ -44,8 +45,12 @@ class Options:
         expect(is_count, f"threads must be a number from 1 to {MOST_THREADS}, not {threads!r}")
         is_flag = isinstance(options.compile, bool)
         expect(is_flag, f"compile must be True or False, not {options.compile!r}")
+        seed = options.seed
+        is_seed = seed is None or (isinstance(seed, Integral) and 0 <= int(seed) < 2**64)
+        expect(is_seed, f"seed must be a whole number from 0 to 2**64 - 1, not {seed!r}")
         plain: dict[str, Any] = {
             "threads": threads and int(threads),
+            "seed": seed if seed is None else int(seed),
             "inputs": _names("inputs", options.inputs),
             "outputs": _names("outputs", options.outputs),
             "shapes": _pins(options.shapes),

@@ -16,6 +16,7 @@ from ferrule.compat.onnxruntime.binding import IOBinding
 from ferrule.compat.onnxruntime.errors import Fail, InvalidArgument, InvalidProtobuf, NoSuchFile
 from ferrule.compat.onnxruntime.metadata import ModelMetadata, NodeArg
 from ferrule.compat.onnxruntime.options import RunOptions, SessionOptions
+from ferrule.compat.onnxruntime.outputs import Outputs
 from ferrule.compat.onnxruntime.values import OrtValue
 from ferrule.compat.standin import BadCall, BadValue, raising
 from ferrule.errors import FerruleError, blame, expect
@@ -53,7 +54,7 @@ class InferenceSession:
         opened = partial(_load, file, threads, self._sizes)
         self._model = opened()
         metadata = self._model.network.interface.metadata
-        self._inputs, self._outputs = self._model.inputs, self._model.outputs
+        self._inputs, self._outputs = self._model.inputs, Outputs(self._model)
         self._optional, self._metadata = metadata.overridable, ModelMetadata(**metadata.properties)
         self._dtypes = {x.name: x.dtype for x in self._inputs + self._optional}
         self._overriding = lru_cache(4)(opened)
@@ -62,7 +63,7 @@ class InferenceSession:
         return [NodeArg.of(x, self._sizes) for x in self._inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [NodeArg.of(x, self._sizes) for x in self._outputs]
+        return self._outputs.described(self._sizes)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return [NodeArg.of(x, self._sizes) for x in self._optional]
@@ -113,10 +114,7 @@ class InferenceSession:
             results = model.run(feeds)
         except FerruleError as error:
             raise _kind_of_failure(model, feeds)(str(error)) from error
-        try:
-            return [results[name] for name in output_names or [x.name for x in self._outputs]]
-        except KeyError as name:
-            raise InvalidArgument(f"unknown output {name}: expected {list(results)}") from None
+        return self._outputs.picked(results, output_names)
 
     def run_with_ort_values(
         self,

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from ferrule import ops
+from ferrule.errors import FerruleError
 from ferrule.formats.common.checks import expect_axes
 from ferrule.formats.onnx.arguments import along, dim_of, given
 from ferrule.formats.onnx.fused import plus
 from ferrule.formats.onnx.registry import Ints, importer
 from ferrule.graph import Dim, Value, apply, constant, same
 from ferrule.graph.dims import larger
-from ferrule.ops.caches import Splice
+from ferrule.ops.caches import Splice, caches_are_whole
 
 
 def in_heads(x: Value, heads: Dim) -> Value:
@@ -178,7 +179,6 @@ def rotary_embedding(
         "k_quant_type": "NONE",
         "kv_cache_bit_width": 0,
         "qk_output": 0,
-        "sliding_window_cache": 0,
         "v_quant_type": "NONE",
     },
 )
@@ -201,6 +201,7 @@ def group_query_attention(
     local_window_size: int = -1,
     rotary_interleaved: int = 0,
     scale: float = 0.0,
+    sliding_window_cache: int = 0,
     smooth_softmax: int = 0,
     softcap: float = 0.0,
     k_norm_epsilon: float = 1e-6,  # these three only concern the norms' weights, which are refused
@@ -227,6 +228,19 @@ def group_query_attention(
         q, k = (rotated(x, angles, cos, sin, rotary_interleaved) for x in (q, k))
     else:
         ops.expect(not do_rotary, "it has no tables to rotate by")
+    evicts = sliding_window_cache and not caches_are_whole.get()
+    if evicts:
+        if past_keys is None or score_bias is not None or local_window_size <= 0:
+            raise FerruleError("a window's cache needs a past and a window, and takes no bias")
+        capacity = past_keys.shape[2]
+        ops.expect(capacity >= local_window_size, f"a cache of {capacity} is less than its window")
+        gone, last_gone = (_evicted(n, capacity, local_window_size) for n in (starts, lasts + 1))
+        starts, places, lasts, length = (
+            starts - gone,
+            places - gone,
+            lasts - gone,
+            capacity + tokens,
+        )
     starts = ops.broadcast_to(ops.squeeze(starts, 1), [batch])
     k, v = _appended(past_keys, k, starts, length), _appended(past_values, v, starts, length)
 
@@ -239,7 +253,17 @@ def group_query_attention(
         ends=ends,
         bias=given(score_bias),
     )
+    if evicts:
+        kept = ops.minimum(last_gone - gone + ops.iota(capacity), length - 1)
+        at = [*ops.positions((batch, kv_num_heads, 1))[:2], ops.unsqueeze(kept, 1)]
+        k, v = (ops.gather_at(x, at, negative=False) for x in (k, v))
     return [joined(y), k, v]
+
+
+def _evicted(total: Value, capacity: Dim, window: int) -> Value:
+    """How many of a text's first tokens a window's cache has dropped: all it can, when full."""
+    step = capacity - window + 1
+    return (ops.maximum(total - capacity, 0) + (step - 1)) / step * step
 
 
 def _are_all(x: Value, size: Dim) -> bool:

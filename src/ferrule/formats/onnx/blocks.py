@@ -12,6 +12,7 @@ from ferrule import ops
 from ferrule.errors import NO_MEMORY, FerruleError, blame
 from ferrule.formats.onnx.registry import Item, OnnxImporter
 from ferrule.graph import Value, origin
+from ferrule.ops.draws import at_node
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class OnnxStep:
             name: partial(item.call, known) if isinstance(item, OnnxBlock) else item
             for name, item in self.attributes.items()
         }
-        with origin(self.name), blame(self.place):
+        with origin(self.name), blame(self.place), at_node(self.outputs):
             try:
                 results = self.importer(inputs, attributes, len(self.outputs))
             except MemoryError as error:

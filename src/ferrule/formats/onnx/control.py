@@ -7,7 +7,7 @@ from ferrule.formats.onnx.items import flatten, unflatten
 from ferrule.formats.onnx.registry import Ints, Item, Subgraph, as_value, importer
 from ferrule.graph import Value
 from ferrule.ops.branches import native_cond
-from ferrule.ops.flow import Attempt, as_flag
+from ferrule.ops.flow import Attempt, as_flag, drawing_scan
 
 
 def tensors(items: Sequence[Item]) -> list[Value]:
@@ -46,7 +46,7 @@ def scan_of_batches(
             *entries, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
         )
 
-    return ops.scan(step, [], inputs)[1]
+    return drawing_scan(step, [], inputs)[1]
 
 
 @importer("Scan", since=9)
@@ -71,7 +71,7 @@ def scan(
         ops.slice_axis(ops.move_axis(x, axis, 0), 0, None, None, order)
         for x, axis, order in _arranged(inputs[count:], scan_input_axes, scan_input_directions)
     ]
-    lasts, stacks = ops.scan(step, inputs[:count], sequences)
+    lasts, stacks = drawing_scan(step, inputs[:count], sequences)
     return lasts + [
         ops.move_axis(ops.slice_axis(x, 0, None, None, order), 0, axis)
         for x, axis, order in _arranged(tuple(stacks), scan_output_axes, scan_output_directions)

@@ -1,4 +1,4 @@
-"""Arithmetic, comparison, logic and casts."""
+"""Arithmetic, comparison and logic."""
 
 import functools
 import math
@@ -9,13 +9,10 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common import formulas
-from ferrule.formats.common.sizes import required
 from ferrule.formats.onnx.arguments import floating, scalar
 from ferrule.formats.onnx.reductions import spelled_log_softmax
 from ferrule.formats.onnx.registry import Items, expect_one_of, importer
-from ferrule.formats.onnx.tensors import SubByte, dtype_of
-from ferrule.graph import Value, constant
-from ferrule.ops.weight_formats.floats import BFloat16
+from ferrule.graph import Value
 
 LARGEST = float(np.finfo(np.float32).max)
 
@@ -177,47 +174,6 @@ def clip(x: Value, low: Value | None, high: Value | None) -> Value:
     return ops.clip(x, least, limit if high is None else scalar(high))
 
 
-# `saturate` and `round_mode` only concern 8-bit floats, which `dtype_of` refuses.
-@importer("Cast")
-def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    return ops.cast(x, dtype_of(to))
-
-
-@importer("CastLike")
-def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    ops.expect(not isinstance(like, SubByte), "cannot cast to integers narrower than a byte")
-    is_bfloat16 = like.recipe and isinstance(like.recipe.op, BFloat16)
-    ops.expect(not is_bfloat16, "tensors of type BFLOAT16 are not supported")
-    return ops.cast(x, like.dtype)
-
-
-@importer("BitCast")
-def bit_cast(x: Value, *, to: int) -> Value:
-    dtype = dtype_of(to)
-    ops.expect(dtype.itemsize == x.dtype.itemsize, f"{x.dtype} and {dtype} differ in width")
-    if dtype == x.dtype or "f" not in (dtype.kind, x.dtype.kind):
-        return ops.cast(x, dtype)
-    return ops.bitcast(ops.rounded(x), dtype)
-
-
 @importer("Identity")
 def identity(x: Value | Items) -> Value | Items:
     return x
-
-
-@importer("Dropout", since=7)
-def dropout_by_attribute(x: Value, *, ratio: float = 0.5) -> list[Value]:
-    return [x, ops.full(x.shape, 1, x.dtype)]
-
-
-@importer("Dropout", since=10)
-def dropout_with_bool_mask(x: Value, *, ratio: float = 0.5) -> list[Value]:
-    return dropout(x, None, None)
-
-
-@importer("Dropout", since=12)
-def dropout(x: Value, ratio: Value | None, training: Value | None, *, seed: int = 0) -> list[Value]:
-    if training is not None and ops.scalar_of(training) is not False:
-        keeps_all = constant(False) if ratio is None else ops.equal(scalar(ratio), 0)
-        x = required(x, ~scalar(training) | keeps_all, "training mode is not supported")
-    return [x, ops.full(x.shape, True, bool)]

@@ -14,6 +14,7 @@ from ferrule.formats.onnx.control import tensors
 from ferrule.formats.onnx.items import Item, Items, Nothing, ReadsEarlier, flatten, unflatten
 from ferrule.formats.onnx.registry import Subgraph, as_value, importer
 from ferrule.graph import Dim, Value, constant, placeholder, same
+from ferrule.ops.draws import at_turn
 from ferrule.ops.flow import MOST_UNROLLED, TOO_MANY_ITERATIONS, Attempt, native_loop
 from ferrule.ops.growing import Blank, are_alike, extended, is_inner
 from ferrule.ops.halves import widened
@@ -66,7 +67,8 @@ class Loop:
     def turn(self, turns: Value, states: Sequence[Item]) -> tuple[Value, list[Item], list[Value]]:
         """Whether to go on, the next states, and an entry for each stack."""
         count_body()
-        going, *results = self.body(turns, self.true, *states)
+        with at_turn(turns):
+            going, *results = self.body(turns, self.true, *states)
         count = len(states)
         ops.expect(len(results) >= count, "its body gives too few states")
         ops.expect(len(results) >= count + self.stacks, "its body gives too few scan outputs")

@@ -6,7 +6,9 @@ A parameter named `..._scale` is a quantization scale: `scales` checks those whe
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common.small_floats import rounded_to, tiny_type
 from ferrule.formats.onnx.arguments import along, channels_first
+from ferrule.formats.onnx.casts import scaled
 from ferrule.formats.onnx.registry import Ints, importer
 from ferrule.formats.onnx.tensors import bits_of, dtype_of, zero_of
 from ferrule.formats.onnx.windows import auto_padded, convolve, filter_size, plain_window, with_bias
@@ -104,13 +106,40 @@ def quantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
-    saturate: int = 1,  # only concerns 8-bit floats, which are refused
+    saturate: int = 1,
 ) -> Value:
     if zero is None:
         zero = zero_of(output_dtype) if output_dtype else constant(0, np.uint8)
     if precision or y_scale.dtype.kind != "f":
         y_scale = ops.cast(y_scale, dtype_of(precision) if precision else np.float64)
+    if tiny := tiny_type(zero):
+        scale, offset = (_repeated(p, x, axis, block_size) for p in (_nonzero(y_scale), zero))
+        ratio = ops.cast(ops.cast(ops.rounded(x), scale.dtype) / scale, np.float32)
+        return rounded_to(ratio if _is_zero(offset) else ratio + offset, tiny, bool(saturate))
     return quantize(x, _nonzero(ops.rounded(y_scale)), zero, axis, block_size)
+
+
+def _repeated(parameter: Value, x: Value, axis: int, block: int) -> Value:
+    """A scale or zero point that broadcasts to `x`."""
+    if not block or parameter.size == 1:
+        return spread(parameter, x, axis)
+    axis = ops.wrap_axis(axis, x.rank)
+    return ops.gather(_by_block(parameter, x, axis, block), ops.iota(x.shape[axis]) / block, axis)
+
+
+def _is_zero(x: Value) -> bool:
+    return x.data is not None and not x.data.any()
+
+
+def _dequantize_floats(x: Value, scale: Value, zero: Value | None, axis: int, block: int) -> Value:
+    if zero is not None and not _is_zero(zero):
+        x = x - _repeated(zero, x, axis, block)
+    if not tiny_type(x):
+        return x * ops.cast(_repeated(scale, x, axis, block), x.dtype)
+    if not block:
+        return scaled(x, spread(scale, x, axis))
+    axis = ops.wrap_axis(axis, x.rank)
+    return scaled(x, _by_block(scale, x, axis, block), axis, block)
 
 
 @importer("DequantizeLinear", "com.microsoft:DequantizeLinear")
@@ -124,6 +153,8 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Value:
     dtype = dtype_of(output_dtype) if output_dtype else x_scale.dtype
+    if x.dtype == np.float32:  # it stands for floats of 8 or 4 bits
+        return ops.as_type(_dequantize_floats(x, x_scale, zero, axis, block_size), dtype)
     if not block_size:
         return ops.as_type(dequantize(x, x_scale, zero, axis), dtype)
     axis, zero = ops.wrap_axis(axis, x.rank), constant(0, x.dtype) if zero is None else zero

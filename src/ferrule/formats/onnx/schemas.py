@@ -12,12 +12,11 @@ from ferrule.graph import Value
 from ferrule.ops import expect
 
 Schema: TypeAlias = Any  # an `OpSchema`, whose stubs leave out its function bodies
-RANDOM = {"Bernoulli"}  # has a body, but one that draws random numbers
 
 
 def schema_with_body(node: NodeProto, opset: int) -> Schema | None:
     known = isinstance(node.op_type, str) and 0 < opset < 2**31 and defs.has(node.op_type, opset)
-    if not known or node.op_type in RANDOM:
+    if not known:
         return None
     schema = defs.get_schema(node.op_type, opset)
     return schema if any(version <= opset for version in _versions(schema)) else None

@@ -8,7 +8,8 @@ from ferrule.formats.onnx.items import Item, Items, Nothing
 from ferrule.formats.onnx.messages import TypeProto
 from ferrule.formats.onnx.registry import Subgraph, as_value, importer
 from ferrule.graph import Dim, Value, constant
-from ferrule.ops.flow import Attempt
+from ferrule.ops.draws import at_turn
+from ferrule.ops.flow import Attempt, drawing_scan
 
 
 def _place(items: Items, position: Value | None, spare: int = 0) -> Dim:
@@ -114,8 +115,11 @@ def mapped(first: Items, *rest: Item, body: Subgraph, outputs: int) -> list[Item
 
     if any(isinstance(x.whole, Value) for x in sequences):
         with Attempt():
-            return list(map(Items, ops.scan(step, [], [x.rows for x in sequences])[1]))
-    rows = [step([], list(xs))[1] for xs in zip(*(x.tensors for x in sequences), strict=True)]
+            return list(map(Items, drawing_scan(step, [], [x.rows for x in sequences])[1]))
+    rows = []
+    for i, xs in enumerate(zip(*(x.tensors for x in sequences), strict=True)):
+        with at_turn(constant(i)):
+            rows.append(step([], list(xs))[1])
     return [Items(tuple(row[i] for row in rows)) for i in range(outputs)]
 
 

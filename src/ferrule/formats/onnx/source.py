@@ -14,6 +14,7 @@ from ferrule.formats.limits import expect_nodes
 from ferrule.formats.onnx.functions import expanded_size
 from ferrule.formats.onnx.messages import GraphProto, ModelProto, TensorProto, ValueInfoProto
 from ferrule.formats.onnx.parser import Parser, expect_supported, fed_names, opsets_of
+from ferrule.formats.onnx.random import is_random
 from ferrule.formats.onnx.registry import as_value
 from ferrule.formats.onnx.scales import check_scales
 from ferrule.formats.onnx.tensors import TensorReader, describe, is_typed
@@ -21,6 +22,7 @@ from ferrule.formats.onnx.wire import without_weights
 from ferrule.formats.source import Metadata, Selection, Source, TensorInfo
 from ferrule.graph import Scope, Sym, Value, placeholder
 from ferrule.ops import expect
+from ferrule.ops.draws import WORD, drawing
 
 EXAMPLE_SIZE = 64  # stands in for each varying size, when an inner tensor's type is worked out
 
@@ -47,14 +49,14 @@ class OnnxSource(Source):
         self.inputs = [infos[name] for name in inputs]
         self.outputs = [infos[name] for name in outputs]
         self.operators = dict(Counter(step.operator for step in self._block.walk()))
-        self.state = {}
+        self.state, self.is_random = {}, is_random(self._block)
         self.metadata = Metadata(_properties(model), list(_overridable(model)))
 
     def build(self, feeds: Mapping[str, Value]) -> list[Value]:
         results = list(map(as_value, self._block.call({}, *(feeds[x.name] for x in self.inputs))))
         for info, x in zip(self.outputs, results, strict=True):
             mismatch = f"the output {info.name!r} is declared as {info.dtype}, but is {x.dtype}"
-            expect(x.dtype == info.dtype, mismatch)
+            expect(x.dtype == info.computed_as, mismatch)
         return results
 
 
@@ -132,8 +134,10 @@ def _imported(graph: GraphProto, parser: Parser, names: list[str]) -> dict[str, 
         if name not in declared or (shape := declared[name].shape) is None:
             raise FerruleError(f"the input {name!r} has no declared type or rank")
         dims = [size if isinstance(dim, str) else dim for dim in shape]
-        feeds.append(placeholder(declared[name].dtype, dims, name))
+        feeds.append(placeholder(declared[name].computed_as, dims, name))
+    with drawing(*[placeholder(WORD, ())] * 2):
+        results = block.call({}, *feeds)
     return {
         name: TensorInfo(name, x.dtype, tuple("?" if isinstance(n, Sym) else n for n in x.shape))
-        for name, x in zip(names, map(as_value, block.call({}, *feeds)), strict=True)
+        for name, x in zip(names, map(as_value, results), strict=True)
     }

@@ -4,17 +4,18 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import ml_dtypes
 import numpy as np
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.common.bits import unpacked
+from ferrule.formats.common.small_floats import from_codes
 from ferrule.formats.fetch import ModelFile
 from ferrule.formats.limits import expect_shape
 from ferrule.formats.onnx.messages import TensorProto, ValueInfoProto
 from ferrule.formats.source import TensorInfo
-from ferrule.graph import DType, Value, apply, constant
+from ferrule.graph import DType, Value, constant
 from ferrule.ops import expect
-from ferrule.ops.weight_formats.floats import BFloat16
 
 TYPE_NAMES = {code: name for name, code in TensorProto.DataType.items()}
 PLAIN = {"BOOL": "bool", "FLOAT16": "float16", "FLOAT": "float32", "DOUBLE": "float64"} | {
@@ -23,7 +24,18 @@ PLAIN = {"BOOL": "bool", "FLOAT16": "float16", "FLOAT": "float32", "DOUBLE": "fl
 LISTS = {"FLOAT": "float_data", "DOUBLE": "double_data", "INT64": "int64_data"}  # else int32_data
 LISTS |= dict.fromkeys(["UINT32", "UINT64"], "uint64_data")
 SUB_BYTE = {"INT4": 4, "UINT4": 4, "INT2": 2, "UINT2": 2}  # their bits
-STORED_AS = dict.fromkeys(["BOOL", *SUB_BYTE], np.dtype("u1")) | {"BFLOAT16": np.dtype("u2")}
+PACKED = SUB_BYTE | {"FLOAT4E2M1": 4}
+SMALL_FLOATS = {
+    "BFLOAT16": np.dtype(ml_dtypes.bfloat16),
+    "FLOAT8E4M3FN": np.dtype(ml_dtypes.float8_e4m3fn),
+    "FLOAT8E4M3FNUZ": np.dtype(ml_dtypes.float8_e4m3fnuz),
+    "FLOAT8E5M2": np.dtype(ml_dtypes.float8_e5m2),
+    "FLOAT8E5M2FNUZ": np.dtype(ml_dtypes.float8_e5m2fnuz),
+    "FLOAT8E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
+    "FLOAT4E2M1": np.dtype(ml_dtypes.float4_e2m1fn),
+}
+STORED_AS: dict[str, DType] = dict.fromkeys(["BOOL", *SUB_BYTE, *SMALL_FLOATS], np.dtype("u1"))
+STORED_AS["BFLOAT16"] = np.dtype("u2")
 
 
 @dataclass(eq=False, repr=False)
@@ -37,8 +49,13 @@ def bits_of(x: Value) -> int:
     return x.bits if isinstance(x, SubByte) else 8 * x.dtype.itemsize
 
 
+def small_float(code: int) -> DType | None:
+    return SMALL_FLOATS.get(TYPE_NAMES.get(code, ""))
+
+
 def dtype_of(code: int) -> DType:
-    name = TYPE_NAMES.get(code, str(code))
+    """The type that importers see, which for bfloat16 is float32."""
+    name = "FLOAT" if code == TensorProto.BFLOAT16 else TYPE_NAMES.get(code, str(code))
     expect(name in PLAIN, f"tensors of type {name} are not supported")
     return np.dtype(PLAIN[name])
 
@@ -49,8 +66,10 @@ def code_of(dtype: DType) -> int:
 
 def zero_of(code: int) -> Value:
     """A scalar of the type with this ONNX code."""
-    if (name := TYPE_NAMES.get(code, "")) in SUB_BYTE:
+    if (name := TYPE_NAMES.get(code, "")) in PACKED:
         return _decoded(constant([0], np.uint8), name, ())
+    if name in SMALL_FLOATS:
+        return _decoded(constant(0, STORED_AS[name]), name, ())
     return constant(0, dtype_of(code))
 
 
@@ -75,7 +94,7 @@ def describe(info: ValueInfoProto) -> TensorInfo:
             else str(dim.dim_param or "?")
             for dim in declared.shape.dim
         )
-        dtype = dtype_of(declared.elem_type)
+        dtype = small_float(declared.elem_type) or dtype_of(declared.elem_type)
         return TensorInfo(info.name, dtype, shape if declared.HasField("shape") else None)
 
 
@@ -94,7 +113,7 @@ class TensorReader:
             expect(
                 not tensor.HasField("segment"), "it is stored in segments, which is not supported"
             )
-            units = (-(-math.prod(shape) * SUB_BYTE[kind] // 8),) if kind in SUB_BYTE else shape
+            units = (-(-math.prod(shape) * PACKED[kind] // 8),) if kind in PACKED else shape
             try:
                 stored = self._stored(tensor, dtype, units)
             except (ValueError, TypeError) as error:
@@ -128,6 +147,7 @@ def _decoded(stored: Value, kind: str, shape: tuple[int, ...]) -> Value:
     if kind in SUB_BYTE:
         x = unpacked(stored, SUB_BYTE[kind], kind.startswith("INT"), shape)
         return SubByte(x.dtype, x.shape, constant=x.constant, bits=SUB_BYTE[kind])
-    if kind == "BFLOAT16":
-        return apply(BFloat16(), stored)
+    if kind in SMALL_FLOATS:
+        codes = unpacked(stored, PACKED[kind], False, shape) if kind in PACKED else stored
+        return from_codes(codes, SMALL_FLOATS[kind])
     return stored > 0 if kind == "BOOL" else stored  # a stored byte may be any number

@@ -1,11 +1,12 @@
-"""Weights as 16-bit floats."""
+"""Weights as floats of 16 bits or fewer."""
 
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
-from ferrule.graph import Value, constant
-from ferrule.ops.elementwise import bitcast, cast
+from ferrule.graph import Value, apply, constant
+from ferrule.ops.elementwise import Lookup, bitcast, cast
 from ferrule.ops.weight_formats import WeightFormat
 
 
@@ -26,3 +27,16 @@ class BFloat16(Float16):
 
     def decode(self, codes: Value) -> Value:
         return bitcast(cast(codes, np.uint32) << 16, np.float32)
+
+
+@dataclass(frozen=True)
+class TinyFloat(WeightFormat):
+    """The codes are the bits of one of `ml_dtypes`' floats of 8 or 4 bits. A scale is optional."""
+
+    name: str = ""
+
+    def decode(self, codes: Value, scale: Value | None = None) -> Value:
+        every = np.arange(256, dtype=np.uint8) & (1 << self.bits) - 1
+        table = every.view(getattr(ml_dtypes, self.name)).astype(np.float32)
+        x = apply(Lookup(table.tobytes(), table.dtype), codes)
+        return x if scale is None else x * cast(scale, np.float32)

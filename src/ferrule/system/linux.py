@@ -1,11 +1,15 @@
 """How much of the machine this process may use. A container sets its limits in a cgroup."""
 
+import ctypes
 import math
+import mmap
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
+
+assert sys.platform == "linux"
 
 GROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
@@ -13,15 +17,15 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 
 def cpu_count() -> int:
     """The usable cores, within the CPU quota: spinning past it gets every thread throttled."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    usable = len(os.sched_getaffinity(0))
     limits = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
-    return min([usable or 1, *(math.ceil(quota / period) for quota, period in limits)])
+    return min([usable, *(math.ceil(quota / period) for quota, period in limits)])
 
 
-@cache
 def memory_bytes() -> int:
     limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
-    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *(n for (n,) in limits)])
+    pages = ctypes.CFUNCTYPE(ctypes.c_long)(("get_phys_pages", ctypes.CDLL(None)))()
+    return min([int(pages) * mmap.PAGESIZE, *(n for (n,) in limits)])
 
 
 def _limits(controller: str, *files: str) -> Iterator[list[int]]:
