@@ -196,9 +196,10 @@ def test_a_growing_cache_compiles_nothing_after_the_third_token():
 @pytest.mark.parametrize("capacity", [4, 7])
 def test_a_cache_that_keeps_only_a_window(engine, capacity):
     """Step by step it gives what a whole cache does, and holds the rows that the operator says."""
+    tables = new(30, 8), new(30, 8)
 
     def step(parts, cache, total, **options):
-        inputs = *parts, *cache, i32(total - 1), np.int32(total), new(30, 8), new(30, 8)
+        inputs = *parts, *cache, i32(total - 1), np.int32(total), *tables
         heads = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "local_window_size": 4}
         node = "com.microsoft:GroupQueryAttention"
         y, *cache = run(*single(node, *inputs, fed=6, outputs=3, **heads, **options), engine)
