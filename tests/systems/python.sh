@@ -11,7 +11,8 @@ case $system in
 windows)
     conda=win-64 wheels=x86_64-pc-windows-msvc packages=$home/python/Lib/site-packages
     export CONDA_OVERRIDE_WIN=10 WINEPREFIX=$home/wine WINEDEBUG=-all
-    export WINEDLLOVERRIDES="mscoree=;mshtml=;ucrtbase=n,b"  # Python's own C library, not Wine's
+    # Python brings its own C library. It does without WMI, where Wine 8 would abort.
+    export WINEDLLOVERRIDES="mscoree=;mshtml=;winedbg.exe=;wbemprox=;ucrtbase=n,b"
     python=(wine "$home/python/python.exe")
     ;;
 arm)

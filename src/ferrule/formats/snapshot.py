@@ -157,6 +157,9 @@ class _InFile(Lazy):
         flat = self._file.array(self._offset, self._dtype, math.prod(self._shape))
         return flat.reshape(self._shape)
 
+    def first(self, count: int) -> Array:
+        return self._file.array(self._offset, self._dtype, min(count, math.prod(self._shape)))
+
     def _name(self) -> object:
         return self._file.digest, self._offset, self._dtype.str, self._shape
 

@@ -51,6 +51,10 @@ class Constant(ABC):
     def _facts(self) -> dict[Hashable, Any]:
         return {}
 
+    def first(self, count: int) -> Array:
+        """Its first elements, which a file gives without reading the rest."""
+        return self.read().flat[:count]
+
     def fact(self, function: Callable[..., T], *arguments: Hashable) -> T:
         """`function(contents, *arguments)`, a small result that is worked out only once."""
         if (key := (self.origin, function, arguments)) not in self._facts:

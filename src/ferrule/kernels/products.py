@@ -1,7 +1,7 @@
 """GEMM: the loops around the micro-kernel, and the epilogue. See docs/matmul.md."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ferrule.codegen import Index, Pointer, Span, Target, Variable, Vec, minimum
 from ferrule.codegen.dot import Dot, byte_dots, choose_dot
@@ -65,25 +65,43 @@ class Product:
 
     def emit(self, left: Tensor, right: Right) -> None:
         """`left.at(matrix, row)` is where a row starts."""
-        assert left.dtype == self.depth.dot.left
-        k, tile, end = self.k, self.tile, self.k.dim(self.rows)
-        grid = self.count, ceil_div(self.rows, self.strip), ceil_div(self.columns, tile.width)
-        vectors = self.count * self.rows * ceil_div(self.columns, tile.lanes)
-        work = vectors * (self.depth.steps + self.out.cost)
-        for matrix, strip, number in k.tasks(*grid, work=work):
-            first = strip * self.strip
-            for column, spans in tile.panels(k, number, self.columns):
-                panel = right.uses(matrix, column, spans, self.strip // tile.rows)
-                for use in map(
-                    k.opaque, k.loop(ceil_div(minimum(end - first, self.strip), tile.rows))
-                ):
-                    top = self._top(first + use * tile.rows)
-                    for height in self._heights(end - top):
-                        rows = self._starts(left, matrix, top, height)
-                        accumulators = multiply(k, self.depth, rows, panel(use), spans)
-                        self._store(accumulators, spans, matrix, top, column)
+        for matrix, strip, number in self._tasks(self.tile.width):
+            self._multiply(left, right, matrix, strip, number)
 
-    def _heights(self, remaining: Index, height: int = 1) -> Iterator[int]:
+    def emit_for_few_rows(self, left: Tensor, weights: PanelLayout | EncodedLayout) -> None:
+        """If there turns out to be one row, it gets the wide tile that one row needs."""
+        k, single = self.k, replace(self, rows=1)
+        panels, each = ceil_div(self.columns, self.tile.width), single.tile.width // self.tile.width
+        wide, narrow = (weights.open(k, self.depth, p.tile) for p in (single, self))
+        for matrix, strip, number in self._tasks(single.tile.width):
+            for is_single in k.branches(k.dim(self.rows) <= 1):
+                if is_single:
+                    single._multiply(left, wide, matrix, 0, number)
+                    continue
+                for panel in k.range(number * each, minimum((number + 1) * each, k.dim(panels))):
+                    self._multiply(left, narrow, matrix, strip, panel, least=2)
+
+    def _tasks(self, width: int) -> Iterator[list[Index]]:
+        grid = self.count, ceil_div(self.rows, self.strip), ceil_div(self.columns, width)
+        vectors = self.count * self.rows * ceil_div(self.columns, self.tile.lanes)
+        return self.k.tasks(*grid, work=vectors * (self.depth.steps + self.out.cost))
+
+    def _multiply(
+        self, left: Tensor, right: Right, matrix: Index, strip: Index, number: Index, least: int = 1
+    ) -> None:
+        """One strip by one panel. `least` is the lowest tile that gets code of its own."""
+        assert left.dtype == self.depth.dot.left
+        k, tile, end, first = self.k, self.tile, self.k.dim(self.rows), strip * self.strip
+        for column, spans in tile.panels(k, number, self.columns):
+            panel = right.uses(matrix, column, spans, self.strip // tile.rows)
+            for use in map(k.opaque, k.loop(ceil_div(minimum(end - first, self.strip), tile.rows))):
+                top = self._top(first + use * tile.rows)
+                for height in self._heights(end - top, least):
+                    rows = self._starts(left, matrix, top, height)
+                    accumulators = multiply(k, self.depth, rows, panel(use), spans)
+                    self._store(accumulators, spans, matrix, top, column)
+
+    def _heights(self, remaining: Index, height: int) -> Iterator[int]:
         """Branch on a tile's height: if rows tend to be few, each power of two gets its code."""
         if not are_few(self.rows) or height >= self.tile.rows:
             yield self.tile.rows
@@ -214,7 +232,9 @@ def emit_matmul(
     depth = Depth(dot, length, left.stride(last))
     product = Product(k, out, count, rows, depth, columns, lambda *at: at)
 
-    if weights:
+    if weights and are_few(rows) and columns >= MANY_COLUMNS:
+        product.emit_for_few_rows(left, weights)
+    elif weights:
         product.emit(left, weights.open(k, depth, product.tile))
     else:
         matrices = k.tensor(b).broadcast((*out.shape[: len(batch)], length, columns))

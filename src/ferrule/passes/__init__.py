@@ -11,6 +11,7 @@ from ferrule.passes import lower, simplify
 from ferrule.passes.attend import find_attention, split_by_keys
 from ferrule.passes.embeddings import gather_stored_rows
 from ferrule.passes.fuse import fuse
+from ferrule.passes.halving import halve_exact_weights
 from ferrule.passes.integers import narrow_product
 from ferrule.passes.layout import sink_reshapes, sink_transpose
 from ferrule.passes.repeats import multiply_repeats_once
@@ -45,6 +46,7 @@ def pipeline(target: Target) -> dict[str, Pass]:
         "pointwise_convolution": _rewrite(lower.pointwise_convolution),
         "multiply_repeats_once": _rewrite(multiply_repeats_once),
         "expose_padding": _rewrite(lower.expose_padding),
+        "halve_exact_weights": partial(halve_exact_weights, target=target),
         "gather_stored_rows": partial(gather_stored_rows, target=target),
         "sink_reshapes": sink_reshapes,
         "optimize_bodies": _rewrite(optimize_body),

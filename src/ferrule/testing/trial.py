@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from ferrule import ops
 from ferrule.formats.custom import REGISTERED
 from ferrule.graph import Array, Dim, Graph, Scope, Value, constant, hint, placeholder
+from ferrule.graph.dims import TYPICAL_SIZE
 from ferrule.testing.values import AWKWARD, FEW, Values, small
 
 T = TypeVar("T")
@@ -40,14 +41,16 @@ class Trial:
     def shuffled(self, items: Sequence[T]) -> list[T]:
         return self._choices.sample(list(items), len(items))
 
-    def size(self, options: Sequence[int] = AWKWARD, *, empty: float = 0.03) -> Dim:
+    def size(
+        self, options: Sequence[int] = AWKWARD, *, empty: float = 0.03, typical: int = TYPICAL_SIZE
+    ) -> Dim:
         """A dimension, which may be a symbol."""
         symbolic = self.chance(0.6) and self._symbolic
         source = self._sizes if symbolic else self._choices
         size = 0 if source.random() < empty else source.choice(options)
         if not symbolic:
             return size
-        symbol = self.scope.symbol(f"n{len(self.scope.examples)}", size)
+        symbol = self.scope.symbol(f"n{len(self.scope.examples)}", size, typical)
         self.input("u1", [symbol])  # whatever else happens, the compiled code can learn its value
         return symbol
 

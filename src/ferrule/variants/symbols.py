@@ -43,11 +43,11 @@ def declare(
     names: Sequence[str], arrays: Sequence[Array], shapes: Shapes, scope: Scope
 ) -> list[Value]:
     """A graph's inputs. The first axis of a sequence or an image is typically a batch of one."""
-    inputs = []
+    inputs, batches = [], {shape[0] for shape in shapes if len(shape) > 2}
     for name, array, shape in zip(names, arrays, shapes, strict=True):
         dims = []
-        for axis, (dim, size) in enumerate(zip(shape, array.shape, strict=True)):
-            likely = 1 if axis == 0 and array.ndim > 2 else TYPICAL_SIZE
+        for dim, size in zip(shape, array.shape, strict=True):
+            likely = 1 if dim in batches else TYPICAL_SIZE
             is_open = isinstance(dim, str)
             dims.append(scope.symbol(str(dim), size, likely) if is_open else size)
         inputs.append(placeholder(array.dtype, dims, name))

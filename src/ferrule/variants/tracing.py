@@ -158,13 +158,13 @@ class Tracer:
 
 
 def _single_out_one_token(graph: Graph) -> None:
-    """A decoder spends most of its calls on one token of one text, so those get a variant."""
+    """A decoder spends most of its calls on one token of each text, so those get a variant."""
     for y in map(widened, graph.outputs):
         if y.rank == 4 and (y.op == Concat(2) or isinstance(y.op, Splice)):
-            past, (batch, _, tokens, _) = y.operands[0], y.operands[1].shape
+            past, tokens = y.operands[0], y.operands[1].shape[2]
             past = past.operands[0] if isinstance(past.op, Cast) else past
             if past.is_input and isinstance(past.shape[2], Sym):
-                bool(tokens == 1 and batch == 1)  # guards, which `equated` acts on
+                bool(tokens == 1)  # a guard, which `equated` acts on
                 return
 
 

@@ -33,6 +33,13 @@ def matmul_larger_than_the_cache(t: Trial) -> list[Value]:
     return t.finish(ops.matmul(t.tensor("f4", [rows, depth]), weights(t, "f4", [depth, columns])))
 
 
+@case(20)
+def matmul_of_few_rows(t: Trial) -> list[Value]:
+    rows, dtype = t.size([1, 1, 2, 3, 5, 150], typical=1), t.pick(["f4", "f4", "f8", "i4"])
+    depth, columns = t.pick([1, 7, 40]), t.pick([128, 131, 200, 515])
+    return t.finish(ops.matmul(t.tensor(dtype, [rows, depth]), t.constant(dtype, [depth, columns])))
+
+
 @case(25)
 def attention(t: Trial) -> list[Value]:
     """A maximum stands in for the softmax, so that sums stay exact."""
