@@ -42,8 +42,10 @@ class Target:
     @exclusive
     def host() -> Target:
         present = llvm.get_host_cpu_features()
-        features = frozenset(name for name, on in present.items() if on)
         triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+        if triple.startswith(("arm64-apple", "aarch64-apple")):  # where LLVM may report none
+            present |= {"neon": True, "dotprod": True}  # as the first Apple silicon has
+        features = frozenset(name for name, on in present.items() if on)
         return Target(triple, cpu, features, frozenset(present) - features)
 
     @staticmethod

@@ -91,7 +91,7 @@ class Pages:
         memory = (ctypes.c_uint8 * size).from_address(address)
         free = weakref.finalize(memory, _kernel.VirtualFree, Address(address), Size(0), RELEASE)
         free.atexit = False  # another thread may still be running there
-        self.array = np.frombuffer(memory, np.uint8)
+        self.array = np.frombuffer(memoryview(memory), np.uint8)
 
     def allow(self, start: int, size: int, access: Literal["nothing", "running"]) -> None:
         address, before = Address(self.array.ctypes.data + start), ctypes.byref(ctypes.c_uint32())
