@@ -7,6 +7,8 @@ from ferrule.generation import Decoder
 from ferrule.model import Model, load
 from ferrule.session import Session
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Decoder",
     "FerruleError",

@@ -70,7 +70,7 @@ def test_the_unsupported_operators_that_are_needed_are_listed_at_once():
         read(body(nodes + " unused = local.Spindle(x)"))
     assert str(caught.value) == (
         "unsupported operators: local:Fold (node 'one', 'two'); RandomUniformLike (node 'dice')"
-        "; to add one, see docs/custom-operators.md"
+        "; to add one, see `ferrule help custom-operators`"
     )
 
 

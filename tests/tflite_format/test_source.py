@@ -107,7 +107,7 @@ def test_unsupported_operators_and_options_are_listed_at_once():
     assert str(error.value) == (
         "unsupported operators: Mystery (node 'a', 'b'); "
         "FULLY_CONNECTED with the option weights_format (node 'c'); RANDOM_UNIFORM (node 'd')"
-        "; to add one, see docs/custom-operators.md"
+        "; to add one, see `ferrule help custom-operators`"
     )
 
 

@@ -17,12 +17,16 @@ def bench(
     source: options.Source,
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    rate: options.Rate = None,
     seconds: options.Seconds = 2.0,
     json: options.Json = False,
     threads: options.Threads = None,
     engine: options.Engine = "native",
     target: options.Target = None,
     cache: options.Cache = None,
+    seed: options.Seed = None,
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
@@ -31,9 +35,11 @@ def bench(
     """Measure a model's latency. Inputs that are not given are made up."""
     with terminal.showing_progress():
         start = time.perf_counter()
-        model = load(source, threads, engine, starts, ends, signature, target, cache=cache)
+        model = load(
+            source, threads, engine, starts, ends, signature, target, cache=cache, seed=seed
+        )
         loading = time.perf_counter() - start
-        feeds = Feeds(model.inputs, inputs, shapes)
+        feeds = Feeds(model.inputs, inputs, shapes, mean, scale, rate)
         feeds.make_up_the_rest()
         with feeds.explained():
             first = timed(lambda: model.run(feeds.arrays))

@@ -9,6 +9,8 @@ from ferrule.graph import Array, DType
 
 def convert(array: Array, info: TensorInfo) -> Array:
     """For a quantized input, integers are its stored values and floats are real values."""
+    if info.is_small_float and array.dtype == np.dtype(f"V{info.dtype.itemsize}"):
+        return np.asarray(array, order="C").view(info.dtype)  # all that `np.save` keeps of them
     if array.dtype.kind not in "biuf":
         raise FerruleError(f"expected numbers, got {array.dtype}")
     if info.quantization is None or array.dtype.kind != "f":
@@ -34,6 +36,8 @@ def fits(array: Array, dtype: DType) -> bool:
         result = array.astype(dtype)
     if dtype.kind in "biu":
         return np.array_equal(result, array)
+    if dtype.name == "float4_e2m1fn" and (abs(array) >= 7).any():  # it has no infinity to show that
+        return False
     return np.array_equal(np.isfinite(result), np.isfinite(array))
 
 
@@ -54,6 +58,11 @@ def dequantize(stored: Array, info: TensorInfo) -> Array:
         return stored.astype(np.float64)
     scale, zero_point = parameters(info.quantization, stored)
     return np.asarray((stored - zero_point) * scale)
+
+
+def plain(array: Array) -> Array:
+    """The same values, in a type that NumPy prints, saves and loads with no help."""
+    return array.astype(np.float32) if TensorInfo("", array.dtype, None).is_small_float else array
 
 
 def parameters(q: Quantization, array: Array) -> tuple[Array, Array]:

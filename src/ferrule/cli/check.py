@@ -10,7 +10,8 @@ from ferrule.cli import options, terminal
 from ferrule.cli.feeds import Feeds
 from ferrule.cli.writing import expect_apart, replacing
 from ferrule.codegen import Target
-from ferrule.model import load
+from ferrule.formats.source import DRAWS
+from ferrule.model import Model, load
 from ferrule.validate.html import figure, step_figures
 
 Against = Annotated[
@@ -29,6 +30,9 @@ def check(
     source: options.Source,
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    rate: options.Rate = None,
     against: Against = None,
     html: Html = None,
     reproducer: Reproducer = None,
@@ -36,6 +40,7 @@ def check(
     threads: options.Threads = None,
     target: options.Target = None,
     cache: options.Cache = None,
+    seed: options.Seed = None,
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
@@ -43,8 +48,10 @@ def check(
 ) -> None:
     """Hold each compiled step to the reference engine. Inputs that are not given are made up."""
     with terminal.showing_progress():
-        model = load(source, threads, "native", starts, ends, signature, target, cache=cache)
-        feeds = Feeds(model.inputs, inputs, shapes)
+        model = load(
+            source, threads, "native", starts, ends, signature, target, cache=cache, seed=seed
+        )
+        feeds = Feeds(model.inputs, inputs, shapes, mean, scale, rate)
         if html or reproducer:
             expect_apart([html, reproducer], [*model.files, *feeds.files, *(operators or ())])
         feeds.make_up_the_rest()
@@ -53,7 +60,7 @@ def check(
             result = validate.check(model, feeds.arrays, cpu := Target.named(target))
             compared = theirs and validate.differences(model.run(feeds.arrays), theirs)
     setting = {"model": source, "target": str(cpu), "inputs": feeds.report()}
-    peer = against and {"name": against, "outputs": compared}
+    peer = against and {"name": against, "outputs": compared, "note": peer_note(model, against)}
     report = setting | result.to_json() | {"peer": peer}
     if json:
         terminal.print_json(report)
@@ -68,6 +75,12 @@ def check(
             with replacing(reproducer) as draft:
                 validate.write_reproducer(draft, result, target)
         raise Exit(1)
+
+
+def peer_note(model: Model, peer: str) -> str | None:
+    if DRAWS not in model.network.interface.state:
+        return None
+    return f"{peer} draws other random numbers, so outputs that depend on them are bound to differ."
 
 
 def print_report(report: dict[str, Any]) -> None:
@@ -85,6 +98,8 @@ def print_report(report: dict[str, Any]) -> None:
     print_outputs("the reference engine", report["outputs"])
     if peer := report["peer"]:
         print_outputs(peer["name"], peer["outputs"])
+        if peer["note"]:
+            print(peer["note"])
     for line in report["findings"]:
         print(terminal.printable(line))
 

@@ -12,7 +12,7 @@ from ferrule.cli.cache import strict_cache
 from ferrule.cli.feeds import Feeds
 from ferrule.compiler.cache import Cache, platform_folder
 from ferrule.compiler.weights import WeightStore
-from ferrule.errors import blame, expect
+from ferrule.errors import FerruleError, blame, expect
 from ferrule.formats import hub
 from ferrule.generation.decoder import examples, step_network
 from ferrule.generation.folder import SETTINGS, Folder
@@ -42,6 +42,9 @@ def compile(
     source: options.Source,
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    rate: options.Rate = None,
     pins: Pins = None,
     is_decoder: IsDecoder = False,
     json: options.Json = False,
@@ -62,11 +65,14 @@ def compile(
     with terminal.showing_progress():
         if is_decoder or _is_decoders_folder(source):
             expect(not (inputs or shapes), "a decoder takes no inputs or --shape")
-            network, feeds = step_network(Folder(source), chosen, disk), Feeds([], None, None)
+            network, feeds = (
+                _decoder(source, chosen, disk),
+                Feeds([], None, None, mean, scale, rate),
+            )
             coverage = _cover_steps(network)
         else:
             network = _network(source, chosen, disk)
-            feeds = Feeds(network.interface.inputs, inputs, shapes)
+            feeds = Feeds(network.interface.inputs, inputs, shapes, mean, scale, rate)
             coverage = _cover_calls(network, feeds)
     coverage.gaps += (f"the signature {name!r}" for name in network.source().other_signatures)
     if is_shared := cache is not None and not _is_platforms(disk.folder):
@@ -86,13 +92,22 @@ def compile(
 
 
 def _is_decoders_folder(source: str) -> bool:
-    if source.startswith(hub.HUB):
-        return not hub.Repo.of(source).path
-
     def has(*names: str) -> bool:
         return any(os.path.isfile(Path(source, name)) for name in names)
 
-    return has(*SETTINGS) and not has("saved_model.pb", "saved_model.pbtxt")
+    return hub.is_repo(source) or (
+        has(*SETTINGS) and not has("saved_model.pb", "saved_model.pbtxt")
+    )
+
+
+def _decoder(source: str, chosen: Options, disk: Cache) -> Network:
+    """A repository that holds no decoder may well hold other models."""
+    try:
+        return step_network(Folder(source), chosen, disk)
+    except FerruleError as error:
+        if not hub.is_repo(source) or "\n" in str(error):  # that has the list already
+            raise
+        raise FerruleError(f"{error}\n{hub.Repo.of(source).choices()}") from error
 
 
 def _network(source: str, chosen: Options, disk: Cache) -> Network:

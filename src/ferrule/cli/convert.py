@@ -27,6 +27,9 @@ def convert(
     output: Output,
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    rate: options.Rate = None,
     fixed: Fixed = False,
     json: options.Json = False,
     signature: options.Signature = None,
@@ -41,7 +44,7 @@ def convert(
         first, last = (tuple(names) if names else None for names in (starts, ends))
         file = formats.fetch(source)
         converter = Converter(file, formats.Selection(first, last, signature))
-        feeds = Feeds(converter.inputs, inputs, shapes)
+        feeds = Feeds(converter.inputs, inputs, shapes, mean, scale, rate)
         expect_apart([output], [*file.paths, *feeds.files, *(operators or ())])
         feeds.make_up_the_rest()
         with feeds.explained():

@@ -32,7 +32,11 @@ def export(
     triple: Triple = None,
     cpu: Cpu = None,
     shapes: options.Shapes = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    rate: options.Rate = None,
     json: options.Json = False,
+    seed: options.Seed = None,
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
@@ -40,8 +44,8 @@ def export(
 ) -> None:
     """Write an object file that needs no runtime, its C header, and an example."""
     with terminal.showing_progress():
-        model = load(source, 1, "reference", starts, ends, signature)
-        feeds = Feeds(model.inputs, inputs, shapes)
+        model = load(source, 1, "reference", starts, ends, signature, seed=seed)
+        feeds = Feeds(model.inputs, inputs, shapes, mean, scale, rate)
         names = exporting.file_names(name)
         expect_apart([folder / n for n in names], [*model.files, *feeds.files, *(operators or ())])
         users_files(folder, names)  # to refuse before compiling

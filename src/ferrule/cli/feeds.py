@@ -11,17 +11,18 @@ from typing import Any
 
 import numpy as np
 
+from ferrule.cli import sounds
 from ferrule.cli.casting import convert
 from ferrule.cli.files import read_arrays
 from ferrule.cli.images import Normalization, read_image
-from ferrule.cli.terminal import print_table, type_text
-from ferrule.errors import FerruleError, blame
+from ferrule.cli.literals import list_shape, parse_numbers
+from ferrule.cli.terminal import print_table, shortened, type_text
+from ferrule.errors import FerruleError, blame, expect
 from ferrule.formats import TensorInfo
 from ferrule.graph import Array
 
 PICTURE_SIZE, OTHER_SIZE = 224, 128  # for a size that varies, unless it is the batch
 MOST_ELEMENTS = 1 << 28  # in an input whose shape the command line chooses
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 class Feeds:
@@ -30,39 +31,41 @@ class Feeds:
         inputs: Sequence[TensorInfo],
         arguments: list[str] | None,
         shapes: list[str] | None,
-        normalization: Normalization | None = None,
+        mean: str | None = None,
+        scale: str | None = None,
+        rate: int | None = None,
     ) -> None:
         self.inputs = {info.name: info for info in inputs}
-        self.normalization = normalization
+        self.normalization, self.rate = Normalization.parse(mean, scale), rate
         self.arrays: dict[str, Array] = {}
         self.origins: dict[str, str] = {}
         self.files: list[Path] = []
         self.sizes: dict[str, int] = {}  # of the named dimensions met so far
         self.shaped: set[str] = set()  # inputs with a --shape
         self.guessed: list[str] = []  # inputs with a size that nobody gave
-        self.has_image = False
+        self.has_image = self.has_sound = False
 
         for argument in shapes or []:
             self.set_shape(*self.split(argument))
-        pairs = [self.split(argument) for argument in arguments or []]
-        numbers = [(name, text) for name, text in pairs if name and NUMBER.fullmatch(text)]
-        for name, text in pairs:
-            if (name, text) not in numbers:
+        typed = []
+        for name, text in map(self.split, arguments or []):
+            if (numbers := parse_numbers(text)) is None or (name is None and os.path.exists(text)):
                 self.read(name, Path(os.path.expanduser(text)))
-        for name, text in numbers:  # last, since files may settle their shapes
-            with blame(f"input {name!r}"):
-                number = int(text) if text.lstrip("+-").isdigit() else float(text)
-                array = convert(np.full(self.shape(name), number), self.inputs[name])
-            self.add(name, array, f"all {text}")
-        if normalization and not self.has_image:
-            raise FerruleError("--mean and --scale apply to images, and no input is one")
+            else:
+                typed.append((self.name_for(name, text), numbers, text))
+        # Files settle sizes for lists, and both do for single numbers.
+        for name, numbers, text in sorted(typed, key=lambda each: -each[1].ndim):
+            self.fill(name, numbers, text)
+        is_used = self.has_image or not self.normalization
+        expect(is_used, "--mean and --scale apply to images, and no input is one")
+        expect(self.has_sound or not rate, "--rate applies to .wav files, and no input is one")
 
     def split(self, argument: str) -> tuple[str | None, str]:
         """NAME=VALUE, or VALUE alone. Either may itself hold an equals sign."""
         if names := [name for name in self.inputs if argument.startswith(f"{name}=")]:
             name = max(names, key=len)
             return name, argument[len(name) + 1 :]
-        if "=" in argument and not os.path.exists(argument):
+        if "=" in argument and not os.path.exists(os.path.expanduser(argument)):
             name = argument.split("=")[0]
             raise FerruleError(f"no input is named {name!r}: the model takes {list(self.inputs)}")
         return None, argument
@@ -95,11 +98,29 @@ class Feeds:
             for key, array in self.match(name, path).items():
                 with blame(f"{path}, for input {key!r}"):
                     self.add(key, convert(array, self.inputs[key]), str(path))
+        elif path.suffix.lower() in sounds.SUFFIXES:
+            info = self.inputs[self.name_for(name, path)]
+            with blame(f"input {info.name!r}"):
+                self.add(info.name, *sounds.read_sound(path, info, self.rate))
+            self.has_sound = True
         else:
             info = self.inputs[self.name_for(name, path)]
             with blame(f"input {info.name!r}"):
                 self.add(info.name, read_image(path, info, self.normalization), str(path))
             self.has_image = True
+
+    def fill(self, name: str, numbers: Array, text: str) -> None:
+        """With one number throughout, or with a list in row-major order."""
+        info = self.inputs[name]
+        with blame(f"input {name!r}"):
+            if not numbers.ndim:
+                numbers, text = np.full(self.shape(name), numbers), f"all {text}"
+            elif info.shape is not None:
+                batches = [i for i in range(len(info.shape)) if default_size(info.shape, i) == 1]
+                sizes = [self.sizes.get(x, x) if isinstance(x, str) else x for x in info.shape]
+                numbers = numbers.reshape(list_shape(numbers.size, sizes, batches))
+            array = convert(numbers, info)
+        self.add(name, array, shortened(text))
 
     def match(self, name: str | None, path: Path) -> dict[str, Array]:
         """The file's arrays by input name."""
@@ -115,9 +136,9 @@ class Feeds:
         wanted = list(self.inputs) if name is None else [name]
         raise FerruleError(f"{path} holds {list(found)}, but the model takes {wanted}")
 
-    def name_for(self, name: str | None, path: Path) -> str:
+    def name_for(self, name: str | None, given: Path | str) -> str:
         if name is None and len(self.inputs) != 1:
-            raise FerruleError(f"say which of {list(self.inputs)} {path} is, as NAME={path}")
+            raise FerruleError(f"say which of {list(self.inputs)} {given} is, as NAME={given}")
         return next(iter(self.inputs)) if name is None else name
 
     def add(self, name: str, array: Array, origin: str) -> None:
@@ -193,7 +214,7 @@ def made_up(
     if info.dtype.kind in "OSU":
         raise FerruleError("it takes text: start after it, with --from")
     if info.dtype.kind not in "biu":
-        return np.asarray(random.random(shape, np.float32), info.dtype), "random"
+        return np.asarray(random.random(shape, np.float32)).astype(info.dtype), "random"
     if info.dtype.kind != "b" and (info.quantization or info.dtype.itemsize == 1):
         limits = np.iinfo(info.dtype)
         return random.integers(limits.min, limits.max, shape, info.dtype, endpoint=True), "random"

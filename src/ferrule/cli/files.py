@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ferrule.cli.casting import plain
 from ferrule.cli.writing import replacing
 from ferrule.errors import FerruleError
 from ferrule.graph import Array
@@ -38,4 +39,4 @@ def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+                np.save(member, plain(array), allow_pickle=False)

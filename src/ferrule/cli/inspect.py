@@ -1,5 +1,6 @@
 """`ferrule inspect`."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated
 
@@ -9,9 +10,15 @@ from ferrule.cli import options, terminal
 from ferrule.cli.feeds import Feeds
 from ferrule.cli.terminal import sources_text
 from ferrule.codegen import Target
-from ferrule.errors import FerruleError
-from ferrule.model import Model, load
+from ferrule.errors import FerruleError, blame
+from ferrule.formats import TensorInfo, fetch, hub
+from ferrule.formats.outline import Declared, Outline, outline
+from ferrule.model import Model
 from ferrule.profiling import list_steps
+from ferrule.variants.network import Network
+from ferrule.variants.options import Options
+
+MISSING = "not supported"
 
 Ir = Annotated[int | None, Option(min=1, metavar="STEP", help="Print only this step's LLVM IR.")]
 Assembly = Annotated[
@@ -23,6 +30,9 @@ def inspect(
     source: options.Source,
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    rate: options.Rate = None,
     ir: Ir = None,
     assembly: Assembly = None,
     json: options.Json = False,
@@ -37,18 +47,61 @@ def inspect(
     """Show a model's inputs, outputs and operators, and the fused steps that it compiles to."""
     if ir and assembly:
         raise FerruleError("give --ir or --assembly, not both")
-    with terminal.showing_progress():
-        model = load(source, threads, "native", starts, ends, signature, target, cache=cache)
+    if hub.is_repo(source):
+        return print_models(hub.Repo.of(source).models(), json)
+    chosen = Options.checked(
+        threads=threads,
+        inputs=starts,
+        outputs=ends,
+        signature=signature,
+        target=target,
+        cache=cache,
+    )
+    model = load_or_outline(source, chosen, json)
     listed = ir or assembly
     if not json and not listed:  # at once: if the shapes must be given, this tells the user how
-        print_model(model)
+        print_model(outline_of(model))
 
-    feeds = Feeds(model.inputs, inputs, shapes)
-    feeds.make_up_the_rest()
-    if listed:
-        print_code(model, feeds, Target.named(target), listed, "ir" if ir else "assembly", json)
+    try:
+        feeds = Feeds(model.inputs, inputs, shapes, mean, scale, rate)
+        feeds.make_up_the_rest()
+        if listed:
+            print_code(model, feeds, Target.named(target), listed, "ir" if ir else "assembly", json)
+        else:
+            print_plan(model, feeds, json)
+    except FerruleError as error:
+        if json and not listed:
+            terminal.print_json(model_json(outline_of(model)) | {"error": str(error)})
+        raise
+
+
+def print_models(addresses: list[str], json: bool) -> None:
+    if json:
+        terminal.print_json({"models": addresses})
     else:
-        print_plan(model, feeds, json)
+        terminal.print_table("Models", [[address] for address in addresses or ["none"]])
+
+
+def load_or_outline(source: str, chosen: Options, json: bool) -> Model:
+    """A model that is refused is described first."""
+    chosen.runnable_target()
+    with terminal.showing_progress():
+        file = fetch(source)
+    try:
+        with terminal.showing_progress(), blame(file.name):
+            return Model(Network(file, chosen))
+    except FerruleError as error:
+        with suppress(FerruleError):  # if it is no model, the first error says so
+            found = outline(file, chosen.signature)
+            if json:
+                terminal.print_json(model_json(found) | {"error": str(error)})
+            else:
+                print_model(found)
+        raise
+
+
+def outline_of(model: Model) -> Outline:
+    return Outline(model.format, [*model.inputs], [*model.outputs], model.operators, set())
 
 
 def print_code(
@@ -69,7 +122,8 @@ def print_plan(model: Model, feeds: Feeds, json: bool) -> None:
     with terminal.showing_progress(), feeds.explained():
         plan = model.plan(feeds.arrays)
     if json:
-        terminal.print_json(model_json(model) | {"plan": {"inputs": feeds.report()} | asdict(plan)})
+        steps = {"inputs": feeds.report()} | asdict(plan)
+        terminal.print_json(model_json(outline_of(model)) | {"plan": steps})
         return
     feeds.print(f"Compiled for {plan.target}")
     rows = [
@@ -81,21 +135,36 @@ def print_plan(model: Model, feeds: Feeds, json: bool) -> None:
     terminal.print_table("Memory", [(name, f"{size:,} bytes") for name, size in memory.items()])
 
 
-def print_model(model: Model) -> None:
+def print_model(model: Outline) -> None:
     print(f"Format: {model.format}")
-    for title, tensors in (("Inputs", model.inputs), ("Outputs", model.outputs)):
-        rows = [
-            (x.name, terminal.type_text(x.dtype, x.shape), terminal.quantization_text(x))
-            for x in tensors
-        ]
-        terminal.print_table(title, rows)
-    terminal.print_table("Operators", sorted(model.operators.items(), key=lambda item: -item[1]))
+    terminal.print_table("Inputs", map(tensor_row, model.inputs))
+    terminal.print_table("Outputs", map(tensor_row, model.outputs))
+    rows = [
+        (name, count, MISSING * (name in model.missing)) for name, count in model.operators.items()
+    ]
+    terminal.print_table("Operators", sorted(rows, key=lambda row: (not row[2], -row[1])))
 
 
-def model_json(model: Model) -> dict[str, object]:
+def tensor_row(x: TensorInfo | Declared) -> tuple[str, str, str]:
+    if isinstance(x, TensorInfo):
+        return x.name, terminal.type_text(x.dtype, x.shape), terminal.quantization_text(x)
+    kind = x.dtype if x.shape is None else terminal.type_text(x.dtype, x.shape)
+    return x.name, kind, MISSING * x.is_missing
+
+
+def model_json(model: Outline) -> dict[str, object]:
+    tensors = *model.inputs, *model.outputs
+    types = {x.dtype for x in tensors if isinstance(x, Declared) and x.is_missing}
     return {
         "format": model.format,
-        "inputs": [terminal.tensor_json(x) for x in model.inputs],
-        "outputs": [terminal.tensor_json(x) for x in model.outputs],
+        "inputs": list(map(tensor_json, model.inputs)),
+        "outputs": list(map(tensor_json, model.outputs)),
         "operators": model.operators,
+        "missing": {"operators": sorted(model.missing), "types": sorted(types)},
     }
+
+
+def tensor_json(x: TensorInfo | Declared) -> dict[str, object]:
+    return (
+        terminal.tensor_json(x) if isinstance(x, TensorInfo) else asdict(x) | {"quantization": None}
+    )

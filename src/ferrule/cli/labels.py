@@ -31,7 +31,8 @@ def best_matches(
     for info in outputs:
         scores = results[info.name]
         names = aligned(labels, scores.size)
-        if len(names) == scores.size == max(scores.shape, default=1):
+        is_numeric = scores.dtype.kind != "U"
+        if is_numeric and len(names) == scores.size == max(scores.shape, default=1):
             scores = dequantize(scores, info).ravel()
             order = np.argsort(-scores, kind="stable")[:count].tolist()
             return [Match(i, names[i], float(scores[i])) for i in order]

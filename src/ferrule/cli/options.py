@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from ferrule.errors import FerruleError
 
-LOADING = "Loading"
+LOADING, MEDIA = "Loading", "Images and sounds"
 
 
 def finite(seconds: float) -> float:
@@ -32,12 +32,17 @@ def run_files(paths: list[Path] | None) -> list[Path] | None:
     return paths
 
 
-Source = Annotated[str, Argument(metavar="MODEL", help="A model file, or hf://owner/repo/path.")]
+Source = Annotated[
+    str,
+    Argument(
+        metavar="MODEL", help="A model file, or hf://owner/repo/path. hf://owner/repo lists them."
+    ),
+]
 Inputs = Annotated[
     list[str] | None,
     Argument(
         metavar="INPUT",
-        help="FILE, NAME=FILE or NAME=NUMBER. A file is .npy, .npz or an image.",
+        help="FILE, NAME=FILE, NAME=0 or NAME=1,2,3. A file is .npy, .npz, .wav or an image.",
         show_default=False,
     ),
 ]
@@ -54,6 +59,32 @@ Seconds = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
+Mean = Annotated[
+    str | None,
+    Option(
+        metavar="N[,N,N]",
+        help="Subtracted from an image's pixels, which are 0 to 255.",
+        rich_help_panel=MEDIA,
+    ),
+]
+Scale = Annotated[
+    str | None,
+    Option(metavar="N[,N,N]", help="The pixels are then divided by it.", rich_help_panel=MEDIA),
+]
+Rate = Annotated[
+    int | None,
+    Option(
+        min=1,
+        metavar="HZ",
+        help="Resample a .wav file to the rate that the model wants.",
+        rich_help_panel=MEDIA,
+    ),
+]
+
+Seed = Annotated[
+    int | None,
+    Option(min=0, help="The seed of a model's random operators.", rich_help_panel=LOADING),
+]
 Threads = Annotated[
     int | None, Option(min=1, help="By default, one for each CPU.", rich_help_panel=LOADING)
 ]

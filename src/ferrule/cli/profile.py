@@ -28,12 +28,16 @@ def profile(
     source: options.Source,
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    rate: options.Rate = None,
     seconds: options.Seconds = 2.0,
     trace: Trace = None,
     json: options.Json = False,
     threads: options.Threads = None,
     target: options.Target = None,
     cache: options.Cache = None,
+    seed: options.Seed = None,
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
@@ -41,8 +45,10 @@ def profile(
 ) -> None:
     """Time each fused step, against this machine's peaks. Inputs that are not given are made up."""
     with terminal.showing_progress():
-        model = load(source, threads, "native", starts, ends, signature, target, cache=cache)
-        feeds = Feeds(model.inputs, inputs, shapes)
+        model = load(
+            source, threads, "native", starts, ends, signature, target, cache=cache, seed=seed
+        )
+        feeds = Feeds(model.inputs, inputs, shapes, mean, scale, rate)
         if trace:
             expect_apart([trace], [*model.files, *feeds.files, *(operators or ())])
         feeds.make_up_the_rest()

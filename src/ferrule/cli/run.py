@@ -8,9 +8,9 @@ import numpy as np
 from typer import Option
 
 from ferrule.cli import options, terminal
+from ferrule.cli.casting import plain
 from ferrule.cli.feeds import Feeds
 from ferrule.cli.files import save_arrays
-from ferrule.cli.images import Normalization
 from ferrule.cli.labels import Match, best_matches, read_labels
 from ferrule.cli.writing import expect_apart
 from ferrule.errors import blame
@@ -18,11 +18,6 @@ from ferrule.formats import TensorInfo
 from ferrule.graph import Array
 from ferrule.model import load
 
-Mean = Annotated[
-    str | None,
-    Option(metavar="N[,N,N]", help="Subtracted from an image's pixels, which are 0 to 255."),
-]
-Scale = Annotated[str | None, Option(metavar="N[,N,N]", help="The pixels are then divided by it.")]
 Labels = Annotated[Path | None, Option(help="Class names, one a line: print the best of them.")]
 Top = Annotated[int, Option(min=1, help="How many labels to print.")]
 Save = Annotated[Path | None, Option(help="Write the outputs to this .npz file.")]
@@ -32,8 +27,9 @@ def run(
     source: options.Source,
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
-    mean: Mean = None,
-    scale: Scale = None,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    rate: options.Rate = None,
     labels: Labels = None,
     top: Top = 5,
     save: Save = None,
@@ -42,23 +38,27 @@ def run(
     engine: options.Engine = "native",
     target: options.Target = None,
     cache: options.Cache = None,
+    seed: options.Seed = None,
     signature: options.Signature = None,
     starts: options.Starts = None,
     ends: options.Ends = None,
     operators: options.Operators = None,
 ) -> None:
     """Run a model once, and print its outputs or its best labels."""
-    normalization = Normalization.parse(mean, scale)
     names = read_labels(labels) if labels else None
     with terminal.showing_progress():
-        model = load(source, threads, engine, starts, ends, signature, target, cache=cache)
-        feeds = Feeds(model.inputs, inputs, shapes, normalization)
+        model = load(
+            source, threads, engine, starts, ends, signature, target, cache=cache, seed=seed
+        )
+        feeds = Feeds(model.inputs, inputs, shapes, mean, scale, rate)
         if save:
             expect_apart([save], [*model.files, *feeds.files, labels, *(operators or ())])
         with feeds.explained():
             results = model.run(feeds.arrays)
     if save:
         save_arrays(save, results)
+    if feeds.has_sound and not json:  # the model does not say its rate, so the user must see it
+        feeds.print("Inputs")
     if names is None:
         print_outputs(model.outputs, results, json)
     else:
@@ -67,7 +67,7 @@ def run(
 
 
 def print_outputs(outputs: Sequence[TensorInfo], results: Mapping[str, Array], json: bool) -> None:
-    pairs = [(info, results[info.name]) for info in outputs]
+    pairs = [(info, plain(results[info.name])) for info in outputs]
     if json:
         report = [
             terminal.tensor_json(i) | {"shape": x.shape, "values": x.tolist()} for i, x in pairs

@@ -45,8 +45,12 @@ def finite(item: object) -> object:
     return json.dumps(item) if isinstance(item, float) and not math.isfinite(item) else item
 
 
-def type_text(dtype: DType, shape: Sequence[int | str] | None) -> str:
-    return f"{dtype}[{'...' if shape is None else ','.join(map(str, shape))}]"
+def type_name(dtype: DType | str) -> str:
+    return "string" if not isinstance(dtype, str) and dtype.kind == "U" else str(dtype)
+
+
+def type_text(dtype: DType | str, shape: Sequence[int | str] | None) -> str:
+    return f"{type_name(dtype)}[{'...' if shape is None else ','.join(map(str, shape))}]"
 
 
 def kernel_text(name: str) -> str:
@@ -65,7 +69,7 @@ def shortened(name: str) -> str:
 
 
 def tensor_json(info: TensorInfo) -> dict[str, Any]:
-    return asdict(info) | {"dtype": str(info.dtype)}
+    return asdict(info) | {"dtype": type_name(info.dtype)}
 
 
 def quantization_text(info: TensorInfo) -> str:

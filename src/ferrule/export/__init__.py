@@ -39,6 +39,7 @@ def export(
     """
     names, target = file_names(name), choose_target(triple, cpu)
     with blame(model.network.name):
+        made_up = [x.name for x in model.inputs if x.name in made_up and not x.is_small_float]
         feeds = {key: pattern(x) if key in made_up else x for key, x in feeds.items()}
         net = build(model.network, model.network.interface.check(feeds), name, target)
     texts = (sealed(text.encode()) for text in (header(net), example(net, made_up)))

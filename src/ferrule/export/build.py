@@ -17,6 +17,7 @@ from ferrule.compiler.emit import emit
 from ferrule.compiler.plan import plan
 from ferrule.compiler.weights import WeightStore
 from ferrule.formats import TensorInfo
+from ferrule.formats.source import DRAWS
 from ferrule.graph import Array, Graph, Scope, Value, ceil_div
 from ferrule.graph.graph import describe
 from ferrule.ops import expect
@@ -40,6 +41,7 @@ class Net:
     fixed: list[int]  # the inputs whose contents are compiled in
     errors: list[str]
     workspace: int
+    seed_offset: int | None  # in the workspace, if the model draws random numbers
     weight_bytes: int
     code: bytes
 
@@ -49,7 +51,8 @@ def build(network: Network, arrays: list[Array], name: str, target: Target) -> N
     traced = network.tracer.trace(arrays + state, STANDALONE)
     graph, fixed = traced.graph, sorted(traced.contents)
     _expect_standalone(graph, [measured.value for measured in traced.measured])
-    expect(max(fixed, default=-1) < len(arrays), "a shape depends on the model's state")
+    kept = "random draws" if list(model.state) == [DRAWS] else "the model's state"
+    expect(max(fixed, default=-1) < len(arrays), f"a shape depends on {kept}")
     answers = graph.evaluate(arrays + state)
 
     program = emit(plan(graph, target, Scope()), store := WeightStore())
@@ -78,6 +81,7 @@ def build(network: Network, arrays: list[Array], name: str, target: Target) -> N
         fixed,
         errors,
         wrapper.size,
+        wrapper.offsets[-1] if DRAWS in model.state else None,
         program.weight_bytes,
         code,
     )

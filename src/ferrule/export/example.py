@@ -7,7 +7,8 @@ import numpy as np
 
 from ferrule.export import c
 from ferrule.export.build import Net
-from ferrule.graph import Array, Graph, ceil_div
+from ferrule.formats import TensorInfo
+from ferrule.graph import Array, ceil_div
 from ferrule.ops.control import all_nodes
 from ferrule.ops.elementwise import Cast
 
@@ -65,6 +66,13 @@ static double half(uint16_t h) {
 }"""
 
 
+BFLOAT = """\
+static float bfloat(uint16_t bits) {
+    union { uint32_t word; float number; } both = {(uint32_t)bits << 16};
+    return both.number;
+}"""
+
+
 def pattern(like: Array) -> Array:
     """The made-up input that the example computes."""
     i = np.arange(like.size, dtype=np.uint32).reshape(like.shape)
@@ -83,20 +91,20 @@ def example(net: Net, made_up: Collection[str]) -> str:
             fills.append(f"for (long i = 0; i < {x.size}; i++) input{i}[i] = {noise};")
         else:
             data.append(_array(f"static const {declared}", np.trim_zeros(stored.ravel(), "b")))
-    for i, (_, y) in enumerate(net.outputs):
+    for i, (info, y) in enumerate(net.outputs):
         data.append(f"static {prefix}_OUTPUT{i}_TYPE output{i}[{max(y.size, 1)}];")
         if y.size:
-            step, is_half = ceil_div(y.size, MOST_CHECKED), y.dtype == np.float16
-            kind = "float" if is_half else c.type_name(y.dtype)
+            seen, decoder = _as_number(f"output{i}[i]", info)
+            data += [decoder] * bool(decoder and decoder not in data)
+            y = y.view(info.dtype).astype(np.float32) if decoder else y
+            step, kind = ceil_div(y.size, MOST_CHECKED), c.type_name(y.dtype)
             data.append(_array(f"static const {kind} answer{i}[]", y.ravel()[::step]))
-            seen = f"half(output{i}[i])" if is_half else f"output{i}[i]"
             checks.append(f"CHECK(answer{i}, {step}, {seen});")
-    data += [HALF] * any("half" in check for check in checks)
     return TEMPLATE.format(
         name=net.name,
         NAME=prefix,
         data="\n".join(data),
-        tolerance=_tolerance(net.graph),
+        tolerance=_tolerance(net),
         inputs=c.braces(f"input{i}" for i in range(len(net.inputs))),
         outputs=c.braces(f"output{i}" for i in range(len(net.outputs))),
         fills=textwrap.indent("\n".join(fills), "    "),
@@ -104,17 +112,30 @@ def example(net: Net, made_up: Collection[str]) -> str:
     )
 
 
+def _as_number(element: str, info: TensorInfo) -> tuple[str, str]:
+    """An expression for an output's value, and the definition that it needs if C lacks the type."""
+    if info.dtype == np.float16:
+        return f"half({element})", HALF
+    if not info.is_small_float:
+        return element, ""
+    if info.dtype.itemsize == 2:
+        return f"bfloat({element})", BFLOAT
+    values = np.arange(256, dtype=np.uint8).view(info.dtype).astype(np.float32)
+    return f"{info.dtype}[{element}]", _array(f"static const float {info.dtype}[]", values)
+
+
 def _array(declared: str, x: Array) -> str:
     text = f"{declared} = {c.braces(map(c.number, x.tolist()))};"
     return textwrap.fill(text, 100, subsequent_indent="    ", break_on_hyphens=False)
 
 
-def _tolerance(graph: Graph) -> float:
+def _tolerance(net: Net) -> float:
     """Where floats are rounded to fewer bits, their last bit can become a whole step."""
-    nodes = list(all_nodes(graph))
+    nodes = list(all_nodes(graph := net.graph))
     dtypes = {x.dtype for node in nodes for x in node.inputs}
     casts = [(n.inputs[0].dtype, n.op.dtype) for n in nodes if isinstance(n.op, Cast)]
-    if np.dtype(np.float16) in dtypes or any(a == np.float32 and b.kind != "f" for a, b in casts):
+    has_few_bits = np.dtype(np.float16) in dtypes or any(y.is_small_float for y, _ in net.outputs)
+    if has_few_bits or any(a == np.float32 and b.kind != "f" for a, b in casts):
         return 2e-2
     is_exact = np.dtype(np.float32) not in dtypes and all(
         y.dtype.kind != "f" for y in graph.outputs

@@ -17,7 +17,7 @@ TEMPLATE = """\
 #define {NAME}_WORKSPACE_BYTES {workspace} /* 64-byte aligned; holds any state */
 #define {NAME}_INPUTS {inputs}
 #define {NAME}_OUTPUTS {outputs}
-
+{seed}
 /* Tensors are dense, with the last axis contiguous. A bool is 0 or 1, and a float16 is its bits.
  * Where there is a scale, real = scale * (stored - zero point). */
 {tensors}
@@ -41,6 +41,11 @@ int {name}_run(void *workspace, const void *const *inputs, void *const *outputs)
 
 #endif
 """
+SEED = """
+/* Each run draws new random numbers, and {name}_init starts the same sequence again. For another,
+ * then copy a uint64_t to this place in the workspace. */
+#define {NAME}_SEED_OFFSET {offset}
+"""
 
 
 def header(net: Net) -> str:
@@ -50,7 +55,9 @@ def header(net: Net) -> str:
         for side, tensors in (("INPUT", net.inputs), ("OUTPUT", net.outputs))
         for i, tensor in enumerate(tensors)
     )
+    seed = SEED.format(name=net.name, NAME=prefix, offset=net.seed_offset)
     return TEMPLATE.format(
+        seed="" if net.seed_offset is None else seed,
         name=net.name,
         NAME=prefix,
         target=f"{net.target.triple} and the CPU {net.target.cpu}",
@@ -64,8 +71,8 @@ def header(net: Net) -> str:
 
 def _facts(info: TensorInfo, x: Array) -> Iterator[tuple[str, object]]:
     yield "NAME", c.string(info.name)
-    yield "DTYPE", c.string(x.dtype.name)
-    yield "TYPE", c.type_name(x.dtype)
+    yield "DTYPE", c.string((info.dtype if info.is_small_float else x.dtype).name)
+    yield "TYPE", c.type_name(x.dtype) + " /* its bits */" * info.is_small_float
     yield "RANK", x.ndim
     yield "SHAPE", c.braces(map(str, x.shape))
     yield "ELEMENTS", x.size

@@ -15,7 +15,7 @@ from ferrule.formats.source import Source
 from ferrule.graph import Sym, Type, Value, apply
 
 F = TypeVar("F", bound=Callable[..., Any])
-HELP = "to add one, see docs/custom-operators.md"  # ends the list of unsupported operators
+HELP = "to add one, see `ferrule help custom-operators`"  # ends a list of missing operators
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.side_files import onnx_side_files
@@ -19,6 +19,14 @@ ADDRESS = re.compile(
     r"(?:@(?P<revision>(?>refs/pr/\d+|refs/convert/[\w.-]+|[^/]+)))?"
     r"(?:/(?P<file>[^/].*)?)?"
 )
+MODEL_SUFFIXES = ".onnx", ".tflite", ".lite", ".pb", ".pbtxt"
+NO_MODELS = "fingerprint.pb", "keras_metadata.pb"  # they lie beside a SavedModel
+MOST_LISTED = 50  # in an error
+
+
+def is_repo(source: str) -> bool:
+    """Whether it is an address that names no file."""
+    return source.startswith(HUB) and not Repo.of(source).path
 
 
 def download(address: str) -> tuple[Path, Callable[[bytes], None]]:
@@ -26,14 +34,21 @@ def download(address: str) -> tuple[Path, Callable[[bytes], None]]:
 
     Only those bytes name the side files, and a warm start of a model with none never reads them.
     """
-    if not (match := ADDRESS.fullmatch(address.removeprefix(HUB))) or not match["file"]:
-        forms = f"{HUB}owner/repo/path or {HUB}owner/repo@revision/path"
-        raise FerruleError(f"expected an address like {forms}")
+    forms = f"an address like {HUB}owner/repo/path or {HUB}owner/repo@revision/path"
+    if not (match := ADDRESS.fullmatch(address.removeprefix(HUB))):
+        raise FerruleError(f"expected {forms}")
     huggingface_hub = _client()
+    if not match["file"]:
+        raise FerruleError(f"expected {forms}\n{Repo.of(address).choices()}")
     repo, file = match["repo"], PurePosixPath(match["file"])
     revision = match["revision"] and unquote(match["revision"])
     with _downloading():
-        path = Path(huggingface_hub.hf_hub_download(repo, str(file), revision=revision))
+        try:
+            path = Path(huggingface_hub.hf_hub_download(repo, str(file), revision=revision))
+        except huggingface_hub.errors.EntryNotFoundError as error:
+            if isinstance(error, huggingface_hub.errors.LocalEntryNotFoundError):  # it is offline
+                raise
+            raise FerruleError(f"there is no such file\n{Repo.of(address).choices()}") from error
         # A branch may move meanwhile, so the rest comes from the commit that names this snapshot.
         commit = path.parents[len(file.parts) - 1].name
         if path.stem == "saved_model":
@@ -76,7 +91,30 @@ class Repo:
         return path
 
     def address(self, name: str) -> str:
-        return f"{HUB}{self.name}@{self.revision}/{name}"
+        revision = f"@{quote(self.revision, safe='')}" if self.revision else ""
+        return f"{HUB}{self.name}{revision}/{name}"
+
+    def models(self) -> list[str]:
+        """The address of each file in the repository that is named like a model."""
+        client = _client()
+        with _downloading(f"list the files of {HUB}{self.name}"):
+            names = client.list_repo_files(self.name, revision=self.revision)
+        kept = (
+            x for x in names if x.lower().endswith(MODEL_SUFFIXES) and not x.endswith(NO_MODELS)
+        )
+        return list(map(self.address, sorted(kept)))
+
+    def choices(self) -> str:
+        """The models, to end an error with."""
+        try:
+            models = self.models()
+        except FerruleError as error:
+            return str(error)
+        if not models:
+            return "The repository has no ONNX, TFLite or TensorFlow model."
+        if (more := len(models) - MOST_LISTED) > 0:
+            models[MOST_LISTED:] = [f"and {more} more, which `ferrule inspect` lists"]
+        return "\n  ".join(["The repository has these models:", *models])
 
 
 def _client() -> Any:
@@ -90,8 +128,8 @@ def _client() -> Any:
 
 
 @contextmanager
-def _downloading() -> Iterator[None]:
+def _downloading(task: str = "download the model") -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the client's errors share no narrower base
-        raise FerruleError(f"cannot download the model: {error}") from error
+        raise FerruleError(f"cannot {task}: {error}") from error

@@ -85,7 +85,8 @@ class Folder:
             place = self._places[0] / name
             if self._file_at(place):
                 return self._repo.address(str(place)) if self._repo else str(place)
-        raise self.lacks(*names)
+        choices = f"\n{self._repo.choices()}" if self._repo and not self._repo.is_offline else ""
+        raise FerruleError(f"{self.lacks(*names)}{choices}")
 
     def _file_at(self, place: PurePath) -> Path | None:
         if self._repo:

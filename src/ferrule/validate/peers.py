@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.errors import FerruleError, blame
+from ferrule.formats import TensorInfo
 from ferrule.graph import Array
 from ferrule.model import Model
 from ferrule.ops import expect
@@ -44,6 +45,12 @@ def _litert(litert: Any, model: Model, feeds: Arrays) -> Arrays:
     return {y["name"]: interpreter.get_tensor(y["index"]) for y in interpreter.get_output_details()}
 
 
+def _as_ours(result: Any, info: TensorInfo) -> Array:
+    """ONNX Runtime gives floats of 8 bits as their bytes."""
+    is_bits = info.is_small_float and np.asarray(result).dtype == info.stored_as
+    return np.asarray(result).view(info.dtype) if is_bits else np.asarray(result, info.dtype)
+
+
 # Each one's format, package, module and runner.
 PEERS = {
     "onnxruntime": ("onnx", "onnxruntime", "onnxruntime", _onnxruntime),
@@ -65,6 +72,6 @@ def run_peer(peer: str, model: Model, feeds: Arrays) -> dict[str, Array]:
         expect(not is_cut, f"{peer} runs whole models, so the graph cannot be cut")
         try:
             results = run(library, model, feeds)
-            return {y.name: np.asarray(results[y.name], y.dtype) for y in model.outputs}
+            return {y.name: _as_ours(results[y.name], y) for y in model.outputs}
         except Exception as error:  # theirs share no narrower base
             raise FerruleError(f"{peer} cannot run it: {error}") from error

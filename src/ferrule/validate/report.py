@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ferrule.codegen import Target
 from ferrule.errors import FerruleError, blame
+from ferrule.formats import TensorInfo
 from ferrule.graph import Array
 from ferrule.model import Model
 from ferrule.runtime import Mismatch
@@ -70,6 +73,10 @@ def _step_json(step: JudgedStep) -> dict[str, Any]:
 
 def differences(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> list[dict[str, Any]]:
     def row(name: str, a: Array, b: Array) -> dict[str, Any]:
+        if a.dtype.kind == "U":  # strings are equal, or else 1 apart
+            a, b = (np.asarray(a != b), np.zeros(a.shape, bool)) if a.shape == b.shape else (a, b)
+        elif TensorInfo(name, a.dtype, None).is_small_float:
+            a, b = a.astype(np.float32), b.astype(np.float32)
         differing = int((distance(a, b) > 0).sum()) if a.shape == b.shape else a.size
         return {"name": name, "error": relative_error(a, b), "differing": differing, "size": a.size}
 
@@ -92,9 +99,14 @@ def check(model: Model, feeds: Mapping[str, Array], target: Target) -> Report:
             raise FerruleError(f"{model.network.name}: {cause}") from None
         raise
     culprit = _culprit(traced, arrays, target, ideal) if disagreement(ideal, expected) else None
-    names = [info.name for info in model.outputs]  # the next state follows them
-    outputs = differences(*(dict(zip(names, ys, strict=False)) for ys in (actual, expected)))
+    outputs = differences(_named(model, actual), _named(model, expected))
     return Report(watch.steps, watch.first_wrong, watch.evidence, culprit, outputs)
+
+
+def _named(model: Model, results: list[Array]) -> dict[str, Array]:
+    """A program's outputs, without the next state that follows them."""
+    pairs = zip(model.outputs, results, strict=False)
+    return {y.name: x.view(y.dtype) if y.is_small_float else x for y, x in pairs}
 
 
 def _culprit(
