@@ -11,6 +11,8 @@ import pytest
 
 import ferrule
 from ferrule.formats import ModelFile
+from ferrule.formats.hub import Repo
+from tests.cli.conftest import cli  # noqa: F401
 from tests.onnx_format.helpers import f32, parse
 from tests.tensorflow_format.test_files import counter, scaled
 
@@ -37,12 +39,17 @@ class Hub:
             if fnmatch(name := str(path.relative_to(self.remote / OLD)), allow_patterns):
                 self.file(repo, name, revision)
 
+    def names_in(self, repo, revision=None):
+        folder = self.remote / (revision if revision in (OLD, NEW) else self.names[revision])
+        return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     hub = Hub(tmp_path)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", hub.file)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", hub.snapshot)
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", hub.names_in)
     return hub
 
 
@@ -101,6 +108,46 @@ def test_a_saved_model_brings_the_variables_of_its_commit(hub):
 def test_an_address_with_a_part_missing(hub, rest):
     with pytest.raises(ferrule.FerruleError, match="owner/repo@revision/path"):
         answer(f"hf://owner/{rest}")
+
+
+def test_a_repository_lists_addresses_that_load(hub):
+    hub.names = {"feature/small": OLD}
+    publish(hub.folder / "m.onnx")
+    for name in ("README.md", "fingerprint.pb", "z.tflite"):
+        (hub.folder / name).touch()
+    with pytest.raises(ferrule.FerruleError) as error:
+        answer(repo := "hf://owner/repo@feature%2Fsmall")
+    listed = str(error.value).split("these models:")[1].split()
+    assert listed == [f"{repo}/v[1]/m.onnx", f"{repo}/v[1]/z.tflite"]
+    assert answer(listed[0]) == [3, 4]
+
+
+def test_a_wrong_path_lists_the_models(hub, monkeypatch):
+    def absent(*_, **__):
+        raise huggingface_hub.errors.EntryNotFoundError("404")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", absent)
+    with pytest.raises(ferrule.FerruleError, match="no such file\nThe repository has no ONNX"):
+        answer("hf://owner/repo/m.onnx")
+    (hub.folder / "m.onnx").touch()
+    with pytest.raises(ferrule.FerruleError, match=r"hf://owner/repo/v\[1\]/m.onnx"):
+        answer("hf://owner/repo/m.onnx")
+
+
+def test_a_hub_that_refuses_to_list(hub):
+    with pytest.raises(ferrule.FerruleError, match="cannot list the files of hf://owner/repo"):
+        answer("hf://owner/repo@unknown")
+
+
+def test_the_commands_list_a_repository(hub, cli, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(Repo, "file", lambda *_: None)
+    for i in range(60):
+        (hub.folder / f"{i:02}.onnx").touch()
+    assert len(cli("inspect", "hf://owner/repo", "--json").json["models"]) == 60
+    assert "hf://owner/repo/v[1]/59.onnx" in cli("inspect", "hf://owner/repo/").out
+    for command in ("run", "compile"):
+        message = cli(command, "hf://owner/repo").error
+        assert message.count("49.onnx") == 1 and "and 10 more" in message
 
 
 def test_a_warm_start_does_not_read_the_file(hub, monkeypatch):

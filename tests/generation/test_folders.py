@@ -145,6 +145,7 @@ def hub(tmp_path, monkeypatch):
         return hub.file(repo, name, revision)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", hub.names_in)
     return hub.remote / OLD
 
 

@@ -134,8 +134,8 @@ def test_the_versions_are_the_lowest():
 
 
 def test_every_command_is_listed():
-    names = {command.callback.__name__ for command in app.registered_commands}
-    assert names == {*COMMANDS, "generate"}
+    names = {command.name or command.callback.__name__ for command in app.registered_commands}
+    assert names == {*COMMANDS, "generate", "exec", "help"}
     groups = ((g.name, g.typer_instance.registered_commands) for g in app.registered_groups)
     assert {f"{g} {c.name or c.callback.__name__}" for g, cs in groups for c in cs} == set(OTHERS)
 
@@ -167,7 +167,14 @@ def test_generate(cli):
 @pytest.mark.parametrize("command", [*COMMANDS, *OTHERS])
 def test_help_and_mistakes(cli, command):
     assert "Print JSON" in cli(f"{command} --help").out
+    assert cli(f"{command} -h").out == cli(f"{command} --help").out
     assert "No such option" in cli(f"{command} --nonsense", status=2).err
+
+
+def test_the_version_and_the_manual(cli):
+    assert cli("--version").out == f"ferrule {ferrule.__version__}\n"
+    assert cli("help errors").out.startswith("# Bad input")
+    assert cli("help run").out == cli("run --help").out
 
 
 def test_a_missing_argument_is_named(cli):

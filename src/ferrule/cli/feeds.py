@@ -101,7 +101,8 @@ class Feeds:
         elif path.suffix.lower() in sounds.SUFFIXES:
             info = self.inputs[self.name_for(name, path)]
             with blame(f"input {info.name!r}"):
-                self.add(info.name, *sounds.read_sound(path, info, self.rate))
+                may_cut = info.name in self.shaped
+                self.add(info.name, *sounds.read_sound(path, info, self.rate, may_cut))
             self.has_sound = True
         else:
             info = self.inputs[self.name_for(name, path)]

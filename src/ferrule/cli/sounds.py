@@ -19,16 +19,25 @@ MOST_SAMPLES = 1 << 28  # in a transform that resamples
 MARGIN = 4096  # samples of silence, which keep the transform from joining a sound's two ends
 
 
-def read_sound(path: Path, info: TensorInfo, rate: int | None) -> tuple[Array, str]:
+def read_sound(path: Path, info: TensorInfo, rate: int | None, may_cut: bool) -> tuple[Array, str]:
     """The samples, laid out and scaled to fit, and a few words on what was done to them."""
     with reading(path, "a sound"):
         samples, own_rate = parse_wav(path.read_bytes())
+    words = [str(path), f"at {own_rate} Hz"]
     with blame(str(path)):
-        if rate not in (None, own_rate):
-            samples = resampled(samples, own_rate, rate or own_rate)
-        array = scaled(laid_out(samples, info), info)
-    words = f"resampled to {rate} Hz" if rate not in (None, own_rate) else f"at {own_rate} Hz"
-    return array, f"{path}, {words}"
+        if rate and rate != own_rate:
+            samples, words[1] = resampled(samples, own_rate, rate), f"resampled to {rate} Hz"
+        shape, time = layout(info, *samples.shape)
+        if lacking := shape[time] - len(samples):
+            cause = f"it has {len(samples)} samples {words[1]}, and the input takes {shape[time]}"
+            option = f"--shape {info.name}={','.join(map(str, shape))}"
+            advice = (
+                f"To cut it or pad it with silence, give {option}. To resample it, give --rate."
+            )
+            expect(may_cut, f"{cause}\n{advice}")
+            samples = np.pad(samples[: shape[time]], [(0, max(lacking, 0)), (0, 0)])
+            words.append("padded" if lacking > 0 else "cut")
+        return scaled(laid_out(samples, shape, time), info), ", ".join(words)
 
 
 def resampled(samples: Array, old: int, new: int) -> Array:
@@ -42,28 +51,28 @@ def resampled(samples: Array, old: int, new: int) -> Array:
     return np.fft.irfft(spectrum, after, 0, "forward")[: round(len(samples) * new / old)]
 
 
-def laid_out(samples: Array, info: TensorInfo) -> Array:
-    """An axis of 2 holds the channels. Without one, they are averaged."""
-    (length, channels), wanted = samples.shape, type_text(info.dtype, info.shape)
-    if info.shape is None:
-        raise FerruleError(f"the input's rank is not stated: give a --shape, such as 1,{length}")
-    varying = [axis for axis, size in enumerate(info.shape) if isinstance(size, str)]
-    pairs = [axis for axis, size in enumerate(info.shape) if size == 2]
-    long = [
-        axis for axis, size in enumerate(info.shape) if size not in (1, 2) and axis not in varying
-    ]
-    times, features = long or varying[-1:], "A model that takes features needs them as a .npy file."
-    expect(len(times) == 1 and len(pairs) < 2, f"{wanted} is not one waveform. {features}")
-    if long and info.shape[long[0]] != length:
-        cause = f"it has {length} samples, and {wanted} takes {info.shape[long[0]]}"
-        raise FerruleError(f"{cause}: cut or pad it, or give the model's --rate. {features}")
-    if channels > 1 and not pairs and set(varying) - {0, *times}:
-        raise FerruleError(f"{wanted} could take its {channels} channels or one: give a --shape")
-    expect(channels <= 2 or not pairs, f"it has {channels} channels, and {wanted} takes 2")
+def layout(info: TensorInfo, length: int, channels: int) -> tuple[list[int], int]:
+    """The input's shape, and its axis of time: the one that is long, or the last that varies."""
+    wanted, advice = type_text(info.dtype, info.shape), "give a --shape"
+    if (dims := info.shape) is None:
+        raise FerruleError(f"the input's rank is not stated: {advice}, such as 1,{length}")
+    varying = [axis for axis, size in enumerate(dims) if isinstance(size, str)]
+    times = [axis for axis, size in enumerate(dims) if isinstance(size, int) and size > 2]
+    times = times or varying[-1:]
+    is_waveform = len(times) == 1 and dims.count(2) < 2 and 0 not in dims
+    expect(is_waveform, f"{wanted} is not one waveform: give a model its features as a .npy file")
+    if channels > 1 and 2 not in dims and set(varying) - {0, *times}:
+        raise FerruleError(f"{wanted} could take its {channels} channels or one: {advice}")
+    expect(channels <= 2 or 2 not in dims, f"it has {channels} channels, and {wanted} takes 2")
+    shape = [n if isinstance(n, int) else length if i in times else 1 for i, n in enumerate(dims)]
+    return shape, times[0]
 
-    samples = np.broadcast_to(samples, (length, 2)) if pairs else samples.mean(1, keepdims=True)
-    shape = [length if i in times else 2 if i in pairs else 1 for i in range(len(info.shape))]
-    return (samples.T if pairs < times else samples).reshape(shape)
+
+def laid_out(samples: Array, shape: list[int], time: int) -> Array:
+    """An axis of 2 holds the channels. Without one, they are averaged."""
+    before, after = 2 in shape[:time], 2 in shape[time + 1 :]
+    samples = np.broadcast_to(samples, (len(samples), 2)) if before or after else samples.mean(1)
+    return (samples.T if before else samples).reshape(shape)
 
 
 def scaled(samples: Array, info: TensorInfo) -> Array:

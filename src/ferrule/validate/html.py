@@ -50,6 +50,7 @@ def page(report: Json) -> str:
         *_plot([step for step in steps if step["launches"]]),
         *_outputs("the reference engine", report["outputs"]),
         *(_outputs(peer["name"], peer["outputs"]) if (peer := report["peer"]) else ()),
+        *([f"<p>{escape(peer['note'])}</p>"] if peer and peer["note"] else ()),
         "<h2>Steps</h2><table>",
         _row(["step", "own", "of tolerance", "inherited"], ["kernel", "output", "sources"], "th"),
         *map(_step_row, steps),

@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import suppress
 
 from ferrule.errors import FerruleError, expect
+from ferrule.formats.custom import find_custom
 from ferrule.formats.detect import Start
 from ferrule.formats.outline.records import Declared, Outline
 from ferrule.formats.source import TensorInfo
@@ -46,8 +47,11 @@ def _operators(
 ) -> tuple[dict[str, int], set[str]]:
     """The counts, and the missing ones. Some are missing for one type, as in "Const on string"."""
     parser, missing = Parser(graph.library), Counter[str]()
-    with suppress(FerruleError):  # the counts so far stand, and loading names the fault
+    try:
         missing.update(step.operator for step in parser.block(nodes, inputs, outputs).missing)
+    except FerruleError:  # the counts so far stand, and loading names the fault
+        unknown = parser.counts.keys() - IMPORTERS.keys() - parser.library.keys()
+        missing.update({name: parser.counts[name] for name in unknown if not find_custom(name)})
     counts = parser.counts
     for name, count in missing.items():
         counts[name.partition(" on ")[0]] -= count
