@@ -164,6 +164,11 @@ def test_logits_checks_its_ids(counter, ids):
         counter.logits(ids)
 
 
+def test_cached_checks_its_ids(counter):
+    with pytest.raises(FerruleError, match="must be a list of ints"):
+        counter.cached(None)
+
+
 def test_an_answer_that_outgrows_the_context(folder_of):
     decoder, answer = Decoder(folder_of("optimum-gpt2")), []
     with pytest.raises(FerruleError, match="past the model's context"):

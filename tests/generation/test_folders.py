@@ -4,6 +4,7 @@ import json
 import shutil
 
 import huggingface_hub
+import numpy as np
 import onnx
 import pytest
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
@@ -11,6 +12,7 @@ from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from ferrule import Decoder, FerruleError
 from tests.formats.test_hub import OLD, Hub
 from tests.generation.folders import CONTEXT, counting, edit, genai, prompt
+from tests.onnx_format.helpers import parse
 
 
 def answer(source):
@@ -20,6 +22,24 @@ def answer(source):
 @pytest.fixture
 def folder(tmp_path):
     return counting(tmp_path / "a modèl", eos_token_id=7)
+
+
+def test_logits_and_caches_of_bfloat16(tmp_path, engine):
+    """The likeliest token is the sum of those in the cache."""
+    tokens = "bfloat16[1, 1, ?, 1]"
+    model = parse(
+        f"""g (int64[1, n] input_ids, {tokens} past_0)
+          => (bfloat16[1, 1, 10] logits, {tokens} present_0) {{
+            a = Cast<to=16>(input_ids) b = Unsqueeze(a, outer) present_0 = Concat<axis=2>(past_0, b)
+            c = Cast<to=1>(present_0) d = ReduceSum<keepdims=0>(c)
+            e = Sub(words, d) f = Abs(e) h = Neg(f) logits = Cast<to=16>(h)
+        }}""",
+        outer=np.int64([1, 3]),
+        words=np.arange(10, dtype=np.float32).reshape(1, 1, 10),
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    edit(tmp_path / "config.json", vocab_size=10)
+    assert list(Decoder(tmp_path, engine=engine).generate([1, 0], 4)) == [1, 2, 4, 8]
 
 
 def move_model(folder, name):

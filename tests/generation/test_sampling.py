@@ -43,3 +43,7 @@ def test_a_token_is_always_among_the_best(scores, top_k, top_p, seed):
     for _ in range(10):
         rank = order.index(sample(logits))
         assert weights[rank] > 0 and weights[:rank].sum() / weights.sum() < top_p + 1e-12
+
+
+def test_top_k_may_be_unsigned():
+    assert Sampler(1, np.uint32(1), 1, 0)(np.log(SHARES)) == 1

@@ -118,7 +118,9 @@ class Decoder:
 
     def cached(self, ids: Sequence[int]) -> int:
         """How many of these tokens a call would now reuse, and not compute."""
-        return max((cache.reusable(ids) for cache in self._idle[:]), default=0)
+        with blame(self.folder.name):
+            text = self._checked("ids", ids)
+        return max((cache.reusable(text) for cache in self._idle[:]), default=0)
 
     def compile(self) -> None:
         """Get the code for a prompt and for one token now, so that no later call waits."""

@@ -19,7 +19,7 @@ class Sampler:
         expect(
             seed is None or is_count(seed), f"seed must be a whole number from 0 on, not {seed!r}"
         )
-        self.temperature, self.top_k, self.top_p = float(temperature), top_k, top_p
+        self.temperature, self.top_k, self.top_p = float(temperature), int(top_k), float(top_p)
         self.random = np.random.default_rng(seed) if temperature else None
 
     def __call__(self, logits: Array) -> int:

@@ -16,6 +16,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.errors import FerruleError, expect
 from ferrule.formats import Source, TensorInfo
+from ferrule.formats.common.small_floats import from_codes, to_codes
 from ferrule.graph import Dim, Graph, Node, Value, apply, constant, origin, same
 from ferrule.ops.caches import Extend, Splice, caches_are_whole
 from ferrule.ops.halves import widened
@@ -34,7 +35,8 @@ class StepSource(Source):
         outputs = [y.name for y in source.outputs]
         pasts = [x for x in source.inputs if PAST.match(x.name)]
         expect(pasts, "it takes no past keys and values: export it with its KV cache")
-        expect("logits" in outputs and not source.state, "it is no decoder: it must give logits")
+        expect("logits" in outputs, "it is no decoder: it must give logits")
+        expect(not source.state, "a decoder can neither keep a state nor draw random numbers")
         self._logits = outputs.index("logits")
         presents = {
             PRESENT.sub("", name): i for i, name in enumerate(outputs) if PRESENT.match(name)
@@ -43,7 +45,7 @@ class StepSource(Source):
         groups: dict[tuple[int, int], list[tuple[TensorInfo, int]]] = {}
         for x in pasts:
             expect(PAST.sub("", x.name) in presents, f"no output continues the input {x.name!r}")
-            if x.shape is None or len(x.shape) != 4 or x.dtype.kind != "f":
+            if x.shape is None or len(x.shape) != 4 or x.computed_as.kind != "f":
                 raise FerruleError(f"the input {x.name!r} is not [batch, heads, tokens, width]")
             a, b = (
                 n if isinstance(n, int) else m
@@ -70,11 +72,13 @@ class StepSource(Source):
             for group, held in zip(self._groups, caches, strict=True)
             for i, (x, output) in enumerate(group)
         ]
-        given = {x.name: ops.as_type(prefix, x.dtype) for x, *_, prefix in slots}
+        given = {x.name: _as_input(prefix, x) for x, *_, prefix in slots}
         for x in (x for x in self._source.inputs if x.name not in given):
-            given[x.name] = ops.as_type(_made(x, ids, past, is_single), x.dtype)
+            given[x.name] = _as_input(_made(x, ids, past, is_single), x)
         (context := copy_context()).run(caches_are_whole.set, True)
-        outputs = list(map(widened, context.run(self._source.build, given)))
+        outputs = list(
+            map(_as_floats, context.run(self._source.build, given), self._source.outputs)
+        )
 
         logits, appends = outputs[self._logits], {}
         expect(
@@ -102,6 +106,15 @@ class StepSource(Source):
             [ops.narrow(outputs[i], 2, past, tokens) for _, i in group] for group in self._groups
         ]
         return [*step.outputs, *(ops.cast(ops.stack(each, 0), FLOAT) for each in fresh)]
+
+
+def _as_input(x: Value, info: TensorInfo) -> Value:
+    return to_codes(x, info.dtype) if info.is_small_float else ops.as_type(x, info.dtype)
+
+
+def _as_floats(y: Value, info: TensorInfo) -> Value:
+    """A source gives an output of bfloat16 as its bits."""
+    return from_codes(y, info.dtype) if info.is_small_float else widened(y)
 
 
 def _made(x: TensorInfo, ids: Value, past: Dim, is_single: bool) -> Value:
