@@ -1,10 +1,12 @@
 """`ferrule export`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from ferrule.codegen import Target
 from ferrule.export.authorship import SEALED
 from tests.export.machines import MACHINES
 
@@ -51,6 +53,15 @@ def test_an_export_replaces_an_earlier_one(cli, negate, onnx_file, cpu):
     for folder in ("out", "fresh"):
         assert cli("export", negate(3), "-o", folder).status == 0
     assert contents("out") == contents("fresh")
+
+
+@pytest.mark.parametrize("triple", ["x86_64-pc-windows-msvc", "x86_64-apple-darwin"])
+def test_an_export_replaces_its_object_on_other_systems(cli, negate, monkeypatch, triple):
+    host = replace(Target.named("x86-64"), triple=triple)
+    monkeypatch.setattr(Target, "host", lambda: host)
+    for size in (2, 3):
+        assert cli("export", negate(size), "-o", "out").status == 0
+    assert not Path("out/net.o").read_bytes().startswith(b"\x7fELF")
 
 
 EDITS = {

@@ -7,7 +7,8 @@ from enum import Enum, auto
 SEAL = b"/* Ferrule replaces this file only while the text above has the SHA-256\n * %s */\n"
 SEALED = re.compile(re.escape(SEAL) % rb"(\w*)")
 OPENING = re.compile(rb"/\* (Written by Ferrule, for |Runs \w+ once and checks a known answer:)")
-OBJECT = re.compile(rb"\x7fELF.*\0kernel_[0-9a-f]{24}\0", re.DOTALL)  # by its private symbols
+# ELF, Mach-O or x86-64's COFF, with Ferrule's private symbols.
+OBJECT = re.compile(rb"(\x7fELF|\xcf\xfa\xed\xfe|\x64\x86).*\0_?kernel_[0-9a-f]{24}\0", re.DOTALL)
 
 
 class Author(Enum):
