@@ -53,7 +53,7 @@ def test_malformed_nodes_are_refused_at_load(nodes, message):
     ("nodes", "message"),
     [
         ("[n] y = Softmax<axis=3>(x)", r"node 'n' \(Softmax\): axis 3 is out of range"),
-        ("y = Cast<to=16>(x)", "BFLOAT16"),
+        ("y = Cast<to=8>(x)", "STRING"),
         ("y = Cast<to=7>(x)", "declared as float32, but is int64"),
         ("y, z = Relu(x)", "only 1 of its outputs"),
         ("y = Conv(x, x)", r"weights of \[2\]"),
@@ -65,11 +65,11 @@ def test_nodes_that_do_not_fit_their_inputs(engine, nodes, message):
 
 
 def test_the_unsupported_operators_that_are_needed_are_listed_at_once():
-    nodes = "[one] a = local.Fold(x) [two] b = local.Fold(a) [dice] y = RandomUniformLike(b)"
+    nodes = "[one] a = local.Fold(x) [two] b = local.Fold(a) [text] y = StringNormalizer(b)"
     with pytest.raises(FerruleError) as caught:
         read(body(nodes + " unused = local.Spindle(x)"))
     assert str(caught.value) == (
-        "unsupported operators: local:Fold (node 'one', 'two'); RandomUniformLike (node 'dice')"
+        "unsupported operators: local:Fold (node 'one', 'two'); StringNormalizer (node 'text')"
         "; to add one, see `ferrule help custom-operators`"
     )
 

@@ -136,3 +136,24 @@ def test_a_size_may_be_drawn():
 def test_bad_seeds(seed):
     with pytest.raises(ferrule.FerruleError, match="seed must be"):
         load(seed=seed)
+
+
+@pytest.mark.parametrize(("dtype", "low"), [(16, 0.0), (10, 1.0), (1, 1e6)])
+def test_rounding_never_reaches_the_upper_bound(dtype, low):
+    model, _ = single("RandomUniform", shape=[COUNT], dtype=dtype, low=low, high=low + 1)
+    model.graph.output[0].type.tensor_type.elem_type = dtype
+    (y,) = run(model, {})
+    assert low <= y.astype(float).min() < y.astype(float).max() < low + 1
+
+
+def test_an_infinite_logit_is_certain():
+    assert set(apply("reference", "Multinomial", f32(0, np.inf, 0)[None], sample_size=9)[0]) == {1}
+
+
+@pytest.mark.parametrize(("flag", "is_random"), [("same", False), ("t", True)])
+def test_dropouts_mode_is_followed_into_functions(flag, is_random):
+    text = f"""g (float[9] x, bool t) => (float[9] y) {{same = Identity(no) y = local.f(x, {flag})}}
+        <domain: "local", opset_import: ["": 21]> f (a, no) => (b) {{b = Dropout(a, , no)}}"""
+    model = ferrule.load(parse(text, no=False).SerializeToString())
+    assert bool(model.network.interface.state) == is_random
+    assert model.run({"x": np.ones(9, np.float32), "t": np.array(False)})["y"].all()

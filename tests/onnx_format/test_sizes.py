@@ -168,8 +168,8 @@ def test_dropout_reads_its_mode_at_run_time(engine):
     text = "g (float[2] x, float r, bool t) => (float[2] y) { y = Dropout(x, r, t) }"
     calls = [{"x": f32(1, 2), "r": np.float32(r), "t": t} for r, t in [(0.5, False), (0, True)]]
     assert compiles_for(parse(text), engine, calls) <= 1
-    with pytest.raises(FerruleError, match="training mode"):
-        run(parse(text), {"x": f32(1, 2), "r": f32(0.5).reshape(()), "t": np.array(True)}, engine)
+    with pytest.raises(FerruleError, match="ratio must be from 0 up to 1"):
+        run(parse(text), {"x": f32(1, 2), "r": f32(1).reshape(()), "t": np.array(True)}, engine)
 
 
 def test_a_float_setting_leaves_its_program_in_the_cache(tmp_path):

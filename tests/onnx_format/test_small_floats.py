@@ -88,3 +88,10 @@ def test_bit_casts_keep_every_bit(engine, dtype):
         model.graph.output[0].type.tensor_type.elem_type = to
         (y,) = run(model, feeds, engine)
         assert y.dtype == goal and y.tobytes() == x.tobytes()
+
+
+def test_a_tiny_float_keeps_its_type_when_it_is_moved(engine):
+    nodes = "t = Transpose(z) c = CastLike(x, t) y = Cast <to = 1> (c)"
+    model = parse(f"g (float[2] x, float8e4m3fn[2, 3] z) => (float[2] y) {{{nodes}}}")
+    feeds = {"x": np.float32([1.03, 1000]), "z": np.zeros((2, 3), ml_dtypes.float8_e4m3fn)}
+    assert run(model, feeds, engine)[0].tolist() == [1, 448]

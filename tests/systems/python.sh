@@ -12,7 +12,7 @@ windows)
     conda=win-64 wheels=x86_64-pc-windows-msvc packages=$home/python/Lib/site-packages
     export CONDA_OVERRIDE_WIN=10 WINEPREFIX=$home/wine WINEDEBUG=-all
     # Python brings its own C library. It does without WMI, where Wine 8 would abort.
-    export WINEDLLOVERRIDES="mscoree=;mshtml=;winedbg.exe=;wbemprox=;ucrtbase=n,b"
+    export WINEDLLOVERRIDES="mscoree=;mshtml=;winedbg.exe=;wbemprox=;ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b"
     python=(wine "$home/python/python.exe")
     ;;
 arm)

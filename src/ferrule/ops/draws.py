@@ -17,7 +17,7 @@ import numpy as np
 from ferrule.errors import FerruleError
 from ferrule.graph import Dim, DType, Value, constant
 from ferrule.ops.checks import expect
-from ferrule.ops.elementwise import as_type, cast, cos, exp, log, minimum, sqrt
+from ferrule.ops.elementwise import as_type, cast, cos, equal, exp, log, minimum, sqrt, where
 from ferrule.ops.movement import iota
 from ferrule.ops.ordering import accumulate
 from ferrule.ops.reductions import reduce
@@ -122,7 +122,8 @@ def categorical(logits: Value, count: Dim, seed: Seed = None) -> Value:
     fits = logits.rank == 2 and logits.shape[1] > 0
     expect(fits, f"expected [rows, classes], not {list(logits.shape)}")
     (rows, classes), x = logits.shape, cast(logits, np.float64)
-    totals = accumulate("add", exp(x - reduce("max", x, [1], keepdims=True)), 1)
+    top = reduce("max", x, [1], keepdims=True)
+    totals = accumulate("add", where(equal(x, top), 1, exp(x - top)), 1)  # the top may be infinite
     marks = uniform([rows, count], x.dtype, seed) * narrow(totals, 1, classes - 1, 1)
     passed = cast(unsqueeze(totals, 1) <= unsqueeze(marks, 2), np.int64)
     return minimum(reduce("add", passed, [2]), classes - 1)

@@ -9,10 +9,14 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.graph import DType, Value, apply
+from ferrule.ops.elementwise import Where
+from ferrule.ops.movement import Concat, Gather, Pad
+from ferrule.ops.views import Broadcast, Reshape, Slice, Transpose
 from ferrule.ops.weight_formats import WeightFormat, encoded
 from ferrule.ops.weight_formats.floats import BFloat16, TinyFloat
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+MOVES = Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose, Where
 
 
 def _format(dtype: DType) -> WeightFormat:
@@ -26,7 +30,9 @@ def from_codes(codes: Value, dtype: DType) -> Value:
 
 
 def tiny_type(x: Value) -> DType | None:
-    """The type of 8 or 4 bits that `from_codes` made `x` of, if it did."""
+    """The type of 8 or 4 bits that `x` has, if it does. Formats only move such tensors around."""
+    while x.recipe and isinstance(x.recipe.op, MOVES):
+        x = x.recipe.inputs[-1 if isinstance(x.recipe.op, Where) else 0]
     if (parts := encoded(x)) and isinstance(parts.format, TinyFloat) and not parts.parameters:
         return np.dtype(parts.format.name)
     return None

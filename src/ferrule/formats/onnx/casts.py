@@ -21,7 +21,7 @@ from ferrule.ops.weight_formats import encoded
 
 def scaled(x: Value, scale: Value, axis: int = 0, block: int = 0) -> Value:
     """A tensor of tiny floats times its scales. A weight keeps its width."""
-    parts = encoded(x)
+    parts = encoded(rounded_to(x, np.dtype(tiny_type(x))))
     assert parts
     return pointwise(replace(parts.format, axis=axis, block=block), parts.codes, scale)
 

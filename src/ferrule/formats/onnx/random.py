@@ -7,31 +7,40 @@ from ferrule.formats.onnx.arguments import scalar
 from ferrule.formats.onnx.blocks import OnnxBlock, OnnxStep
 from ferrule.formats.onnx.messages import TensorProto
 from ferrule.formats.onnx.registry import Ints, importer
-from ferrule.formats.onnx.tensors import dtype_of
+from ferrule.formats.onnx.tensors import code_of, dtype_of, small_float
 from ferrule.graph import DType, Value, constant
 from ferrule.ops import draws
 
 FLOAT, INT32 = TensorProto.FLOAT, TensorProto.INT32
+HAVE_SUBGRAPHS = {"If", "Loop", "Scan", "SequenceMap"}  # any other body is a function's
 ALWAYS_RANDOM = {"Bernoulli", "Multinomial"} | {
     f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")
 }
 
 
 def is_random(block: OnnxBlock, outer: frozenset[str] = frozenset()) -> bool:
-    """`outer` names the constants of the graphs around it that are false."""
+    """`outer` names the tensors from outside it that are always false."""
     known = block.constants | {
         step.outputs[0]: step.attributes["value"]
         for step in block.steps
         if step.operator == "Constant" and "value" in step.attributes
     }
     flags = {name: x for name, x in known.items() if x.dtype == bool and x.size == 1}
-    false = outer | {name for name, x in flags.items() if not ops.scalar_of(x)}
+    false = {*outer, *(name for name, x in flags.items() if not ops.scalar_of(x))}
+    for step in block.steps:
+        if step.operator == "Identity" and step.inputs[0] in false:
+            false.update(step.outputs)
+
+    def passed(step: OnnxStep, body: OnnxBlock) -> frozenset[str]:
+        if step.operator in HAVE_SUBGRAPHS:
+            return frozenset(false - set(body.inputs))
+        return frozenset(a for a, b in zip(body.inputs, step.inputs, strict=False) if b in false)
 
     def may_draw(step: OnnxStep) -> bool:
         if step.operator == "Dropout":
             return len(step.inputs) > 2 and step.inputs[2] not in false
         inner = (x for x in step.attributes.values() if isinstance(x, OnnxBlock))
-        return step.operator in ALWAYS_RANDOM or any(is_random(x, false) for x in inner)
+        return step.operator in ALWAYS_RANDOM or any(is_random(x, passed(step, x)) for x in inner)
 
     return any(map(may_draw, block.steps))
 
@@ -49,7 +58,7 @@ def uniform_like(
     low: float = 0.0,
     seed: float | None = None,
 ) -> Value:
-    return draws.uniform(x.shape, _type(dtype, x), seed) * (high - low) + low
+    return uniform(shape=x.shape, dtype=dtype or code_of(x.dtype), high=high, low=low, seed=seed)  # type: ignore[arg-type]
 
 
 @importer("RandomUniform")
@@ -61,7 +70,10 @@ def uniform(
     low: float = 0.0,
     seed: float | None = None,
 ) -> Value:
-    return draws.uniform(shape, dtype_of(dtype), seed) * (high - low) + low
+    x = draws.uniform(shape, dtype_of(dtype), seed) * (high - low) + low
+    stored = (small_float(dtype) or x.dtype).type
+    last = float(np.nextafter(stored(high), stored(low)))  # or rounding could reach `high`
+    return ops.minimum(x, last) if low < high else x
 
 
 @importer("RandomNormalLike")
