@@ -21,6 +21,7 @@ from ferrule.ops.halves import widened
 Activation = Callable[[Value], Value]
 # Given a direction, a step's projected input and the states, a cell gives the next states.
 Cell = Callable[[int, Value, list[Value]], list[Value]]
+LSTM_ACTIVATIONS = ("Sigmoid", "Tanh", "Tanh")
 
 
 def affine(x: Value, alpha: float = 1.0, beta: float = 0.0) -> Value:
@@ -100,12 +101,18 @@ class Layer:
 
     def biases(self, d: int) -> list[Value]:
         """Those of the input and of the recurrence."""
-        rows = self.gates * self.hidden
-        both = ops.full([2 * rows], 0, self.w.dtype) if self.b is None else entry(self.b, d)
+        rows, dtype = self.gates * self.hidden, np.promote_types(self.w.dtype, np.float32)
+        both = ops.full([2 * rows], 0, dtype) if self.b is None else entry(self.b, d)
         return ops.split(widened(both), 0, [rows, rows])
 
     def recurrence(self, d: int) -> Value:
         return ops.transpose(entry(self.r, d), [1, 0])
+
+    def project(self, d: int, steps: Value) -> Value:
+        return ops.matmul(steps, ops.transpose(entry(self.w, d), [1, 0]))
+
+    def recur(self, d: int, h: Value) -> Value:
+        return ops.matmul(h, self.recurrence(d))
 
     def parts(self, x: Value, count: int) -> list[Value]:
         return ops.split(x, -1, [self.hidden] * count)
@@ -124,8 +131,7 @@ class Layer:
         starts = [self._start(first, shape, steps) for first in firsts]
         results = []
         for d in range(self.directions):
-            weights = ops.transpose(entry(self.w, d), [1, 0])
-            projected = ops.matmul(steps, weights) + bias(*self.biases(d))
+            projected = self.project(d, steps) + bias(*self.biases(d))
             order = -1 if d or self.direction == "reverse" else 1
             states = [entry(start, d) for start in starts]
             results.append(_sweep(partial(cell, d), projected, lengths, states, order))
@@ -191,7 +197,7 @@ def rnn(
 
     def cell(d: int, projected: Value, states: list[Value]) -> list[Value]:
         (f,), (h,) = functions[d], states
-        return [f(layer.clipped(ops.matmul(h, layer.recurrence(d)) + projected))]
+        return [f(layer.clipped(layer.recur(d, h) + projected))]
 
     return layer.run(cell, x, lengths, [first_h])
 
@@ -223,7 +229,7 @@ def gru(
         (f, g), (h,) = functions[d], states
         gates, candidate = ops.split(projected, -1, sizes)
         if linear_before_reset:
-            both = ops.matmul(h, layer.recurrence(d)) + layer.biases(d)[1]
+            both = layer.recur(d, h) + layer.biases(d)[1]
             more_gates, memory = ops.split(both, -1, sizes)
             update, reset = layer.parts(f(layer.clipped(gates + more_gates)), 2)
             candidate += reset * memory
@@ -258,12 +264,17 @@ def lstm(
 ) -> list[Value]:
     layer = Layer(w, r, b, 4, direction, layout, clip)
     layer.check(x, hidden_size)
-    defaults = ["Sigmoid", "Tanh", "Tanh"]
-    functions = layer.functions(activations, defaults, activation_alpha, activation_beta)
+    functions = layer.functions(activations, LSTM_ACTIVATIONS, activation_alpha, activation_beta)
+    cell = lstm_cell(layer, functions, peepholes, input_forget)
+    return layer.run(cell, x, lengths, [first_h, first_c])
 
+
+def lstm_cell(
+    layer: Layer, functions: list[list[Activation]], peepholes: Value | None, input_forget: int
+) -> Cell:
     def cell(d: int, projected: Value, states: list[Value]) -> list[Value]:
         (f, g, squash), (h, c) = functions[d], states
-        sums = layer.parts(ops.matmul(h, layer.recurrence(d)) + projected, 4)
+        sums = layer.parts(layer.recur(d, h) + projected, 4)
 
         def gate(index: int, c: Value) -> Value:
             """The input, output or forget gate: 0, 1 or 2."""
@@ -275,4 +286,4 @@ def lstm(
         c = (1 - admit if input_forget else gate(2, c)) * c + admit * g(layer.clipped(sums[3]))
         return [gate(1, c) * squash(c), c]
 
-    return layer.run(cell, x, lengths, [first_h, first_c])
+    return cell
