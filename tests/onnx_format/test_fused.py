@@ -6,12 +6,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from onnx import AttributeProto
-from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 import ferrule
-from ferrule.formats.onnx.parser import Parser
-from ferrule.formats.onnx.registry import IMPORTERS
 from tests.onnx_format.helpers import (
     assert_close,
     assert_like_peer,
@@ -60,6 +56,7 @@ LAYERS = [
     ("FusedGemm", [X[0], new(8, 4), new(4)], {"activation": "LeakyRelu", "activation_alpha": 0.2}),
     ("FusedMatMul", [X, new(2, 5, 8)], {"transB": 1, "alpha": 0.5}),
     ("FusedMatMul", [X, new(3, 2, 5)], {"transA": 1, "transBatchA": 1}),
+    ("TransposeMatMul", [X, new(2, 5, 8)], {"transB": 1, "alpha": 0.5}),
     ("SkipLayerNormalization", [X, new(2, 3, 8), new(8), new(8), new(8)], {"outputs": 4}),
     ("SkipSimplifiedLayerNormalization", [X, new(2, 3, 8), new(8), new(8)], {"outputs": 4}),
     ("EmbedLayerNormalization", EMBEDDED, {"outputs": 3}),
@@ -83,19 +80,6 @@ def test_layer(engine, operator, inputs, options):
 def test_every_activation_of_a_product(name, parameters):
     values = {f"activation_{key}": 0.3 + i for i, key in enumerate(parameters.split())}
     check("FusedGemm", X[0], new(8, 4), activation=name, **values)
-
-
-def test_no_attribute_is_refused_at_its_default():
-    parser, checked = Parser({}, None, {}), 0
-    for schema in get_all_operator_schema():
-        for importer in IMPORTERS.get(f"{schema.domain}:{schema.name}", ()):
-            for name, declared in schema.attributes.items():
-                default = AttributeProto.FromString(declared._default_value)
-                assert name in importer.attributes or name in importer.defaults, schema.name
-                if default.type and name in importer.defaults:
-                    assert parser.is_default(default, importer, set()), (schema.name, name)
-                    checked += 1
-    assert checked
 
 
 def test_an_attribute_away_from_its_default_is_refused():

@@ -12,6 +12,7 @@ from tests.onnx_format.helpers import (
     apply,
     assert_close,
     assert_like_peer,
+    compiles_for,
     compiling_nothing,
     f32,
     noise,
@@ -158,3 +159,29 @@ def test_gelu_keeps_its_lower_tail(engine):
     exact = np.array([v * math.erfc(-v / math.sqrt(2)) / 2 for v in x.tolist()])
     # Rounding x * x moves the exponential by up to x * x / 2 steps.
     assert (abs(apply(engine, "Gelu", x) - exact) <= abs(exact) * (10 + x * x) * 2**-24).all()
+
+
+def regions(count, seed):
+    """Some are backwards, and some lie partly or wholly outside the image."""
+    rng = np.random.default_rng(seed)
+    return np.float32(np.c_[rng.integers(0, 2, count), rng.integers(-8, 30, (count, 4))])
+
+
+@settings(max_examples=40)
+@given(
+    st.integers(0, 99),
+    st.lists(st.integers(1, 7), min_size=2, max_size=2),
+    st.sampled_from([1.0, 0.5, 0.3]),
+)
+def test_max_roi_pool(seed, bins, scale):
+    inputs = noise(2, 3, 11, 14), regions(5, seed)
+    assert_like_peer(*single("MaxRoiPool", *inputs, fed=2, pooled_shape=bins, spatial_scale=scale))
+
+
+def test_one_program_pools_any_regions():
+    model, feeds = single(
+        "MaxRoiPool", noise(2, 3, 20, 24), regions(9, 0), fed=2, pooled_shape=[3, 2]
+    )
+    model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "regions"
+    calls = [feeds | {"x1": regions(count, count)} for count in (9, 4, 20)]
+    assert compiles_for(model, "native", calls) == 1

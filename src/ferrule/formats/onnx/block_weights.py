@@ -15,7 +15,7 @@ from ferrule.ops.weight_formats.codebook import FP4, NF4, Codebook
 IN_BYTES = 4  # the accuracy level that lets activations be quantized. The others get float32.
 
 
-def _rows(packed: Value, bits: int, rows: Dim, columns: Dim) -> Value:
+def unpacked_rows(packed: Value, bits: int, rows: Dim, columns: Dim) -> Value:
     """A matrix of narrow integers. Each row starts on a byte, with its first in the lowest bits."""
     ops.expect(packed.dtype == np.uint8, f"expected packed bytes, not {packed.dtype}")
     lines = ops.reshape(packed, [rows, -1])
@@ -47,8 +47,10 @@ def matmul_n_bits(
         zero = constant(2 ** (bits - 1), np.uint8)
     else:
         is_packed = zeros.dtype == np.uint8
-        zero = _rows(zeros, bits, N, blocks) if is_packed else ops.reshape(zeros, [N, blocks])
-    codes, scale = _rows(b, bits, N, K), ops.reshape(scales, [N, blocks])
+        zero = (
+            unpacked_rows(zeros, bits, N, blocks) if is_packed else ops.reshape(zeros, [N, blocks])
+        )
+    codes, scale = unpacked_rows(b, bits, N, K), ops.reshape(scales, [N, blocks])
     weights = ops.dequantize(codes, scale, zero, bits=bits, axis=1, block=block_size)
     y = ops.matmul(a, ops.as_type(weights := ops.transpose(weights, [1, 0]), a.dtype))
     if accuracy_level == IN_BYTES and (quick := matmul_in_bytes(a, weights)) is not None:
@@ -75,7 +77,9 @@ def matmul_bnb4(
     fits = largest.size == ceil_div(N * K, block_size)
     ops.expect(fits, f"{largest.size} scales for {N * K} weights in blocks of {block_size}")
     ops.expect(b.dtype == np.uint8, f"expected packed bytes, not {b.dtype}")
-    codes = ops.reshape(_rows(b << 4 | b >> 4, 4, 1, N * K), [N, K])  # the high half comes first
+    codes = ops.reshape(
+        unpacked_rows(b << 4 | b >> 4, 4, 1, N * K), [N, K]
+    )  # the high half comes first
     # Blocks run on from row to row, so split them into parts that do not.
     size = math.gcd(K, block_size)
     parts = ops.broadcast_to(ops.reshape(largest, [-1, 1]), [largest.size, block_size // size])
@@ -107,7 +111,7 @@ def gather_block_quantized(
 
         def unpacked(x: Value, columns: Dim) -> Value:
             return ops.reshape(
-                _rows(x, bits, x.size // x.shape[-1], columns), [*x.shape[:-1], columns]
+                unpacked_rows(x, bits, x.size // x.shape[-1], columns), [*x.shape[:-1], columns]
             )
 
         ops.expect(

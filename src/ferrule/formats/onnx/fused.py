@@ -97,7 +97,7 @@ def fused_gemm(
     return activated(y, activation, [p for p in taken if p is not None])
 
 
-@importer("com.microsoft:FusedMatMul")
+@importer("com.microsoft:FusedMatMul", "com.microsoft:TransposeMatMul")
 def fused_matmul(
     a: Value,
     b: Value,

@@ -16,6 +16,7 @@ from ferrule.formats.onnx.registry import Ints, expect_one_of, importer
 from ferrule.formats.onnx.resize import cubic
 from ferrule.formats.onnx.windows import filter_size, plain_window, with_bias
 from ferrule.graph import Dim, Value, size_of
+from ferrule.ops.halves import widened
 
 MOST_SAMPLES = 1024  # along one side of a bin of a region
 
@@ -229,3 +230,39 @@ def _pooled(terms: Iterator[Value], used: Value, mode: str) -> Value:
         return ops.where(count > 0, ops.reduce("max", largest, (1, 3)), 0)
     total = ops.reduce("add", ops.where(used, functools.reduce(operator.add, terms), 0), (1, 3))
     return total / ops.as_type(ops.maximum(count, 1), total.dtype)
+
+
+@importer("MaxRoiPool")
+def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Value:
+    """A region is its image's index and its corners, which it includes. An empty bin gives zero."""
+    fits = x.rank == 4 and rois.shape[1:] == (5,)
+    ops.expect(fits, f"regions of {list(rois.shape)} for an input of {list(x.shape)}")
+    ops.expect(len(pooled_shape) == 2 and min(pooled_shape) > 0, "it needs two positive sizes")
+    batches, corners = ops.split(widened(rois), 1, [1, 4])
+    left, top, right, bottom = ops.split(ops.round_away(corners * spatial_scale), 1, [1] * 4)
+    rows, has_rows = _bin_entries(top, bottom, pooled_shape[0], x.shape[2])
+    columns, has_columns = _bin_entries(left, right, pooled_shape[1], x.shape[3])
+    image = channels_last(x)
+
+    def pool(_: list[Value], entries: list[Value]) -> tuple[list[Value], list[Value]]:
+        batch, down, across = entries
+        seen = ops.gather_at(image, [batch, ops.unsqueeze(down, [2, 3]), across], negative=False)
+        return [], [ops.reduce("max", seen, (1, 3))]
+
+    _, (y,) = ops.scan(pool, [], [ops.cast(batches, np.int64), rows, columns])
+    is_filled = ops.unsqueeze(has_rows, [1, 3]) & ops.unsqueeze(has_columns, [1, 2])
+    return ops.where(is_filled, channels_first(y), 0)
+
+
+def _bin_entries(first: Value, last: Value, bins: int, size: Dim) -> tuple[Value, Value]:
+    """The entries of each region's bins along one axis, and whether a bin has any.
+
+    A bin repeats its last entry, to be as long as the longest.
+    """
+    step = ops.maximum(last - first + 1, 1) / bins
+    cells = ops.cast(ops.iota(bins), step.dtype)
+    edges = ops.floor(cells * step), ops.ceil((cells + 1) * step)
+    starts, ends = (ops.clip(ops.cast(edge + first, np.int64), 0, size) for edge in edges)
+    (longest,) = ops.dims(ops.maximum(ops.reduce("max", ends - starts), 1))
+    entries = ops.minimum(ops.unsqueeze(starts, 2) + ops.iota(longest), ops.unsqueeze(ends, 2) - 1)
+    return ops.maximum(entries, 0), ends > starts

@@ -13,6 +13,8 @@ from ferrule.ops import contents, expect
 
 LINEAR = ("QuantizeLinear", "DequantizeLinear")
 POSITIVE = "it must be positive, or zero where its tensor is all zero"
+# How far before its scale a tensor is, and how far after it the zero point, if not next to it.
+APART = {"MatMulIntegerToFloat": (2, 2), "QAttention": (3, 3), "QEmbedLayerNormalization": (6, 5)}
 
 
 def check_scales(block: OnnxBlock, outer: Mapping[str, Value]) -> None:
@@ -76,9 +78,12 @@ def _check(step: OnnxStep, position: int, constants: Mapping[str, Value]) -> Non
 def _operands(step: OnnxStep, position: int) -> list[str]:
     """The names of a scale's tensor, the scale and its zero point. An output's tensor has none."""
     assert step.importer is not None
-    names, operator = [*step.inputs, "", ""], _short_name(step)
-    if operator == "MatMulIntegerToFloat":
-        return names[position - 2 : position + 3 : 2]
+    names, operator = [*step.inputs, *[""] * 5], _short_name(step)
+    if operator in APART:
+        before, after = APART[operator]
+        return [names[position - before], names[position], names[position + after]]
+    if operator == "DynamicQuantizeLSTM":  # its importer checks the shapes
+        return ["", *names[position : position + 2]]
     is_output = step.importer.parameter(position).name == "y_scale" and operator not in LINEAR
     return ["" if is_output else names[position - 1], *names[position : position + 2]]
 
@@ -91,6 +96,8 @@ def _axis(step: OnnxStep, position: int) -> int | None:
         case ("QLinearMatMul", 1) | ("MatMulIntegerToFloat", 2):
             return -2
         case ("QLinearMatMul", 4) | ("MatMulIntegerToFloat", 3) | ("DynamicQuantizeMatMul", 2):
+            return -1
+        case ("QAttention", 4) | ("DynamicQuantizeLSTM", _):
             return -1
         case "QLinearConv", 4:
             return 0
