@@ -85,6 +85,17 @@ def test_experts_that_no_cpu_runs_are_refused():
         run(*mixture("MoE", experts(2, 64), **SWIGLU | {"swiglu_fusion": 2}))
 
 
+@pytest.mark.parametrize(
+    ("position", "shape", "message"),
+    [(1, (2, 4), "for 4 experts"), (3, (5, 1), "biases do not fit"), (0, (1, 2, 16), "as wide")],
+)
+def test_misshapen_experts(position, shape, message):
+    inputs = [*experts(2, 32)]
+    inputs[position] = new(*shape)
+    with pytest.raises(ferrule.FerruleError, match=message):
+        run(*mixture("MoE", inputs))
+
+
 def grouped(tokens, past, *extras):
     parts = [new(1, tokens, heads * 16) for heads in (4, 2, 2)]
     cache = [new(1, 2, past, 16) for _ in "kv"]

@@ -6,6 +6,7 @@ from ferrule.formats.onnx import (  # noqa: F401
     block_weights,
     casts,
     channels_last,
+    contrib,
     control,
     dynamic,
     elementwise,

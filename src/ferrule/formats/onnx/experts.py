@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ferrule import ops
-from ferrule.errors import FerruleError
 from ferrule.formats.onnx.activations import gelu, relu, swish
 from ferrule.formats.onnx.arguments import given
 from ferrule.formats.onnx.block_weights import unpacked_rows
 from ferrule.formats.onnx.registry import expect_one_of, importer
-from ferrule.graph import Value, constant
+from ferrule.graph import Dim, Value, constant
 from ferrule.ops.halves import widened
 
 Activation = Callable[[Value], Value]
@@ -25,18 +25,51 @@ ACTIVATIONS: dict[str, Activation] = {
 DEFAULTS = {"swiglu_limit_after_activation": 0, "use_sparse_mixer": 0}
 
 
-class Projection(NamedTuple):
+@dataclass(frozen=True)
+class Projection:
     """Weights of [experts, outputs, inputs], and biases of [experts, outputs]."""
 
     weights: Value
     bias: Value | None
 
+    def check(self, experts: Dim) -> None:
+        shape = self.weights.shape
+        fits = len(shape) == 3 and shape[0] == experts
+        ops.expect(fits, f"weights of {list(shape)} for {experts} experts")
+        ops.expect(self.bias is None or self.bias.shape == shape[:2], "its biases do not fit")
+
+    def matrix(self, expert: Value) -> Value:
+        return _of(expert, self.weights)
+
     def __call__(self, x: Value, expert: Value) -> Value:
-        weights = widened(ops.gather(self.weights, expert, negative=False))
-        y = ops.transpose(ops.matmul(weights, ops.transpose(x, [1, 0])), [1, 0])
-        if self.bias is None:
-            return y
-        return y + widened(ops.gather(self.bias, expert, negative=False))
+        # With the weights on the left, they need not be packed into panels on each turn.
+        y = ops.transpose(ops.matmul(self.matrix(expert), ops.transpose(x, [1, 0])), [1, 0])
+        return y if self.bias is None else y + _of(expert, self.bias)
+
+
+@dataclass(frozen=True)
+class QuantizedProjection(Projection):
+    """The weights stay packed in bytes. Each row has one scale, or one for each block."""
+
+    scales: Value
+    zeros: Value | None
+    bits: int
+    block: int
+
+    def matrix(self, expert: Value) -> Value:
+        expect_one_of("the weights' width", self.bits, 2, 4, 8)
+        bits, (_, rows, size) = self.bits, self.weights.shape
+        codes = unpacked_rows(_of(expert, self.weights), bits, rows, size * 8 // bits)
+        scale = ops.reshape(_of(expert, self.scales), [rows, -1])
+        block, zero = self.block if self.scales.rank == 3 else 0, constant(1 << bits - 1, np.uint8)
+        if self.zeros is not None:
+            lines = scale.shape if block else (1, rows)
+            zero = ops.reshape(unpacked_rows(_of(expert, self.zeros), bits, *lines), scale.shape)
+        return ops.dequantize(codes, scale, zero, bits=bits, axis=int(block > 0), block=block)
+
+
+def _of(expert: Value, x: Value) -> Value:
+    return widened(ops.gather(x, expert, negative=False))
 
 
 def activation(name: str, fusion: int, alpha: float, beta: float, limit: float) -> Activation:
@@ -53,8 +86,15 @@ def activation(name: str, fusion: int, alpha: float, beta: float, limit: float) 
     return swiglu
 
 
-def routed(logits: Value, k: int, normalize: int, shares: Value | None = None) -> list[Value]:
-    """Each token's `k` experts, and their shares of its result."""
+class Route(NamedTuple):
+    """Each token's experts, and their shares of its result."""
+
+    experts: Dim
+    chosen: Value
+    shares: Value
+
+
+def routed(logits: Value, k: int, normalize: int, shares: Value | None = None) -> Route:
     fits = logits.rank == 2 and 0 < k <= logits.shape[1]
     ops.expect(fits, f"cannot choose {k} experts by scores of {list(logits.shape)}")
     logits = widened(logits)
@@ -64,14 +104,17 @@ def routed(logits: Value, k: int, normalize: int, shares: Value | None = None) -
     if normalize:
         total = ops.reduce("add", shares, 1, True)
         shares = ops.where(ops.equal(total, 0), 0, shares / total)
-    return [chosen, shares]
+    return Route(logits.shape[1], chosen, shares)
 
 
 def mixture(
-    x: Value, chosen: Value, shares: Value, up: Projection, activate: Activation, down: Projection
+    x: Value, route: Route, up: Projection, activate: Activation, down: Projection
 ) -> Value:
-    ops.expect(up.weights.rank == down.weights.rank == 3, "its weights must have three axes")
-    tokens, count = widened(ops.reshape(x, [chosen.shape[0], x.shape[-1]])), up.weights.shape[0]
+    count, chosen, shares = route
+    up.check(count)
+    down.check(count)
+    ops.expect(down.weights.shape[1:2] == x.shape[-1:], "its result must be as wide as its input")
+    tokens = widened(ops.reshape(x, [chosen.shape[0], x.shape[-1]]))
 
     def after(expert: Value) -> Value:
         return ops.reduce("min", ops.where(chosen > expert, chosen, count))
@@ -107,31 +150,11 @@ def mixture_of_experts(
     swiglu_fusion: int = 0,
     swiglu_limit: float = math.inf,
 ) -> Value:
-    ops.expect(logits.shape[1:] == up.shape[:1], "it needs a score for each expert")
     function = activation(
         activation_type, swiglu_fusion, activation_alpha, activation_beta, swiglu_limit
     )
-    chosen, shares = routed(logits, k, normalize_routing_weights)
-    return mixture(
-        x, chosen, shares, Projection(up, up_bias), function, Projection(down, down_bias)
-    )
-
-
-def _dequantized(
-    packed: Value, scales: Value | None, zeros: Value | None, bits: int, block: int
-) -> Value:
-    """Each row has one scale, or one for each block."""
-    expect_one_of("the weights' width", bits, 2, 4, 8)
-    if scales is None or packed.rank != 3:
-        raise FerruleError("its weights must have three axes, and scales")
-    experts, rows, columns = *packed.shape[:2], packed.shape[2] * 8 // bits
-    codes = ops.reshape(unpacked_rows(packed, bits, experts * rows, columns), [experts, rows, -1])
-    scale, zero = ops.reshape(scales, [experts, rows, -1]), constant(1 << bits - 1, np.uint8)
-    if zeros is not None:
-        lines = zeros.size // zeros.shape[-1]
-        zero = ops.reshape(unpacked_rows(zeros, bits, lines, scale.size // lines), scale.shape)
-    size = block if scales.rank == 3 else 0
-    return ops.dequantize(codes, scale, zero, bits=bits, axis=2 if size else 0, block=size)
+    route = routed(logits, k, normalize_routing_weights)
+    return mixture(x, route, Projection(up, up_bias), function, Projection(down, down_bias))
 
 
 @importer("com.microsoft:QMoE", defaults={**DEFAULTS, "quant_type": "int"})
@@ -139,10 +162,10 @@ def quantized_mixture_of_experts(
     x: Value,
     logits: Value,
     up: Value,
-    up_scales: Value | None,
+    up_scales: Value,
     up_bias: Value | None,
     down: Value,
-    down_scales: Value | None,
+    down_scales: Value,
     down_bias: Value | None,
     gate: Value | None,
     gate_scales: Value | None,
@@ -169,15 +192,14 @@ def quantized_mixture_of_experts(
 ) -> Value:
     ops.expect(given(gate) is None, "a third projection is not supported")
     expect_one_of("weights_prepacked", weights_prepacked, -1, 0)  # 1 is a GPU's own order
-    ops.expect(logits.shape[1:] == up.shape[:1], "it needs a score for each expert")
     up_bits, down_bits = (
         bits or expert_weight_bits for bits in (fc1_expert_weight_bits, fc2_expert_weight_bits)
     )
-    first = Projection(_dequantized(up, up_scales, up_zeros, up_bits, block_size), up_bias)
-    last = Projection(_dequantized(down, down_scales, down_zeros, down_bits, block_size), down_bias)
+    first = QuantizedProjection(up, up_bias, up_scales, up_zeros, up_bits, block_size)
+    last = QuantizedProjection(down, down_bias, down_scales, down_zeros, down_bits, block_size)
     function = activation(
         activation_type, swiglu_fusion, activation_alpha, activation_beta, swiglu_limit
     )
     # On a CPU, the softmax is over the chosen experts alone, whatever the attribute says.
-    chosen, shares = routed(logits, k, shares is None or normalize_routing_weights, shares)
-    return mixture(x, chosen, shares, first, function, last)
+    route = routed(logits, k, shares is None or normalize_routing_weights, shares)
+    return mixture(x, route, first, function, last)
