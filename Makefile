@@ -27,6 +27,7 @@ lint: .venv/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 src/ferrule/system
 	$(BIN)/lint-imports
 
 $(BIN)/pip:
