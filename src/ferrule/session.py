@@ -34,6 +34,8 @@ class Session:
         self._state = list(network.interface.state.values())
         tensors = *network.interface.inputs, *network.interface.outputs
         self._has_small_floats = any(x.is_small_float for x in tensors)
+        outputs = enumerate(network.interface.outputs)
+        self._strings = [(i, np.array(y.labels, y.dtype)) for i, y in outputs if y.is_text]
         self._is_random = DRAWS in network.interface.state
         self._turn = new_lock()  # held through any call with state
 
@@ -52,9 +54,12 @@ class Session:
                     arrays.append(x if x.flags.c_contiguous else x.copy())
                 else:
                     results = runner(arrays) if runner else self._run_checked(arrays)
+                    if self._strings:
+                        self._spell(results)
                     return dict(zip(self._output_names, results))  # noqa: B905
             arrays = self.network.interface.check(feeds)
             results = self._run_checked(arrays)
+            self._spell(results)
             if self._has_small_floats:
                 outputs = zip(self.network.interface.outputs, results, strict=True)
                 return {y.name: bits.view(y.dtype) for y, bits in outputs}
@@ -69,6 +74,10 @@ class Session:
         with self._turn:
             pairs = zip(self.network.interface.state.items(), self._state, strict=True)
             self._state = [x if names is None or name in names else now for (name, x), now in pairs]
+
+    def _spell(self, results: list[Array]) -> None:
+        for i, strings in self._strings:
+            results[i] = np.asarray(strings.take(results[i]), strings.dtype)
 
     def _run_checked(self, arrays: list[Array]) -> list[Array]:
         if not (state := self._state):

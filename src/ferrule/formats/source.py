@@ -25,12 +25,21 @@ class Quantization:
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input or output. A string in `shape` names a size that varies; None is any rank."""
+    """An input or output. A string in `shape` names a size that varies; None is any rank.
+
+    An output of strings has them all in `labels`, and a program gives places in that list. Any
+    other output with `labels` is a list of maps in its file, and those are its columns' keys.
+    """
 
     name: str
     dtype: DType
     shape: tuple[int | str, ...] | None
     quantization: Quantization | None = None
+    labels: tuple[int | str, ...] = ()
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype.kind == "U"
 
     @property
     def is_small_float(self) -> bool:
@@ -40,11 +49,13 @@ class TensorInfo:
     @property
     def stored_as(self) -> DType:
         """Its type in a program."""
-        return np.dtype(f"u{self.dtype.itemsize}") if self.is_small_float else self.dtype
+        return np.dtype(f"u{self.dtype.itemsize}") if self.is_small_float else self.computed_as
 
     @property
     def computed_as(self) -> DType:
         """Its type to an importer."""
+        if self.is_text:
+            return np.dtype(np.int64)
         return np.dtype(np.float32) if self.is_small_float else self.dtype
 
 

@@ -26,6 +26,9 @@ class NodeArg:
     @staticmethod
     def of(info: TensorInfo, sizes: Mapping[str, int]) -> NodeArg:
         """`sizes` stand in for the dimensions that they name."""
+        if info.labels and not info.is_text:
+            key = "string" if isinstance(info.labels[0], str) else "int64"
+            return NodeArg(info.name, f"seq(map({key},{type_name(info.dtype)}))", [])
         known = {"?": None, **sizes}
         shape = [known.get(dim, dim) if isinstance(dim, str) else dim for dim in info.shape or ()]
         return NodeArg(info.name, type_name(info.dtype), shape)

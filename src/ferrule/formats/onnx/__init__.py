@@ -11,6 +11,7 @@ from ferrule.formats.onnx import (  # noqa: F401
     indexing,
     loops,
     microsoft,
+    ml,
     normalization,
     products,
     quantized,

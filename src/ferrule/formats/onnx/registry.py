@@ -2,6 +2,7 @@
 
 Positional parameters are the node's inputs, and keyword-only ones its attributes. An input may be
 left out if its annotation allows None. A parameter named `outputs` gets the number of outputs.
+Importers share optional attributes as `**rest: Unpack[SomeTypedDict]`.
 """
 
 import inspect
@@ -65,7 +66,13 @@ class OnnxImporter:
     @cached_property
     def attributes(self) -> dict[str, inspect.Parameter]:
         parameters = inspect.signature(self.function).parameters.values()
-        return {p.name: p for p in parameters if p.kind == p.KEYWORD_ONLY}
+        shared = {
+            name: inspect.Parameter(name, p.KEYWORD_ONLY, default=None, annotation=kind)
+            for p in parameters
+            if p.kind == p.VAR_KEYWORD
+            for name, kind in get_args(p.annotation)[0].__annotations__.items()
+        }
+        return {p.name: p for p in parameters if p.kind == p.KEYWORD_ONLY} | shared
 
     def parameter(self, position: int) -> inspect.Parameter:
         """The parameter that takes the input at this position."""

@@ -13,6 +13,7 @@ from ferrule.formats.fetch import ModelFile
 from ferrule.formats.limits import expect_nodes
 from ferrule.formats.onnx.functions import expanded_size
 from ferrule.formats.onnx.messages import GraphProto, ModelProto, TensorProto, ValueInfoProto
+from ferrule.formats.onnx.ml.strings import Labels
 from ferrule.formats.onnx.parser import Parser, expect_supported, fed_names, opsets_of
 from ferrule.formats.onnx.random import is_random
 from ferrule.formats.onnx.registry import as_value
@@ -41,13 +42,14 @@ class OnnxSource(Source):
 
         functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         expect_nodes(expanded_size(graph.node, functions))
+        labels = Labels(graph, inputs, outputs)
         parser = Parser(opsets_of(model.opset_import), TensorReader(file, weights), functions)
         self._block = parser.block(graph, inputs, outputs)
         expect_supported(self._block)
         check_scales(self._block, {})
         infos = _find_types(model, parser, [*inputs, *outputs])
         self.inputs = [infos[name] for name in inputs]
-        self.outputs = [infos[name] for name in outputs]
+        self.outputs = [labels.described(infos[name]) for name in outputs]
         self.operators = dict(Counter(step.operator for step in self._block.walk()))
         self.state, self.is_random = {}, is_random(self._block)
         self.metadata = Metadata(_properties(model), list(_overridable(model)))

@@ -1,0 +1,1 @@
+"""Exports of scikit-learn, XGBoost and LightGBM, beside ONNX Runtime."""
