@@ -75,9 +75,13 @@ class Session:
             pairs = zip(self.network.interface.state.items(), self._state, strict=True)
             self._state = [x if names is None or name in names else now for (name, x), now in pairs]
 
+    def give_objects(self) -> None:
+        """From now on, strings come as arrays of Python objects. Converting later is far slower."""
+        self._strings = [(i, strings.astype(object)) for i, strings in self._strings]
+
     def _spell(self, results: list[Array]) -> None:
         for i, strings in self._strings:
-            results[i] = np.asarray(strings.take(results[i]), strings.dtype)
+            results[i] = strings.take(results[i].ravel()).reshape(results[i].shape)
 
     def _run_checked(self, arrays: list[Array]) -> list[Array]:
         if not (state := self._state):

@@ -15,7 +15,6 @@ REFUSED = {
     "cast(like)?_.*_to_FLOAT8E8M0|cast_e8m0_.*_to_FLOAT8E8M0": "rounding to float8_e8m0fnu",
     "dequantizepacked": "unsupported operators: DequantizePacked",
     "image_decoder": "unsupported operators: ImageDecoder",
-    "tfidfvectorizer": "unsupported operators: TfIdfVectorizer",
 }
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import ferrule
-from ferrule.errors import FerruleError
 from tests.onnx_format.helpers import assert_agree, noise, peer
 from tests.support import corpus, suite
 
@@ -14,13 +13,10 @@ FEEDS = {
     "silero_vad": {"input": noise(1, 576), "sr": np.array(16000)},
     "yunet_n_dynamic": {"input": noise(1, 3, 96, 128)},
 }
-REFUSED = {
-    "xgboost_classifier_tree": "unsupported operators: ai.onnx.ml:TreeEnsembleClassifier",
-    "xgboost_regressor_tree": "unsupported operators: ai.onnx.ml:TreeEnsembleRegressor",
-}
 # Recordings of the wrong shape, and what makes each right. ONNX Runtime gives that shape too.
 WRONGLY_RECORDED = {
-    # The model gives a column.
+    # These give a column.
+    "xgboost_regressor_tree": lambda recorded: recorded[:, None],
     "lgbm_regressor_tensor": lambda recorded: recorded[:, None],
     # Its convolution of 3 is VALID, so 10 rows give 8. The recording has one more at each end.
     "qtdnn_10x5_101_i32_biases": lambda recorded: recorded[1:-1],
@@ -40,10 +36,6 @@ def test_corpus_model(engine, path):
 
 @pytest.mark.parametrize("folder", sorted(suite("tract_onnx").iterdir()), ids=lambda f: f.name)
 def test_tract_suite(engine, folder):
-    if message := REFUSED.get(folder.name):
-        with pytest.raises(FerruleError, match=message):
-            ferrule.load(folder / "model.onnx", engine=engine)
-        pytest.xfail(f"refused: {message}")
     model, recorded = ferrule.load(folder / "model.onnx", engine=engine), np.load(folder / "io.npz")
     feeds = {x.name: recorded[x.name] for x in model.inputs}
     (expected,) = (recorded[key] for key in recorded if key not in feeds)

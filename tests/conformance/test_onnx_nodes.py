@@ -28,9 +28,10 @@ def is_plain(x):
 
 
 def is_counted(case):
-    """Whether it is in the default domain, and takes and gives floats or whole-byte integers."""
+    """Whether it is in ONNX's domains, and takes and gives floats or whole-byte integers."""
     tensors = [x for part in case.data_sets[0] for x in arrays(part)]
-    return all(not node.domain for node in case.model.graph.node) and all(map(is_plain, tensors))
+    domains = {node.domain for node in case.model.graph.node}
+    return domains <= {"", "ai.onnx.ml"} and all(map(is_plain, tensors))
 
 
 CASES = list(filter(is_counted, ALL_CASES))

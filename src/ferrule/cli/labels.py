@@ -28,7 +28,7 @@ def best_matches(
     labels: list[str], outputs: Sequence[TensorInfo], results: Mapping[str, Array], count: int
 ) -> list[Match]:
     """The highest scores of the first output that has one for each label."""
-    for info in outputs:
+    for info in (y for y in outputs if not y.is_text):
         scores = results[info.name]
         names = aligned(labels, scores.size)
         if len(names) == scores.size == max(scores.shape, default=1):

@@ -46,6 +46,7 @@ class Converter:
             )
             for x in (*source.inputs, *source.outputs):
                 expect(not x.is_small_float, f"cannot convert {x.name!r}, of type {x.dtype}")
+                expect(not x.labels, f"cannot convert {x.name!r}, which holds strings or maps")
             kept = ", ".join(map(repr, source.state))
             expect(not kept, f"ONNX cannot keep state between calls, as this model does in {kept}")
         self.inputs = source.inputs

@@ -38,7 +38,7 @@ class Votes:
 
 @dataclass(frozen=True)
 class Forest(Op):
-    """[rows, features] to [rows, targets]: the "add", "min" or "max" of the leaves that a row finds.
+    """[rows, features] to [rows, targets]: the "add", "min" or "max" of the leaves a row finds.
 
     Inputs are the rows, a table of `record`s that starts with the roots, each leaf's weights for a
     run of targets, and the first target of each run. Trees are combined in order. For "min" and

@@ -7,6 +7,8 @@ from ferrule.graph import Array
 
 def distance(a: Array, b: Array) -> Array:
     """For each element. NaN is no distance from NaN, and infinitely far from any number."""
+    if a.dtype.kind == "U":
+        return np.asarray(a != b, np.float64)
     with np.errstate(all="ignore"):
         apart = np.asarray(abs(np.subtract(a, b, dtype=np.float64)))
     if a.dtype.kind != "f":  # float64 cannot tell large integers apart
@@ -28,4 +30,4 @@ def relative_error(actual: Array, expected: Array) -> float:
     if actual.shape != expected.shape:
         return np.inf
     largest = float(distance(actual, expected).max(initial=0))
-    return largest and largest / (peak(expected) or 1)
+    return largest and largest / (1 if expected.dtype.kind == "U" else peak(expected) or 1)

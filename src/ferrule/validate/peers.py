@@ -24,7 +24,10 @@ def _onnxruntime(ort: Any, model: Model, feeds: Arrays) -> Arrays:
         options.add_session_config_entry(key, str(folder))
     session = ort.InferenceSession(model.network.file.whole(), options, ["CPUExecutionProvider"])
     names = [y.name for y in session.get_outputs()]
-    return dict(zip(names, session.run(names, feeds), strict=True))
+    results = dict(zip(names, session.run(names, feeds), strict=True))
+    for y in (y for y in model.outputs if y.labels and not y.is_text):
+        results[y.name] = [[row[key] for key in y.labels] for row in results[y.name]]
+    return results
 
 
 def _litert(litert: Any, model: Model, feeds: Arrays) -> Arrays:

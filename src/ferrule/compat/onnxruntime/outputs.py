@@ -12,6 +12,7 @@ from ferrule.model import Model
 
 class Outputs:
     def __init__(self, model: Model) -> None:
+        model.give_objects()
         self._infos = model.outputs
         self._names = [x.name for x in self._infos]
         self._converters = {x.name: _converter(x) for x in self._infos if x.labels}
@@ -32,11 +33,14 @@ class Outputs:
 
 def _converter(info: TensorInfo) -> Callable[[Array], Any]:
     if info.is_text:
-        return lambda strings: strings.astype(object)
+        return lambda strings: strings.astype(object, copy=False)
     keys, blank = info.labels, dict.fromkeys(sorted(info.labels))  # ONNX Runtime's maps are sorted
+    is_sorted = keys == tuple(blank)
 
     def maps(values: Array) -> list[dict[int | str, Any]]:
-        """Filling copies by column takes half the time of `dict(zip(keys, row))`."""
+        if len(values) == 1 and is_sorted:
+            return [dict(zip(keys, values.tolist()[0]))]  # noqa: B905
+        # For many rows, filling copies by column takes a third of the time.
         rows = [blank.copy() for _ in range(len(values))]
         for key, column in zip(keys, values.T.tolist()):  # noqa: B905
             for row, value in zip(rows, column):  # noqa: B905

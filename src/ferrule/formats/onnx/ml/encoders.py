@@ -57,4 +57,4 @@ def zip_map(x: Value, *, classlabels_int64s: Ints) -> Value:
     """The maps' values, a row for each. `TensorInfo.labels` has their keys."""
     rows, count = as_rows(x), len(classlabels_int64s)
     ops.expect(rows.shape[1] == count, f"it has {count} labels for {rows.shape[1]} classes")
-    return rows
+    return ops.cast(rows, np.float32)

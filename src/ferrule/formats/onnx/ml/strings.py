@@ -23,13 +23,17 @@ CLASS_LABELS = {
     "TreeEnsembleClassifier": "classlabels_int64s",
     "ZipMap": "classlabels_int64s",
 }
-# These give some of the strings that they are given.
+FIRST, ALL = slice(1), slice(None)
+# Which inputs are strings, for the operators that give some of those, and for those that do not.
 MOVERS = {
-    *("ArrayFeatureExtractor", "Compress", "Concat", "Expand", "Flatten", "Gather"),
-    *("GatherElements", "GatherND", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"),
-    *("Transpose", "Unsqueeze", "Where"),
+    **dict.fromkeys(["ArrayFeatureExtractor", "Compress", "Gather", "GatherElements"], FIRST),
+    **dict.fromkeys(["Expand", "Flatten", "GatherND", "Identity", "Reshape", "Slice"], FIRST),
+    **dict.fromkeys(["Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"], FIRST),
+    "Concat": ALL,
+    "Where": slice(1, None),
 }
-READERS = {"Equal", "Shape", "Size"}
+READERS = {"Equal": ALL, "Shape": FIRST, "Size": FIRST}
+MOST_CHARACTERS = 1 << 26  # in NumPy's array of all the strings, which pads each to the longest
 
 
 class Labels:
@@ -37,13 +41,12 @@ class Labels:
 
     def __init__(self, graph: GraphProto, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         self._numbers: dict[bytes, int] = {}
-        self._texts: set[str] = set()  # the names of the tensors of strings
         self._keys: dict[str, tuple[int | str, ...]] = {}  # of each sequence of maps
         for x in (*graph.input, *graph.value_info):
             is_text = x.name in inputs and x.type.tensor_type.elem_type == STRING
             expect(not is_text, f"input {x.name!r}: inputs of type STRING are not supported")
         stored = [x for x in graph.initializer if x.name not in inputs]
-        self._texts = {x.name for x in stored if self._number_tensor(x)}
+        self._texts = {x.name for x in stored if self._number_tensor(x)}  # tensors of strings
         if self._texts or any(node.domain == ML for node in graph.node):
             for node in needed_nodes(graph.node, outputs, {*inputs, *(x.name for x in stored)}):
                 self._rewrite(node)
@@ -54,7 +57,10 @@ class Labels:
         if info.name not in self._texts:
             return replace(info, labels=self._keys.get(info.name, ()))
         strings = _decoded(self._numbers)
-        return replace(info, dtype=np.array(strings, str).dtype, labels=strings)
+        longest = max([1, *map(len, strings)])
+        fits = len(strings) * longest <= MOST_CHARACTERS
+        expect(fits, f"{len(strings)} strings of up to {longest} characters are too many")
+        return replace(info, dtype=np.dtype((np.str_, longest)), labels=strings)
 
     def _rewrite(self, node: NodeProto) -> None:
         domain, kind = domain_of(node.domain), node.op_type
@@ -71,8 +77,10 @@ class Labels:
 
     def _gives_text(self, node: NodeProto, takes_text: bool) -> bool:
         kind, given = node.op_type, {a.name: a for a in node.attribute}
-        if kind in MOVERS or kind in READERS:
-            return takes_text and kind in MOVERS
+        if takes_text and (places := MOVERS.get(kind) or READERS.get(kind)):
+            texts = [name for name in node.input if name in self._texts]
+            expect(texts == node.input[places], "it mixes strings and numbers")
+            return kind in MOVERS
         if kind in ("LabelEncoder", "CategoryMapper"):
             return self._encoder(node, given, takes_text)
         if kind == "Cast" and takes_text and "to" in given and given["to"].i == STRING:

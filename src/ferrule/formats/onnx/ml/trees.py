@@ -61,6 +61,9 @@ def tree_ensemble_regressor(
 ) -> Value:
     weights = listed("target_weights", target_weights_as_tensor, target_weights)
     branches, votes = _read(nodes, target_treeids, target_nodeids, target_ids, weights)
+    if n_targets == 1:  # ONNX Runtime reads one weight a leaf, and skl2onnx counts on that
+        leaves, firsts = np.unique(votes.leaves, return_index=True)
+        votes = Votes(leaves, votes.targets[firsts], votes.weights[firsts])
     scores = _scores(x, branches, votes, n_targets, aggregate_function)
     scores = _based(scores, listed("base_values", base_values_as_tensor, base_values))
     return ops.cast(transformed(scores, post_transform), np.float32)
