@@ -18,8 +18,7 @@ CLASSIFIER = f"""g (float[N, 2] x) => (string[N] label, seq(map(string, float)) 
     first, p = ai.onnx.ml.LinearClassifier<classlabels_strings = {NAMES},
         coefficients = [1.0, 0.0, 0.0, 1.0, -1.0, -1.0], intercepts = [0.0, 0.0, 0.0]>(x)
     label = Cast<to = 8>(first)
-    maps = ai.onnx.ml.ZipMap<classlabels_strings = {NAMES}>(p)
-    scores = Identity(maps)
+    scores = ai.onnx.ml.ZipMap<classlabels_strings = {NAMES}>(p)
 }}"""
 OTHERS = [
     """g (float[N, 2] x) => (seq(map(int64, float)) y) {
@@ -34,7 +33,8 @@ OTHERS = [
         hot = ai.onnx.ml.OneHotEncoder<cats_strings = ["b", "a"]>(y) }""",
     """g (float[N, 2] x) => (string[N, 2] y, bool[N, 2] z) {
         i = Cast<to = 7>(x)
-        y = ai.onnx.ml.CategoryMapper<cats_strings = ["b"], cats_int64s = [1], default_string = "?">(i)
+        y = ai.onnx.ml.CategoryMapper<cats_strings = ["b"], cats_int64s = [1],
+            default_string = "?">(i)
         other = Constant<value = string[1] {"?"}>()
         z = Equal(y, other) }""",
 ]

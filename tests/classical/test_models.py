@@ -102,3 +102,9 @@ def test_distances_do_not_cancel_far_from_zero(engine):
 def test_a_malformed_machine_is_refused(change, message):
     with pytest.raises(FerruleError, match=message):
         run(*ml("SVMClassifier", noise(2, 3), **machine([2, 3]) | change))
+
+
+@pytest.mark.parametrize("targets", [1, 2, 3])
+def test_long_rows(engine, targets):
+    options = {"coefficients": numbers(70 * targets), "targets": targets}
+    assert_like_peer(*ml("LinearRegressor", noise(5, 70), **options), engine)

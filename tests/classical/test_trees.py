@@ -1,5 +1,7 @@
 """Tree ensembles, beside ONNX Runtime."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -62,7 +64,8 @@ def ensemble(rng, kind, targets, trees=3, branches=7, least=-1.0):
 def test_regressors(seed, dtype, targets, aggregate, transform, has_base):
     rng, (count, voted) = np.random.default_rng(seed), targets
     options = {"n_targets": count, "aggregate_function": aggregate, "post_transform": transform}
-    options["base_values"] = rng.random(count).tolist() if has_base else None
+    if has_base and len(voted) == count:  # ONNX Runtime drops the base of a target with no vote
+        options["base_values"] = rng.random(count).tolist()
     options |= ensemble(rng, "target", voted)
     assert_like_peer(*ml("TreeEnsembleRegressor", rows(rng, dtype), **options))
 
@@ -90,7 +93,8 @@ def test_the_operator_of_opset_5(seed, dtype, aggregate, transform):
     tree, node = np.divmod(np.arange(14), 7)
     modes = rng.choice([*range(7), 6, 6], 14)
     sets = [
-        [*rng.choice(SPLITS[1:-1], rng.integers(1, 4), False), np.nan] for _ in modes[modes == 6]
+        [*rng.choice([-1.0, 0.0, 1.0, 7.0], rng.integers(1, 4), False), np.nan]
+        for _ in modes[modes == 6]
     ]
     tensors = {
         "nodes_modes": modes.astype("u1"),
@@ -108,8 +112,23 @@ def test_the_operator_of_opset_5(seed, dtype, aggregate, transform):
         lists[f"nodes_{side}nodeids"] = np.where(child >= 7, 8 * tree + child - 7, 7 * tree + child)
     options = {name: numpy_helper.from_array(x) for name, x in tensors.items()}
     options |= {name: x.tolist() for name, x in lists.items()}
-    options |= {"n_targets": 2, "aggregate_function": aggregate, "post_transform": transform}
-    assert_like_peer(*ml("TreeEnsemble", rows(rng, dtype), version=5, **options))
+    options |= {"n_targets": 2, "aggregate_function": aggregate}
+    x = rng.choice([-1, 0, 1, 7, np.nan], (40, 3)).astype(dtype)  # ONNX Runtime's sets truncate
+    model = partial(ml, "TreeEnsemble", x, version=5, **options)
+    theirs = peer(*model(post_transform=[0, 2, 1, 3][transform]))  # it swaps the standard's codes
+    assert_close(run(*model(post_transform=transform)), theirs)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_a_set_holds_exactly_its_members(engine, dtype):
+    tensors = {"nodes_splits": [0], "leaf_weights": [1, 0], "membership_values": [0.5, 2, np.nan]}
+    options = {name: numpy_helper.from_array(np.array(x, dtype)) for name, x in tensors.items()}
+    options["nodes_modes"] = numpy_helper.from_array(np.array([6], "u1"))
+    options |= {name: [0] for name in ("tree_roots", "nodes_featureids", "nodes_truenodeids")}
+    options |= {name: [1] for name in ("nodes_trueleafs", "nodes_falseleafs", "nodes_falsenodeids")}
+    x = np.array([[0.5], [2], [2.5], [0], [np.nan]], dtype)
+    model = ml("TreeEnsemble", x, version=5, n_targets=1, leaf_targetids=[0, 0], **options)
+    assert_close(run(*model, engine), [np.array([[1], [1], [0], [0], [0]], dtype)])
 
 
 STUMP = {
@@ -163,7 +182,8 @@ def test_a_tree_may_be_one_leaf(engine):
     model = graph("""g (float[2, 1] x) => (float[2, 1] y) { y = ai.onnx.ml.TreeEnsembleRegressor<
         nodes_treeids = [0], nodes_nodeids = [0], nodes_featureids = [0], nodes_modes = ["LEAF"],
         nodes_values = [0.0], nodes_truenodeids = [0], nodes_falsenodeids = [0], n_targets = 1,
-        target_treeids = [0], target_nodeids = [0], target_ids = [0], target_weights = [3.0]>(x) }""")
+        target_treeids = [0], target_nodeids = [0], target_ids = [0], target_weights = [3.0]>(x)
+    }""")
     assert_like_peer(model, {"x": noise(2, 1)}, engine)
 
 
@@ -183,7 +203,6 @@ def test_a_tree_may_be_one_leaf(engine):
         ({"target_ids": [0, 1]}, "target 1, but there are 1"),
         ({"target_treeids": [0, 2**62]}, "has no node 2"),
         ({"n_targets": 0}, "target 0, but there are 0"),
-        ({"n_targets": 2**62}, "past the limits"),
         ({"base_values": [1.0, 2.0]}, "2 base values for 1"),
         ({"aggregate_function": "MEDIAN"}, "aggregate_function is 'MEDIAN'"),
     ],

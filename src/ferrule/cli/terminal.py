@@ -65,7 +65,8 @@ def shortened(name: str) -> str:
 
 
 def tensor_json(info: TensorInfo) -> dict[str, Any]:
-    return asdict(info) | {"dtype": str(info.dtype)}
+    fields = {name: x for name, x in asdict(info).items() if name != "labels" or x}
+    return fields | {"dtype": str(info.dtype)}
 
 
 def quantization_text(info: TensorInfo) -> str:

@@ -12,13 +12,22 @@ from ferrule.formats.onnx.ml.scores import (
     transformed,
 )
 from ferrule.formats.onnx.registry import Floats, Ints, importer
-from ferrule.graph import Value, constant
+from ferrule.graph import Array, Value, constant
+
+FEW_SUMS, LONG_ROW = 2, 64
+
+
+def weighted(x: Value, weights: Array) -> Value:
+    """`x @ weights.T`. A product's vectors lie across the sums, so a few would leave them empty."""
+    if len(weights) <= FEW_SUMS and weights.shape[1] >= LONG_ROW:
+        return ops.reduce("add", ops.unsqueeze(x, 1) * weights, 2)
+    return ops.matmul(x, constant(weights.T))
 
 
 def linear(x: Value, coefficients: Floats, intercepts: Floats, count: int) -> Value:
     """[rows, count], in float32."""
     x = ops.cast(as_rows(x), np.float32)
-    y = ops.matmul(x, constant(matrix("coefficients", coefficients, count, x.shape[1]).T))
+    y = weighted(x, matrix("coefficients", coefficients, count, x.shape[1]))
     return y + matrix("intercepts", intercepts, 1, count) if intercepts else y
 
 

@@ -31,30 +31,30 @@ def tf_idf_vectorizer(
     ops.expect(min(max_skip_count, *ngram_indexes, 0) >= 0, "a skip count or an index is negative")
     tokens, width = ops.cast(as_rows(x), np.int64), max(ngram_indexes) + 1
     rows, length = tokens.shape
-    # The last column counts whatever is in no n-gram.
-    counts = ops.full((rows, width + 1), 0, np.float32)
-    for grams, columns in _pool(pool_int64s, ngram_counts, ngram_indexes):
+    scales = np.ones(len(ngram_indexes), np.float32)
+    if weights and mode != "TF":
+        (scales,) = matrix("weights", weights, 1, len(ngram_indexes))
+    y = ops.full((rows, width + 1), 0, np.float32)  # the last column takes whatever matches nothing
+    for grams, part in _pool(pool_int64s, ngram_counts, len(ngram_indexes)):
         if min_gram_length <= (size := grams.shape[1]) <= max_gram_length:
-            skips = min(max_skip_count, length) if size > 1 else 0
-            found = look_up(_matches(tokens, grams, skips), np.arange(len(grams)), columns, width)
-            at = ops.positions(found.shape)[0], found
-            counts = ops.scatter_at(counts, at, constant(1, np.float32), "add", negative=False)
-    y = ops.narrow(counts, 1, 0, width)
-    y = ops.minimum(y, 1) if mode == "IDF" else y
-    y = y * matrix("weights", weights, 1, width) if weights and mode != "TF" else y
-    return ops.reshape(y, (*x.shape[:-1], width))
+            found = _matches(tokens, grams, min(max_skip_count, length) if size > 1 else 0)
+            columns = ops.gather(constant([*ngram_indexes[part], width], np.int64), found)
+            terms = ops.gather(constant([*scales[part], 0], np.float32), found)
+            at = ops.positions(found.shape)[0], columns
+            y = ops.scatter_at(y, at, terms, None if mode == "IDF" else "add", negative=False)
+    return ops.reshape(ops.narrow(y, 1, 0, width), (*x.shape[:-1], width))
 
 
-def _pool(pool: Ints, starts: Ints, columns: Ints) -> Iterator[tuple[Array, Array]]:
-    """For each length, its n-grams as rows, and the column that counts each."""
+def _pool(pool: Ints, starts: Ints, total: int) -> Iterator[tuple[Array, slice]]:
+    """For each length, its n-grams as rows, and where they lie among the `total`."""
     done = 0
     for size, (start, end) in enumerate(pairwise([*starts, len(pool)]), 1):
         count, rest = divmod(end - start, size)
-        fits = 0 <= start <= end <= len(pool) and not rest and done + count <= len(columns)
+        fits = 0 <= start <= end <= len(pool) and not rest and done + count <= total
         ops.expect(fits, f"ngram_counts and ngram_indexes do not fit the pool's {size}-grams")
         if count:
             grams = np.array(pool[start:end], np.int64).reshape(count, size)
-            yield grams, np.array(columns[done : done + count], np.int64)
+            yield grams, slice(done, done + count)
         done += count
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.onnx.ml.linear import linear
+from ferrule.formats.onnx.ml.linear import linear, weighted
 from ferrule.formats.onnx.ml.scores import (
     as_rows,
     best_label,
@@ -110,9 +110,9 @@ def _decisions(similarities: Value, weights: Array, counts: Ints) -> Value:
     """
     similarities, weights = ops.cast(similarities, np.float64), weights.astype(np.float64)
     if len(counts) == 2:
-        return ops.transpose(ops.matmul(similarities, constant(weights.T)), (1, 0))
-    parts = ops.split(similarities, 1, counts), ops.split(constant(weights.T), 0, counts)
-    sums = ops.transpose(ops.concat(list(map(ops.matmul, *parts)), 1), (1, 0))
+        return ops.transpose(weighted(similarities, weights), (1, 0))
+    parts = ops.split(similarities, 1, counts), np.split(weights, np.cumsum(counts[:-1]), 1)
+    sums = ops.transpose(ops.concat(list(map(weighted, *parts)), 1), (1, 0))
     (first, second), others = np.triu_indices(len(counts), 1), len(counts) - 1
     own, opposed = (constant(i) for i in (first * others + second - 1, second * others + first))
     return ops.gather(sums, own) + ops.gather(sums, opposed)
