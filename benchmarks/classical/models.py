@@ -101,7 +101,7 @@ RECIPES = {
     "AdaBoost": Recipe(ensemble.AdaBoostClassifier, 2),
     "Bagging": Recipe(ensemble.BaggingClassifier, 3),
     "Voting": Recipe(_voting, 3),
-    "Isolation forest": Recipe(ensemble.IsolationForest),
+    "Isolation forest of 25 trees": Recipe(partial(ensemble.IsolationForest, n_estimators=25)),
     "Nearest neighbours": Recipe(neighbors.KNeighborsClassifier, 3),
     "Gaussian naive Bayes": Recipe(GaussianNB, 3),
     "MLP": Recipe(partial(MLPClassifier, max_iter=30), 3),
