@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import ferrule
 from tests.onnx_format.helpers import assert_close, assert_like_peer, noise, peer, run, single
 
 WINDOW = {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1], "strides": [2, 1]}
@@ -48,3 +49,8 @@ def test_forms_for_arm(engine, operator, plain, others, options):
     model, feeds = single(operator, *moved, **options)
     model.opset_import.add(domain="com.ms.internal.nhwc", version=21)
     assert_close(run(model, feeds, engine), [np.moveaxis(expected, 1, 3)])
+
+
+def test_a_layout_for_one_cpu_is_refused_with_the_remedy():
+    with pytest.raises(ferrule.FerruleError, match="save it with ORT_ENABLE_EXTENDED"):
+        run(*single("com.microsoft.nchwc:ReorderInput", noise(1, 8, 2, 2)))

@@ -69,7 +69,8 @@ def shortened(name: str) -> str:
 
 
 def tensor_json(info: TensorInfo) -> dict[str, Any]:
-    return asdict(info) | {"dtype": type_name(info.dtype)}
+    fields = {name: x for name, x in asdict(info).items() if name != "labels" or x}
+    return fields | {"dtype": type_name(info.dtype)}
 
 
 def quantization_text(info: TensorInfo) -> str:

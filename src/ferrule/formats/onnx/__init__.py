@@ -17,6 +17,7 @@ from ferrule.formats.onnx import (  # noqa: F401
     linear_attention,
     loops,
     microsoft,
+    ml,
     normalization,
     packed,
     products,

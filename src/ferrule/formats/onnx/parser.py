@@ -26,6 +26,10 @@ from ferrule.graph import Value
 from ferrule.ops import expect
 
 NAMES_SHOWN = 5  # of the nodes that use one unsupported operator
+FOR_ONE_CPU = (
+    "ONNX Runtime laid this model out for one CPU (com.microsoft.nchwc), in blocks whose size the "
+    "file does not record; load the original model, or save it with ORT_ENABLE_EXTENDED"
+)
 
 
 def _call(*inputs: Item, body: Subgraph) -> list[Item]:
@@ -224,6 +228,9 @@ def expect_supported(block: OnnxBlock) -> None:
     for step in block.walk():
         if step.importer is None:
             missing[step.operator].append(repr(step.name))
+    expect(
+        not any(operator.startswith("com.microsoft.nchwc:") for operator in missing), FOR_ONE_CPU
+    )
     listed = []
     for operator, names in missing.items():
         more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
