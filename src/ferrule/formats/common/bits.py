@@ -1,59 +1,38 @@
-"""Bitcast, in exact arithmetic. No primitive sees a float's bits, so a NaN's cannot be read."""
-
-import math
+"""Reading a tensor's bits as another type."""
 
 import numpy as np
 
 from ferrule import ops
+from ferrule.formats.common.small_floats import BFLOAT16, from_codes, to_codes
 from ferrule.graph import DType, Value, constant, size_of
 
-WORD = np.dtype(np.uint64)
 
+def bitcast(x: Value, old: DType, new: DType) -> Value:
+    """A wider type joins the last axis, and a narrower one adds an axis, low bits first.
 
-def bitcast(x: Value, *, type: DType) -> Value:
-    """A wider type joins the last axis, and a narrower one adds an axis, low bits first."""
-    ops.expect({x.dtype.kind, type.kind} <= set("iuf"), f"cannot read {x.dtype} as {type}")
-    if x.dtype == type:
+    The types are as the file declares them, so either may be bfloat16.
+    """
+    ops.expect(
+        all(t.kind in "iuf" or t == BFLOAT16 for t in (old, new)), f"cannot read {old} as {new}"
+    )
+    if old == new:
         return x
-    old, new = 8 * x.dtype.itemsize, 8 * type.itemsize
-    bits = _float_bits(x) if x.dtype.kind == "f" else ops.cast(ops.cast(x, f"u{old // 8}"), WORD)
-    shifts = constant(range(0, max(old, new), min(old, new)), WORD)
-    if old < new:
-        ops.expect(x.shape[-1:] == shifts.shape, f"the last axis must have {shifts.size} entries")
-        bits = ops.reduce("add", bits << shifts, -1)
-    elif old > new:
-        bits = (ops.unsqueeze(bits, -1) >> shifts) & (2**new - 1)
-    return _float_from(bits, type) if type.kind == "f" else ops.cast(bits, type)
+    bits = (
+        to_codes(x, old) if old == BFLOAT16 else ops.bitcast(ops.rounded(x), f"u{x.dtype.itemsize}")
+    )
+    bits = _regrouped(bits, np.dtype(f"u{new.itemsize}"))
+    return from_codes(bits, new) if new == BFLOAT16 else ops.bitcast(bits, new)
 
 
-def _power(dtype: DType, steps: Value) -> Value:
-    """The smallest normal number, doubled this many times."""
-    info = np.finfo(dtype)
-    table = constant(np.ldexp(1.0, np.arange(info.minexp, info.maxexp)))
-    return ops.gather(table, ops.clip(steps, 0, table.size - 1), negative=False)
-
-
-def _float_bits(x: Value) -> Value:
-    info, wide = np.finfo(x.dtype), ops.cast(ops.rounded(x), np.float64)
-    size = abs(ops.check(wide, ops.equal(wide, wide), "the bits of a NaN cannot be read"))
-    logarithm = ops.log(ops.clip(size, float(info.tiny), float(info.max))) / math.log(2)
-    guess = ops.cast(ops.round_even(logarithm), np.int64) - info.minexp
-    guess = ops.minimum(guess, info.maxexp - info.minexp - 1)
-    steps = ops.maximum(ops.where(size < _power(x.dtype, guess), guess - 1, guess), 0)
-    # A normal number's leading one carries into the exponent. Infinity is 2 times the top power.
-    digits = ops.minimum(size / _power(x.dtype, steps), 2) * 2.0**info.nmant
-    bits = ops.cast((steps << info.nmant) + ops.cast(digits, np.int64), WORD)
-    return ops.where((wide < 0) | (1 / wide < 0), bits | 2 ** (info.bits - 1), bits)
-
-
-def _float_from(bits: Value, dtype: DType) -> Value:
-    info = np.finfo(dtype)
-    exponent = ops.cast((bits >> info.nmant) & (2**info.nexp - 1), np.int64)
-    fraction = ops.cast(ops.cast(bits & (2**info.nmant - 1), np.int64), np.float64) / 2**info.nmant
-    size = ops.where(exponent > 0, fraction + 1, fraction) * _power(dtype, exponent - 1)
-    unusual = ops.where(fraction > 0, ops.as_value(math.nan, np.float64), math.inf)
-    size = ops.where(exponent < 2**info.nexp - 1, size, unusual)
-    return ops.cast(ops.where(bits >> (info.bits - 1) > 0, -size, size), dtype)
+def _regrouped(bits: Value, dtype: DType) -> Value:
+    narrow, wide = sorted((bits.dtype, dtype), key=lambda t: t.itemsize)
+    shifts = constant(range(0, 8 * wide.itemsize, 8 * narrow.itemsize), wide)
+    if narrow == wide:
+        return bits
+    if dtype == narrow:
+        return ops.cast(ops.unsqueeze(bits, -1) >> shifts, narrow)
+    ops.expect(bits.shape[-1:] == shifts.shape, f"the last axis must have {shifts.size} entries")
+    return ops.reduce("add", ops.cast(bits, wide) << shifts, -1)
 
 
 def unpacked(packed: Value, bits: int, is_signed: bool, shape: tuple[int, ...]) -> Value:

@@ -10,13 +10,18 @@ from ferrule.formats.tensorflow import (  # noqa: F401
     linear,
     lists,
     quantized,
+    random,
     recurrent,
     reductions,
     segments,
     shapes,
     special,
     spectral,
+    suppression,
+    tables,
+    updates,
     variables,
+    warps,
 )
 from ferrule.formats.tensorflow.registry import IMPORTERS
 from ferrule.formats.tensorflow.source import GraphSource, SavedModelSource

@@ -14,13 +14,13 @@ from ferrule.formats.custom import HELP
 from ferrule.formats.tensorflow.items import Handle, Item
 from ferrule.formats.tensorflow.registry import IMPORTERS, TfImporter
 from ferrule.graph import Value, constant, origin
-from ferrule.ops import expect
+from ferrule.ops import draws, expect, scalar_of
 
 NAMES_SHOWN = 5  # of the nodes that use one unsupported operator
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 BRANCHING = ("If", "StatelessIf", "Case", "StatelessCase")
 ALIASES = ("Identity", "RefIdentity", "Snapshot", "StopGradient", "LoopCond", "NextIteration")
-OUT_OF_SCOPE = re.compile(r".*Random.*|.*TruncatedNormal|Multinomial|.*Apply.*|.*Grad|.* on string")
+OUT_OF_SCOPE = re.compile(r".*Random.*|.*TruncatedNormal|.*Apply.*|.*Grad|.* on string")
 
 
 class Ref(NamedTuple):
@@ -81,6 +81,8 @@ class TfTrace:
     mutable: tuple[str, ...]  # the variables that are kept between calls
     valid: Value = field(default_factory=lambda: constant(True))  # computing it runs the assertions
     node: str = ""  # the one being imported
+    tables: Mapping[str, tuple[Value, Value]] = field(default_factory=dict)  # keys and values
+    calls: tuple[str, ...] = ()  # the nodes whose functions it is in
 
     def read(self, handle: Handle) -> Value:
         expect(handle.name in self.variables, f"no value is stored for {handle.name!r}")
@@ -106,7 +108,7 @@ class TfBlock:
             return known[ref]
 
         for step in self.steps:
-            with origin(step.name), blame(step.place):
+            with origin(step.name), blame(step.place), draws.at_node(step.name):
                 results = step.run(trace, [read(ref) for ref in step.inputs])
             for port, result in enumerate(results):
                 known.setdefault(Ref(step.name, port), result)  # a fed tensor stays fed
@@ -130,6 +132,23 @@ class TfBlock:
     def operators(self) -> frozenset[str]:
         inner = (block.operators for step in self.steps for block in step.blocks)
         return frozenset(step.operator for step in self.steps).union(*inner)
+
+    @cached_property
+    def is_random(self) -> bool:
+        inner = (block for step in self.steps for block in self._possible(step))
+        is_direct = any(step.importer and step.importer.draws for step in self.steps)
+        return is_direct or any(block.is_random for block in inner)
+
+    def _possible(self, step: TfStep) -> list[TfBlock]:
+        """The blocks that a step may run. Frozen graphs often turn training off by a constant."""
+        if step.importer and step.operator in ("If", "StatelessIf"):
+            source = self.by_name.get(step.inputs[0].node)
+            while source and source.operator in ("PlaceholderWithDefault", "Squeeze", *ALIASES):
+                source = self.by_name.get(source.inputs[0].node) if source.inputs else None
+            flag = source.attributes.get("value") if source and source.operator == "Const" else None
+            if isinstance(flag, Value) and not flag.rank:
+                return [step.attributes["then_branch" if scalar_of(flag) else "else_branch"]]
+        return step.blocks
 
     @cached_property
     def missing(self) -> list[TfStep]:

@@ -4,17 +4,20 @@ from collections.abc import Iterator
 from io import BytesIO
 
 import google_crc32c
+import numpy as np
 
 from ferrule.errors import FerruleError, blame
+from ferrule.formats.common.small_floats import BFLOAT16, from_codes
 from ferrule.formats.fetch import ModelFile
 from ferrule.formats.tensorflow.messages import parse
-from ferrule.formats.tensorflow.tensors import dtype_of, from_bytes, type_name
+from ferrule.formats.tensorflow.tensors import declared_dtype, from_bytes, type_name
 from ferrule.graph import Value, constant
 from ferrule.ops import expect
 
 PREFIX = "variables/variables"
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 FOOTER = 48
+CODES = np.dtype(np.uint16)  # of bfloat16
 MAX_KEY = 1 << 12
 DAMAGED = "it is damaged or cut short"
 
@@ -41,10 +44,12 @@ class Checkpoint:
                 expect(
                     checksum(data := shard.read(entry.offset, entry.size)) == entry.crc32c, DAMAGED
                 )
-            array = from_bytes(data, dtype_of(type_name(entry.dtype)), entry.shape)
+            array = from_bytes(data, declared_dtype(type_name(entry.dtype)), entry.shape)
             expect(array.dtype.kind != "c", "it is complex")
             if array.dtype == bool:
                 return constant(array)
+            if array.dtype == BFLOAT16:
+                return from_codes(shard.constant(entry.offset, CODES, array.shape), BFLOAT16)
             return shard.constant(entry.offset, array.dtype, array.shape)
 
 

@@ -13,13 +13,15 @@ from ferrule.formats.tensorflow.blocks import TfBlock, TfTrace
 from ferrule.formats.tensorflow.items import Item, expect_alike, flatten, unflatten
 from ferrule.formats.tensorflow.registry import importer
 from ferrule.formats.tensorflow.variables import WRITES
-from ferrule.graph import Value
+from ferrule.graph import Value, constant
+from ferrule.ops import draws
 from ferrule.ops.flow import MOST_UNROLLED, TOO_MANY_ITERATIONS, Attempt, native_loop
 
 EFFECTS = frozenset({"Assert", *WRITES})
 
 
 @importer("NoOp", gives={})
+@importer("PrintV2", hints=["output_stream", "end"], gives={})
 def no_op() -> list[Value]:
     return []
 
@@ -68,7 +70,10 @@ def assertion(condition: Value, *, trace: TfTrace) -> list[Value]:
     gives="Tout",
 )
 def call(*inputs: Item, f: TfBlock, trace: TfTrace) -> list[Item]:
-    return f.call(trace, inputs)
+    outer, trace.calls = trace.calls, (*trace.calls, trace.node)
+    results = f.call(trace, inputs)
+    trace.calls = outer
+    return results
 
 
 def _effects(trace: TfTrace) -> list[Value]:
@@ -142,28 +147,32 @@ def loop(*inputs: Item, cond: TfBlock, body: TfBlock, trace: TfTrace) -> list[It
     count = 1 + len(trace.mutable)
 
     def test(items: Sequence[Item]) -> Value:
-        valid, *results = _with_effects(cond, trace, items)
+        with draws.at_turn(flatten(items[:1])[0]), draws.at_node("cond"):
+            valid, *results = _with_effects(cond, trace, items[1:])
         (going,) = flatten(results[count - 1 :])
         return ops.check(_truth(going), flatten([valid])[0], "an assertion failed")
 
     def turn(items: Sequence[Item]) -> list[Item]:
         count_body()
-        following = _with_effects(body, trace, items)
-        expect_alike(items, following)
-        return following
+        (number,) = flatten(items[:1])
+        with draws.at_turn(number):
+            following = _with_effects(body, trace, items[1:])
+        expect_alike(items[1:], following)
+        return [number + 1 if cond.is_random or body.is_random else number, *following]
 
-    items: list[Item] = [*_effects(trace), *inputs]
+    # The first item counts the turns, if random operators need that.
+    items: list[Item] = [constant(0, np.int64), *_effects(trace), *inputs]
     with Attempt():
         lasts = native_loop(
             lambda xs: test(unflatten(items, xs)),
             lambda xs: flatten(turn(unflatten(items, xs))),
             flatten(items),
         )
-        return _adopt(trace, unflatten(items, lasts))
+        return _adopt(trace, unflatten(items, lasts)[1:])
 
     for _ in range(MOST_UNROLLED):
         items = [ops.rounded(x) if isinstance(x, Value) else x for x in items]
         if not ops.contents(test(items)):
-            return _adopt(trace, items)
+            return _adopt(trace, items[1:])
         items = turn(items)
     raise FerruleError(TOO_MANY_ITERATIONS)

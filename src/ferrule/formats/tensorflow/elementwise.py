@@ -12,7 +12,8 @@ from ferrule import ops
 from ferrule.formats.common import bits, formulas, picks
 from ferrule.formats.tensorflow.items import Complex
 from ferrule.formats.tensorflow.registry import importer, on_complex
-from ferrule.graph import DType, Value
+from ferrule.formats.tensorflow.tensors import TypeName, cast_to, declared_dtype, dtype_of
+from ferrule.graph import Value
 
 
 def unary(names: str, function: Callable[[Value], Value], **traits: Any) -> None:
@@ -172,21 +173,24 @@ def check_numerics(x: Value) -> Value:
     return ops.check(x, abs(x) < math.inf, "a value is NaN or infinite")
 
 
-importer("Bitcast", gives="type")(bits.bitcast)
+@importer("Bitcast", gives="type")
+def bitcast(x: Value, *, type: TypeName, T: TypeName | None = None) -> Value:
+    return bits.bitcast(x, declared_dtype(T) if T else x.dtype, declared_dtype(type))
 
 
 @importer("Cast", gives="DstT")
-def cast(x: Value, *, DstT: DType, Truncate: bool = False) -> Value | Complex:
-    narrows = x.dtype.kind == DstT.kind == "f" and DstT.itemsize < x.dtype.itemsize
+def cast(x: Value, *, DstT: TypeName, Truncate: bool = False) -> Value | Complex:
+    dtype = declared_dtype(DstT)
+    narrows = x.dtype.kind == dtype_of(DstT).kind == "f" and dtype.itemsize < x.dtype.itemsize
     ops.expect(not (Truncate and narrows), "a cast that truncates floats is not supported")
-    if DstT.kind != "c":
-        return ops.cast(x, DstT)
-    part = np.finfo(DstT).dtype
+    if dtype.kind != "c":
+        return cast_to(x, DstT)
+    part = np.finfo(dtype).dtype
     return Complex(ops.cast(x, part), ops.full(x.shape, 0, part))
 
 
 @on_complex("Cast")
-def cast_complex(x: Complex, *, DstT: DType, Truncate: bool = False) -> Value | Complex:
-    if DstT.kind != "c":
+def cast_complex(x: Complex, *, DstT: TypeName, Truncate: bool = False) -> Value | Complex:
+    if (dtype := dtype_of(DstT)).kind != "c":
         return cast(x.real, DstT=DstT, Truncate=Truncate)
-    return Complex(*(ops.cast(part, np.finfo(DstT).dtype) for part in x.parts))
+    return Complex(*(ops.cast(part, np.finfo(dtype).dtype) for part in x.parts))

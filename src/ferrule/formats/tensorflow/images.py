@@ -1,13 +1,13 @@
-"""Resizing and cropping images, and choosing among boxes."""
+"""Resizing and cropping images."""
 
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.common import grids, picks
+from ferrule.formats.common import grids
 from ferrule.formats.common.checks import expect_rank
-from ferrule.formats.common.sizes import at_most, required
+from ferrule.formats.common.sizes import at_most
 from ferrule.formats.tensorflow.registry import importer
-from ferrule.graph import Dim, Operand, Value, ceil_div
+from ferrule.graph import Dim, Value, ceil_div
 
 CUBIC_STEPS = 1024  # TensorFlow reads the cubic's weights from a table of this many
 
@@ -103,70 +103,3 @@ def _samples(start: Value, end: Value, x: Value, axis: int, count: Dim) -> tuple
     places = ops.unsqueeze(places, 3 - axis)
     inside = (places >= 0) & (places <= last)
     return ops.where(inside, places, 0), inside
-
-
-def _kept(boxes: Value, scores: Value, most: Value, overlap: Operand, least: Operand) -> Value:
-    """The places of the boxes that non-maximum suppression keeps, best first."""
-    fits = scores.rank == 1 and boxes.shape == (*scores.shape, 4)
-    ops.expect(fits, f"boxes of {list(boxes.shape)} with scores of {list(scores.shape)}")
-    order = ops.argsort(scores, descending=True)
-    a, b = ops.split(ops.gather(boxes, order, negative=False), 1, [2, 2])
-    corners = ops.concat([ops.minimum(a, b), ops.maximum(a, b)], 1)
-    allowed = ops.gather(scores, order, negative=False) > least
-    kept = ops.suppress(ops.unsqueeze(corners, 0), ops.unsqueeze(allowed, 0), overlap, most)
-    return ops.cast(ops.compress(order, ops.squeeze(kept, 0)), np.int32)
-
-
-def _padded(x: Value, most: Value, pad: bool) -> Value:
-    return ops.pad(x, [(0, ops.dims(most)[0] - x.size)]) if pad else x
-
-
-def _count(places: Value) -> Value:
-    return ops.as_value(places.size, np.int32)
-
-
-@importer("NonMaxSuppression", gives="int32")
-def suppress_v1(boxes: Value, scores: Value, most: Value, *, iou_threshold: float = 0.5) -> Value:
-    return _kept(boxes, scores, most, iou_threshold, -np.inf)
-
-
-@importer("NonMaxSuppressionV2", "NonMaxSuppressionV3", gives="int32")
-def suppress_v3(
-    boxes: Value, scores: Value, most: Value, overlap: Value, least: Value | None = None
-) -> Value:
-    bound = -np.inf if least is None else ops.as_type(least, scores.dtype)
-    return _kept(boxes, scores, most, overlap, bound)
-
-
-@importer("NonMaxSuppressionV4", gives={"selected_indices": "int32", "valid_outputs": "int32"})
-def suppress_v4(
-    boxes: Value,
-    scores: Value,
-    most: Value,
-    overlap: Value,
-    least: Value,
-    *,
-    pad_to_max_output_size: bool = False,
-) -> list[Value]:
-    places = suppress_v3(boxes, scores, most, overlap, least)
-    return [_padded(places, most, pad_to_max_output_size), _count(places)]
-
-
-@importer(
-    "NonMaxSuppressionV5",
-    gives={"selected_indices": "int32", "selected_scores": "T", "valid_outputs": "int32"},
-)
-def suppress_v5(
-    boxes: Value,
-    scores: Value,
-    most: Value,
-    overlap: Value,
-    least: Value,
-    sigma: Value,
-    *,
-    pad_to_max_output_size: bool = False,
-) -> list[Value]:
-    most = required(most, ops.equal(sigma, 0), "soft suppression is not supported")
-    places = suppress_v3(boxes, scores, most, overlap, least)
-    results = (places, picks.gather(scores, places))
-    return [*(_padded(x, most, pad_to_max_output_size) for x in results), _count(places)]

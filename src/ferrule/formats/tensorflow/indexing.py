@@ -41,6 +41,31 @@ def strided_slice(
     )
 
 
+@importer("TensorStridedSliceUpdate")
+def update_slice(
+    x: Value,
+    begin: Value,
+    end: Value,
+    strides: Value,
+    updates: Value,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Value:
+    places = strided_slice(
+        *(ops.reshape(ops.iota(x.size), x.shape), begin, end, strides),
+        begin_mask=begin_mask,
+        end_mask=end_mask,
+        ellipsis_mask=ellipsis_mask,
+        new_axis_mask=new_axis_mask,
+        shrink_axis_mask=shrink_axis_mask,
+    )
+    return ops.reshape(ops.scatter(ops.reshape(x, [x.size]), places, updates), x.shape)
+
+
 @importer("Gather", hints=["validate_indices"], gives="Tparams", moves=True)
 def gather(x: Value, indices: Value) -> Value:
     return picks.gather(x, indices)

@@ -8,11 +8,13 @@ from ferrule.formats.tensorflow.blocks import Ref
 from ferrule.formats.tensorflow.messages import Message
 from ferrule.formats.tensorflow.parser import Nodes
 from ferrule.formats.tensorflow.registry import IMPORTERS
-from ferrule.formats.tensorflow.tensors import dtype_of, shape_of, type_name
+from ferrule.formats.tensorflow.tensors import declared_dtype, shape_of, type_name
 from ferrule.ops import expect
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
-NOT_RESULTS = (*PLACEHOLDERS, "PlaceholderWithDefault", "Const", "NoOp", "Assert", "Exit")
+NOT_RESULTS = (
+    *PLACEHOLDERS, "PlaceholderWithDefault", "Const", "NoOp", "Assert", "PrintV2", "Exit"
+)  # fmt: skip
 EMPTY_MEANS_SCALAR = 22  # the version of GraphDef before which an empty shape could be any shape
 
 
@@ -63,7 +65,7 @@ def describe(nodes: Nodes, name: str, ref: Ref, graph: Message) -> TensorInfo:
 
 
 def _info(name: str, kind: str, shape: tuple[int, ...] | None) -> TensorInfo:
-    dtype = dtype_of(kind)
+    dtype = declared_dtype(kind)
     expect(dtype.kind != "c", "an input or output cannot be complex")
     dims = None if shape is None else tuple("?" if dim < 0 else dim for dim in shape)
     return TensorInfo(name, dtype, dims)

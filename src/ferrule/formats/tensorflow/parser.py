@@ -15,13 +15,21 @@ from ferrule.formats.tensorflow.branches import cut
 from ferrule.formats.tensorflow.custom import custom_importer
 from ferrule.formats.tensorflow.frames import MAX_NESTING, fold_loops
 from ferrule.formats.tensorflow.messages import Message, as_dict
-from ferrule.formats.tensorflow.registry import IMPORTERS, Ints
-from ferrule.formats.tensorflow.tensors import TYPES, dtype_of, read_tensor, shape_of, type_name
+from ferrule.formats.tensorflow.registry import IMPORTERS, Floats, Ints
+from ferrule.formats.tensorflow.tensors import (
+    TYPES,
+    TypeName,
+    dtype_of,
+    read_tensor,
+    shape_of,
+    type_name,
+)
 from ferrule.graph import DType, Value
 from ferrule.ops import expect
 
 MAX_DEPTH = 64  # each level takes about ten of Python's thousand frames
 CARRIED = {*TYPES, "resource", "variant"}
+BEFORE_MESSAGE = {"Assert": 1, "Print": 1, "PrintV2": 0}  # later inputs are only shown
 TENSOR = re.compile(r"([^:]*)(?::(\w+))??(?::(\d{1,9}))?", re.ASCII)
 
 # The field of an attribute that each annotation reads.
@@ -31,10 +39,12 @@ FIELDS: dict[object, str] = {
     bool: "b",
     str: "s",
     DType: "type",
+    TypeName: "type",
     Value: "tensor",
     TfBlock: "func",
     tuple[int, ...]: "shape",
     Ints: "list",
+    Floats: "list",
     list[TfBlock]: "list",
 }
 
@@ -66,8 +76,7 @@ class Nodes:
         node = self.messages[name]
         inputs = [self.ref(text) for text in node.input if not text.startswith("^")]
         after = tuple(text[1:] for text in node.input if text.startswith("^"))
-        if node.op in ("Assert", "Print"):  # the rest is its message
-            inputs = inputs[:1]
+        inputs = inputs[: BEFORE_MESSAGE.get(node.op)]
         operator = node.op.removeprefix("Ref") if node.op[3:] in IMPORTERS else node.op
         return TfStep(name, operator, tuple(inputs), after, as_dict(node.attr))
 
@@ -109,7 +118,7 @@ class Parser:
             read[ref.node].add(ref.port)
         for name, step in steps.items():
             with blame(step.place):
-                steps[name] = self._checked(step, frozenset(read[name]))
+                steps[name] = self.checked(step, frozenset(read[name]))
         fold_loops(steps, given, roots)
         block = cut(steps, inputs, outputs, targets)
         expect_nodes(block.size)
@@ -137,7 +146,8 @@ class Parser:
         inputs = [Ref(argument.name) for argument in function.signature.input_arg]
         return self.block(nodes, inputs, outputs, sorted(as_dict(function.control_ret).values()))
 
-    def _checked(self, step: TfStep, read: frozenset[int]) -> TfStep:
+    def checked(self, step: TfStep, read: frozenset[int]) -> TfStep:
+        """With its importer and its attributes, if it has one. `read` has the outputs in use."""
         if custom := find_custom(step.operator):
             importer = custom_importer(custom, step.attributes, in_function=self._depth > 0)
             return replace(step, attributes={}, importer=importer)
@@ -167,19 +177,17 @@ class Parser:
             case "s":
                 return value.decode(errors="replace")
             case "type":
-                return dtype_of(type_name(value))
+                return (TypeName if kind is TypeName else dtype_of)(type_name(value))
             case "tensor":
                 return read_tensor(value)
             case "shape":
                 return shape_of(value)
             case "func":
                 return self.function(value.name, wanted)
+            case "list" if kind in (Ints, Floats):
+                return list(value.i if kind == Ints else value.f)
             case "list":
-                return (
-                    list(value.i)
-                    if kind == Ints
-                    else [self.function(f.name, wanted) for f in value.func]
-                )
+                return [self.function(f.name, wanted) for f in value.func]
         return value
 
 

@@ -16,9 +16,10 @@ from ferrule.graph import Value
 from ferrule.ops import expect
 
 Ints = Sequence[int]
+Floats = Sequence[float]
 
 # Attributes that are the runtime's own notes, or that restate the number and types of the inputs.
-RESTATED = re.compile(r"_.*|[NTU]|T(?!runcate$)\w+|Index|SrcT|index_type|shape_type")
+RESTATED = re.compile(r"_.*|[NTU]|T(?!runcate$)\w+|Index|SrcT|index_type|shape_d?type")
 NOUNS = {Value: "a tensor", Complex: "a complex tensor", Handle: "a handle", TensorList: "a list"}
 
 
@@ -30,6 +31,7 @@ class TfImporter:
     # functions refer to outputs by name, so an operator with several must give these names.
     gives: str | Mapping[str, str] = "T"
     moves: bool = False  # it only rearranges elements, so it takes complex ones part by part
+    draws: bool = False  # whether its result differs from call to call
     complex: list[Callable[..., Any]] = field(default_factory=list)  # see `on_complex`
 
     @cached_property

@@ -7,7 +7,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common.checks import expect_rank, single_size
-from ferrule.formats.tensorflow.registry import importer
+from ferrule.formats.tensorflow.registry import Floats, importer
 from ferrule.graph import Dim, DType, Operand, Value
 
 INT32 = np.dtype(np.int32)
@@ -70,6 +70,29 @@ def bincount(x: Value, size: Value, weights: Value) -> Value:
     weights = weights if weights.size else ops.full(x.shape, 1, weights.dtype)
     ids = ops.where(x < count, ops.check(x, x >= 0, "a value is negative"), -1)
     return _combine("add", weights, ids, count, 0)
+
+
+@importer("DenseBincount")
+def dense_bincount(x: Value, size: Value, weights: Value, *, binary_output: bool = False) -> Value:
+    """A matrix is counted row by row."""
+    ops.expect(x.rank <= 2, f"the input must have rank 2 or less, not shape {list(x.shape)}")
+    count, rows = single_size(size), x.shape[0] if x.rank == 2 else 1
+    ops.expect(count >= 0, f"cannot count into {count} bins")
+    if binary_output or not weights.size:
+        weights = ops.full(x.shape, 1, weights.dtype)
+    ids = ops.cast(ops.check(x, x >= 0, "a value is negative"), np.int64)
+    starts = ops.positions(x.shape)[0] * count if x.rank == 2 else 0
+    ids = ops.where(ids < count, ids + starts, -1)
+    y = _combine("max" if binary_output else "add", weights, ids, rows * count, 0)
+    return ops.reshape(y, [rows, count]) if x.rank == 2 else y
+
+
+@importer("Bucketize", gives="int32")
+def bucketize(x: Value, *, boundaries: Floats) -> Value:
+    ops.expect(sorted(boundaries) == list(boundaries), "its boundaries are not sorted")
+    wide = ops.cast(x, np.float64 if x.dtype == np.float64 else np.float32)
+    is_past = ~(ops.unsqueeze(wide, -1) < np.array(boundaries))  # NaN is past them all
+    return ops.reduce("add", ops.cast(is_past, np.int32), -1)
 
 
 @importer("HistogramFixedWidth", gives="dtype=int32")

@@ -6,15 +6,17 @@ from dataclasses import replace
 from ferrule import ops
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.fetch import ModelFile
-from ferrule.formats.source import Selection, Source, TensorInfo
+from ferrule.formats.source import DRAWS, Selection, Source, TensorInfo
 from ferrule.formats.tensorflow import interface, variables
 from ferrule.formats.tensorflow.blocks import Ref, TfTrace
 from ferrule.formats.tensorflow.checkpoint import Checkpoint
 from ferrule.formats.tensorflow.messages import Message, as_dict, parse, parse_text
 from ferrule.formats.tensorflow.parser import Nodes, Parser
+from ferrule.formats.tensorflow.tables import TABLE
 from ferrule.graph import Sym, Value, placeholder
+from ferrule.ops.draws import WORD, drawing
 
-DEFAULT_SIGNATURE = "serving_default"
+DEFAULT_SIGNATURE, SETUP = "serving_default", "__saved_model_init_op"
 
 
 class TensorFlowSource(Source):
@@ -31,17 +33,19 @@ class TensorFlowSource(Source):
             unfed = f"the outputs need the placeholder {step.name!r}, which is not among the inputs"
             ops.expect(step.operator not in interface.PLACEHOLDERS, unfed)
         self.operators = dict(parser.counts)
-        self.state = {}
+        self.state, self.is_random = {}, self._block.is_random
         self._declared = [x.name for x in self._block.steps if x.operator in variables.DECLARATIONS]
         self._weights: dict[str, Value] = {}
         self._written: tuple[str, ...] = ()
+        self._tables: Mapping[str, tuple[Value, Value]] = {}
 
     def build(self, feeds: Mapping[str, Value]) -> list[Value]:
         trace = TfTrace(self._weights | {name: feeds[name] for name in self.state}, self._written)
+        trace.tables = self._tables
         items = self._block.call(trace, [feeds[x.name] for x in self.inputs])
         results = []
         for info, x in zip(self.outputs, items, strict=True):
-            if not isinstance(x, Value) or x.dtype != info.dtype:
+            if not isinstance(x, Value) or x.dtype != info.computed_as:
                 raise FerruleError(f"the output {info.name!r} is not a tensor of {info.dtype}")
             results.append(x)
         if not ops.scalar_of(trace.valid):  # the assertions run only if an output needs them
@@ -72,9 +76,10 @@ class GraphSource(TensorFlowSource):
             sizes = [dim for dim in info.shape or () if isinstance(dim, int)]
             if info.shape is None or len(sizes) < len(info.shape):
                 return outputs
-            feeds[info.name] = placeholder(info.dtype, sizes, info.name)
+            feeds[info.name] = placeholder(info.computed_as, sizes, info.name)
         try:
-            results = self.build(feeds)
+            with drawing(*[placeholder(WORD, (), DRAWS)] * 2):
+                results = self.build(feeds)
         except FerruleError:  # they depend on values, or the model's own check will say why not
             return outputs
         shapes = (tuple("?" if isinstance(n, Sym) else n for n in x.shape) for x in results)
@@ -104,6 +109,8 @@ class SavedModelSource(TensorFlowSource):
 
         self.inputs = [describe(takes, key, ref) for key, ref in inputs.items()]
         self.outputs = [describe(gives, key, ref) for key, ref in outputs.items()]
+        if TABLE in self.operators:
+            self._tables = _filled_tables(meta, nodes)
         if self._declared:
             self._weights = self._restore(meta, nodes, file)
             self._written = tuple(variables.written(self._block))
@@ -125,6 +132,15 @@ class SavedModelSource(TensorFlowSource):
             ops.expect(not lost, f"the checkpoint has no whole tensor for {lost[:5]}")
             checkpoint = Checkpoint(file)
             return {name: checkpoint.read(keys[name]) for name in self._declared}
+
+
+def _filled_tables(meta: Message, nodes: Nodes) -> Mapping[str, tuple[Value, Value]]:
+    """Runs the node that TensorFlow runs on loading a model."""
+    trace, setup = TfTrace({}, ()), as_dict(meta.signature_def).get(SETUP)
+    with blame("filling its tables"):
+        targets = [nodes.ref(x.value.name).node for x in (setup.outputs if setup else ())]
+        Parser(meta.graph_def.library).block(nodes, (), (), targets).call(trace, ())
+    return trace.tables
 
 
 def _parse(title: str, data: bytes, is_text: bool) -> Message:

@@ -1,5 +1,7 @@
 """Complex numbers, as pairs of real tensors, and Fourier transforms."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from ferrule import ops
@@ -132,3 +134,43 @@ def transform(x: Complex) -> Complex:
 def inverse_transform(x: Complex) -> Complex:
     y = conjugate(transform(conjugate(x)))
     return Complex(*(part / part.shape[-1] for part in y.parts))
+
+
+def _along(x: Complex, axis: int, length: Dim, function: Callable[[Complex], Complex]) -> Complex:
+    """A transform of another axis than the last, which is first cropped or padded."""
+    y = function(Complex(*(_fitted(ops.move_axis(part, axis, -1), length) for part in x.parts)))
+    return Complex(*(ops.move_axis(part, -1, axis) for part in y.parts))
+
+
+def _several_axes(count: int) -> None:
+    """A transform of the last `count` axes is one transform of each."""
+
+    def others(
+        x: Complex, lengths: Sequence[Dim], function: Callable[[Complex], Complex]
+    ) -> Complex:
+        expect_axes(x.real, count)
+        ops.expect(len(lengths) == count, f"{len(lengths)} lengths for {count} axes")
+        for axis in range(-count, -1):
+            x = _along(x, axis, lengths[axis], function)
+        return x
+
+    @importer(f"FFT{count}D", gives="Tcomplex=complex64")
+    def forward(x: Complex) -> Complex:
+        return transform(others(x, x.real.shape[-count:], transform))
+
+    @importer(f"IFFT{count}D", gives="Tcomplex=complex64")
+    def inverse(x: Complex) -> Complex:
+        return inverse_transform(others(x, x.real.shape[-count:], inverse_transform))
+
+    @importer(f"RFFT{count}D", gives="Tcomplex=complex64")
+    def from_reals(x: Value, lengths: Value) -> Complex:
+        return others(real_transform(x, entries_of(lengths)[-1]), ops.dims(lengths), transform)
+
+    @importer(f"IRFFT{count}D", gives="Treal=float")
+    def to_reals(x: Complex, lengths: Value) -> Value:
+        y = others(x, ops.dims(lengths), inverse_transform)
+        return inverse_real_transform(y, entries_of(lengths)[-1])
+
+
+_several_axes(2)
+_several_axes(3)

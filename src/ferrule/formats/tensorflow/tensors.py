@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
+from ferrule import ops
 from ferrule.errors import FerruleError
+from ferrule.formats.common.small_floats import BFLOAT16, from_codes, rounded_to
 from ferrule.formats.limits import expect_expandable, expect_shape
 from ferrule.formats.tensorflow.items import Complex
 from ferrule.formats.tensorflow.messages import TYPE_NAMES, Message
@@ -12,10 +14,11 @@ from ferrule.graph import Array, DType, Value, constant
 from ferrule.graph.values import MOST_AXES
 from ferrule.ops import expect
 
-# Each type, and the field that lists a constant's values.
+# Each type as operators see it, and the field that lists a constant's values.
 TYPES = {
     "bool": ("bool", "bool_val"),
     "half": ("float16", "half_val"),
+    "bfloat16": ("float32", "half_val"),
     "float": ("float32", "float_val"),
     "double": ("float64", "double_val"),
     "complex64": ("complex64", "scomplex_val"),
@@ -26,6 +29,10 @@ TYPES = {
 }
 
 
+class TypeName(str):
+    """A type attribute, for an importer that must tell bfloat16 from float32."""
+
+
 def type_name(number: int) -> str:
     known = 0 <= number < 200 and number % 100 < len(TYPE_NAMES)
     return TYPE_NAMES[number % 100] if known else f"type {number}"
@@ -34,6 +41,15 @@ def type_name(number: int) -> str:
 def dtype_of(name: str) -> DType:
     expect(name in TYPES, f"{name} tensors are not supported")
     return np.dtype(TYPES[name][0])
+
+
+def declared_dtype(name: str) -> DType:
+    """The type as it is stored, and as an input or output has it."""
+    return BFLOAT16 if name == "bfloat16" else dtype_of(name)
+
+
+def cast_to(x: Value, name: str) -> Value:
+    return rounded_to(x, BFLOAT16) if name == "bfloat16" else ops.cast(x, dtype_of(name))
 
 
 def shape_of(shape: Message) -> tuple[int, ...] | None:
@@ -54,7 +70,7 @@ def from_bytes(data: bytes, dtype: DType, shape: Message) -> Array:
 
 def read_tensor(tensor: Message) -> Value | Complex:
     name = type_name(tensor.dtype)
-    dtype = dtype_of(name)
+    dtype = declared_dtype(name)
     if content := tensor.tensor_content:
         return as_item(from_bytes(content, dtype, tensor.tensor_shape))
     dims, listed = _stored_shape(tensor.tensor_shape), np.array(getattr(tensor, TYPES[name][1]))
@@ -62,7 +78,8 @@ def read_tensor(tensor: Message) -> Value | Complex:
     if dtype.kind == "c":
         expect(listed.size % 2 == 0, "a complex number has only one part")
         listed = listed.astype(np.float64).view(np.complex128)
-    values = listed.astype(np.uint16).view(dtype) if name == "half" else listed.astype(dtype)
+    are_bits = TYPES[name][1] == "half_val"
+    values = listed.astype(np.uint16).view(dtype) if are_bits else listed.astype(dtype)
     size = math.prod(dims)
     expect(values.size <= size or not size, f"{values.size} values for the shape {list(dims)}")
     if values.size <= 1 or not size:
@@ -73,6 +90,8 @@ def read_tensor(tensor: Message) -> Value | Complex:
 def as_item(array: Array) -> Value | Complex:
     if array.dtype.kind == "c":
         return Complex(constant(array.real), constant(array.imag))
+    if array.dtype == BFLOAT16:
+        return from_codes(constant(array.view(np.uint16)), BFLOAT16)
     return constant(array)
 
 

@@ -6,13 +6,19 @@ from typing import NamedTuple
 
 from ferrule import ops
 from ferrule.formats.common import picks
+from ferrule.formats.tensorflow import indexing, shapes
 from ferrule.formats.tensorflow.blocks import ALIASES, CALLS, Ref, TfBlock, TfStep, TfTrace
 from ferrule.formats.tensorflow.items import Handle
 from ferrule.formats.tensorflow.registry import importer
-from ferrule.graph import Value
+from ferrule.graph import DType, Value
 
 DECLARATIONS = ("VarHandleOp", "VariableV2", "Variable")
-WRITES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
+BY_PLACES = {f"ResourceScatterNd{how}": how for how in ("Update", "Add", "Sub", "Max", "Min")}
+BY_ROWS = {f"ResourceScatter{how}": how for how in (*BY_PLACES.values(), "Mul", "Div")}
+WRITES = (
+    *("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"),
+    *("ResourceStridedSliceAssign", *BY_PLACES, *BY_ROWS),
+)
 RETURN = "_Retval"
 DESCRIPTION = ("dtype", "shape", "container", "shared_name", "allowed_devices", "debug_name")
 
@@ -36,6 +42,18 @@ def read(variable: Handle, *, trace: TfTrace) -> Value:
 def gather(variable: Handle, indices: Value, *, trace: TfTrace, batch_dims: int = 0) -> Value:
     batch_dims += indices.rank if batch_dims < 0 else 0
     return picks.gather(trace.read(variable), indices, axis=batch_dims, batch_dims=batch_dims)
+
+
+@importer("ResourceGatherNd", hints=["dtype"], gives="dtype")
+def gather_nd(
+    variable: Handle, indices: Value, *, trace: TfTrace, bad_indices_policy: str = ""
+) -> Value:
+    return indexing.gather_nd(trace.read(variable), indices, bad_indices_policy=bad_indices_policy)
+
+
+@importer("VariableShape", gives="out_type=int32")
+def shape(variable: Handle, *, trace: TfTrace, out_type: DType = shapes.INT32) -> Value:
+    return shapes.shape(trace.read(variable), out_type=out_type)
 
 
 @importer("AssignVariableOp", hints=["dtype", "validate_shape"], gives={})

@@ -12,6 +12,7 @@ from ferrule.formats.tflite import (  # noqa: F401
     lstm,
     normalizations,
     pooling,
+    random,
     recurrent,
     reductions,
     resize,

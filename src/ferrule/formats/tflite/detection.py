@@ -3,8 +3,6 @@
 Entries past the number of boxes found are zero.
 """
 
-import math
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,51 +11,12 @@ from flatbuffers import flexbuffers
 from ferrule import ops
 from ferrule.errors import FerruleError, blame
 from ferrule.formats.common.checks import single_size
-from ferrule.formats.common.picks import entries_of
-from ferrule.formats.common.sizes import at_most
+from ferrule.formats.common.suppression import OUT, greedy, padded, soft_picks
 from ferrule.formats.tflite.reader import DAMAGE, Operator
 from ferrule.formats.tflite.table import on_reals
-from ferrule.graph import Dim, Value, constant
+from ferrule.graph import Value, constant
 
 POST_PROCESS = "TFLite_Detection_PostProcess"
-OUT = -math.inf  # the score of a box that cannot be picked
-
-Lowering = Callable[[Value, Value], Value]  # scores and overlaps with a pick, to the next scores
-
-
-def _greedy(corners: Value, scores: Value, count: Dim, lower: Lowering) -> list[Value]:
-    """The places and scores of `count` picks from each row of scores, best first.
-
-    The boxes are (low, low, high, high). A row that runs out of them gives the score OUT.
-    """
-    places = ops.iota(scores.shape[1])
-    sides = entries_of(corners)
-
-    def step(left: list[Value], _: list[Value]) -> tuple[list[Value], list[Value]]:
-        best = ops.arg_reduce("max", left[0], 1, keepdims=True)
-        overlaps = _overlaps(sides, entries_of(ops.gather(corners, best, negative=False)))
-        after = ops.where(ops.equal(places, best), OUT, lower(left[0], overlaps))
-        return [after], [best, ops.gather_elements(left[0], best, 1)]
-
-    ops.expect(places.size > 0, "there are no boxes")
-    _, picks = ops.scan(step, [scores], [ops.iota(at_most(count, places.size))])
-    best, score = (ops.transpose(ops.squeeze(x, 2), [1, 0]) for x in picks)
-    return [_padded(best, 1, count), _padded(score, 1, count, OUT)]
-
-
-def _overlaps(a: Sequence[Value], b: Sequence[Value]) -> Value:
-    """Intersection over union. A box with no area overlaps nothing."""
-    first, second = ((x[2] - x[0]) * (x[3] - x[1]) for x in (a, b))
-    height, width = (
-        ops.maximum(ops.minimum(a[i + 2], b[i + 2]) - ops.maximum(a[i], b[i]), 0) for i in (0, 1)
-    )
-    shared = height * width
-    return ops.where((first > 0) & (second > 0), shared / (first + second - shared), 0)
-
-
-def _padded(x: Value, axis: int, size: Dim, fill: float = 0) -> Value:
-    pads = [(0, size - n if i == axis else 0) for i, n in enumerate(x.shape)]
-    return ops.pad(x, pads, fill)
 
 
 @on_reals("NON_MAX_SUPPRESSION_V5")
@@ -65,25 +24,8 @@ def soft_suppression(
     boxes: Value, scores: Value, most: Value, overlap: Value, least: Value, sigma: Value
 ) -> list[Value]:
     """A positive `sigma` also lowers the scores of boxes that overlap a pick too little to go."""
-    fits = scores.rank == 1 and boxes.shape == (*scores.shape, 4)
-    ops.expect(fits, f"boxes of {list(boxes.shape)} with scores of {list(scores.shape)}")
-    count = single_size(most)
-    ops.expect(count >= 0, f"cannot pick {count} boxes")
-    overlap, least, sigma = (ops.reshape(x, ()) for x in (overlap, least, sigma))
-    decay = ops.where(sigma > 0, -0.5 / sigma, 0)
-
-    def lower(scores: Value, overlaps: Value) -> Value:
-        lowered = scores * ops.exp(decay * overlaps * overlaps)
-        return ops.where((overlaps < overlap) & (lowered > least), lowered, OUT)
-
-    # One more box, which is never picked, lets the list be empty.
-    a, b = ops.split(ops.pad(boxes, [(0, 1), (0, 0)]), 1, [2, 2])
-    corners = ops.concat([ops.minimum(a, b), ops.maximum(a, b)], 1)
-    row = ops.unsqueeze(ops.pad(ops.where(scores > least, scores, OUT), [(0, 1)], OUT), 0)
-    places, picked = (ops.squeeze(x, 0) for x in _greedy(corners, row, count, lower))
-    found = picked > OUT
-    total = ops.reduce("add", ops.cast(found, np.int32))
-    return [ops.cast(ops.where(found, places, 0), np.int32), ops.where(found, picked, 0), total]
+    limit = ops.reshape(overlap, ())
+    return soft_picks(boxes, scores, single_size(most), least, sigma, lambda x: x < limit)
 
 
 @on_reals("NON_MAX_SUPPRESSION_V4")
@@ -154,7 +96,7 @@ def post_process(
     found = picked > OUT
     boxes = ops.where(ops.unsqueeze(found, 1), ops.gather(corners, places, negative=False), 0)
     results = [boxes, *(ops.where(found, ops.cast(x, np.float32), 0) for x in (labels, picked))]
-    return [ops.unsqueeze(x, 0) for x in (*(_padded(x, 0, settings.slots) for x in results), total)]
+    return [ops.unsqueeze(x, 0) for x in (*(padded(x, 0, settings.slots) for x in results), total)]
 
 
 def _decoded(offsets: Value, anchors: Value, settings: Settings) -> Value:
@@ -173,7 +115,7 @@ def _survivors(corners: Value, scores: Value, count: int, settings: Settings) ->
         return ops.where(overlaps > settings.nms_iou_threshold, OUT, scores)
 
     passing = ops.where(scores >= settings.nms_score_threshold, scores, OUT)
-    return [ops.reshape(x, [-1]) for x in _greedy(corners, passing, count, lower)]
+    return [ops.reshape(x, [-1]) for x in greedy(corners, passing, count, lower)]
 
 
 def _total(picked: Value) -> Value:
@@ -187,7 +129,7 @@ def _by_box(corners: Value, scores: Value, settings: Settings) -> list[Value]:
     rows = ops.gather(scores, places, negative=False)
     rows = ops.where(ops.unsqueeze(picked > OUT, 1), rows, OUT)
     each = settings.max_classes_per_detection
-    rows = _padded(rows, 1, max(each, settings.num_classes), OUT)
+    rows = padded(rows, 1, max(each, settings.num_classes), OUT)
     labels = ops.narrow(ops.argsort(rows, descending=True), 1, 0, each)
     repeated = ops.broadcast_to(ops.unsqueeze(places, 1), labels.shape)
     listed = (repeated, labels, ops.gather_elements(rows, labels, 1))

@@ -10,6 +10,7 @@ from ferrule.formats.limits import expect_nodes
 from ferrule.formats.tflite.reader import Operator, Subgraph
 from ferrule.formats.tflite.resources import handle_names, nested, resolve_resources
 from ferrule.formats.tflite.spectral import split_complex
+from ferrule.formats.tflite.stablehlo import BODIES, function_of
 from ferrule.formats.tflite.table import on_stored
 from ferrule.formats.tflite.tensors import Spec
 from ferrule.ops import expect
@@ -21,7 +22,7 @@ ROLES = {
     "STABLEHLO_COMPOSITE": ("decomposition",),
 }
 
-on_stored("STABLEHLO_COMPOSITE")(lambda *results: results)
+on_stored("STABLEHLO_COMPOSITE", takes_lists=True)(lambda *results: results)
 
 
 def flatten(
@@ -79,6 +80,9 @@ class _Inliner:
                 body = self._instance(operator, "decomposition", [*filter(None, operator.inputs)])
                 yield from self._inlined(body.operators)
                 yield replace(operator, inputs=list(body.outputs), options={})
+            elif operator.kind in BODIES:
+                body = self.subgraph(operator.options.get(BODIES[operator.kind], -1))
+                yield replace(operator, options=operator.options | {"function": function_of(body)})
             else:
                 bodies = [self._body(operator, role) for role in ROLES.get(operator.kind, ())]
                 yield replace(operator, bodies=bodies)

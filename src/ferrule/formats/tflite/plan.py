@@ -12,6 +12,7 @@ from ferrule.formats.tflite.table import find_importer
 from ferrule.formats.tflite.tensors import Spec, Tensor
 from ferrule.graph import Value, origin
 from ferrule.ops import expect
+from ferrule.ops.draws import at_node
 from ferrule.ops.known import NeedsValues
 
 
@@ -42,7 +43,7 @@ class ImportPlan:
         """The outputs, and then the variables' next values."""
         values, fixed = _Values(feeds), _fixed(self.inputs)
         for operator in self.operators:
-            with origin(operator.name):
+            with origin(operator.name), at_node(operator.name):
                 results = _import(operator, values, self._bodies[operator])
             values.update({spec: x for spec, x in results.items() if spec not in fixed})
         return [values[spec] for spec in (*self.outputs, *self.variables)]
@@ -120,6 +121,10 @@ def _refuse_unsupported(operators: Iterable[Operator]) -> None:
             missing[operator.kind].append(operator.name)
         elif unread := importer.unread(operator):
             missing[f"{operator.kind} with the option {', '.join(unread)}"].append(operator.name)
+        elif not importer.takes_lists and any(
+            x and x.is_list for x in (*operator.inputs, *operator.outputs)
+        ):
+            missing[f"{operator.kind} on a tensor list"].append(operator.name)
     listed = "; ".join(
         f"{kind} (node {', '.join(map(repr, names))})" for kind, names in missing.items()
     )
@@ -149,7 +154,8 @@ def _checked(specs: list[Spec | None], results: list[Value]) -> dict[Spec, Value
     expect(len(specs) == len(results), f"it gives {len(results)} results, not {len(specs)}")
     written = {spec: x for spec, x in zip(specs, results, strict=True) if spec}
     for spec, x in written.items():
-        expect(x.dtype == spec.dtype, f"tensor {spec.name!r} is {spec.dtype}, but gets {x.dtype}")
+        fits = spec.is_list or x.dtype == spec.dtype
+        expect(fits, f"tensor {spec.name!r} is {spec.dtype}, but gets {x.dtype}")
         if spec.is_variable:
             expect(x.shape == spec.shape, f"the variable {spec.name!r} changes its shape")
     return written

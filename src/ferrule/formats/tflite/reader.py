@@ -24,6 +24,7 @@ from ferrule.ops import expect
 # What Python raises on following a wrong offset, or on operands that no converter writes.
 DAMAGE = (struct.error, LookupError, ValueError, TypeError, AttributeError, ArithmeticError)
 
+FLEX = "Flex"  # starts the name of a custom operator that is one of TensorFlow's
 
 OPERATORS = enum_names(tflite.BuiltinOperator)
 OPTIONS, MORE_OPTIONS = enum_names(tflite.BuiltinOptions), enum_names(tflite.BuiltinOptions2)

@@ -9,6 +9,8 @@ from ferrule.formats.tflite.tensors import Spec
 from ferrule.ops import expect
 
 Names = dict[Spec, tuple[bytes, bytes]]  # each handle's container and shared name
+TABLE, FIND = "FlexHashTableV2", "FlexLookupTableFindV2"
+FILLS = ("FlexLookupTableImportV2", "FlexInitializeTableV2")
 
 on_stored("READ_VARIABLE")(lambda variable: variable)
 on_stored("ASSIGN_VARIABLE", updates=[0])(lambda variable, x: x)
@@ -35,9 +37,23 @@ def resolve_resources(operators: list[Operator]) -> None:
                 variable = replace(contents, name=handle.name, stored=None, is_variable=True)
                 variable = variables.setdefault(names[handle], variable)
                 operator.inputs = [variable, *operator.inputs[1:]]
+    _resolve_tables(everything, names)
     for operator in reversed(everything):  # inner ones first
         if operator.bodies:
             _pass_variables(operator, names)
+
+
+def _resolve_tables(operators: list[Operator], names: Names) -> None:
+    """A look-up gets the constant keys and values of its table, in place of the handle."""
+    contents: dict[tuple[bytes, bytes], list[Spec | None]] = {}
+    for op in operators:
+        if op.kind in FILLS and op.inputs and op.inputs[0] in names:
+            is_fixed = all(x and (x.stored is not None or x.defect) for x in op.inputs[1:])
+            expect(is_fixed, f"node {op.name!r} ({op.kind}): a table must be filled with constants")
+            contents.setdefault(names[op.inputs[0]], op.inputs[1:])
+    for op in operators:
+        if op.kind == FIND and op.inputs and op.inputs[0] in names:
+            op.inputs = [*contents.get(names[op.inputs[0]], op.inputs[:1]), *op.inputs[1:]]
 
 
 def handle_names(operators: list[Operator]) -> Names:
@@ -47,6 +63,10 @@ def handle_names(operators: list[Operator]) -> Names:
         if op.kind == "VAR_HANDLE":
             name = op.options.get("container") or b"", op.options.get("shared_name") or b""
             names |= dict.fromkeys(op.outputs, name)
+        elif op.kind == TABLE:
+            from ferrule.formats.tflite.flex import table_name  # which imports all of that format
+
+            names |= dict.fromkeys(op.outputs, (TABLE.encode(), table_name(op)))
         arguments = op.inputs[1:] if op.kind == "IF" else op.inputs
         for specs in [*(body.inputs for body in op.bodies), *[op.outputs] * (op.kind == "WHILE")]:
             fits = len(specs) == len(arguments) and None not in op.inputs

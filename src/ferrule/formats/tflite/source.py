@@ -11,6 +11,7 @@ from ferrule.formats.tflite.detection import declare_results
 from ferrule.formats.tflite.flatten import flatten
 from ferrule.formats.tflite.plan import ImportPlan, expect_sound, reached
 from ferrule.formats.tflite.reader import File, Operator, Signature, read_file
+from ferrule.formats.tflite.table import find_importer
 from ferrule.formats.tflite.tensors import Spec
 from ferrule.graph import Array, Value
 from ferrule.ops import contents, expect
@@ -30,6 +31,8 @@ class TFLiteSource(Source):
         if selection.inputs is None and selection.outputs is not None:
             self._inputs = {name: spec for name, spec in inputs.items() if spec in self._plan.used}
         expect_sound(self._inputs.values())
+        for spec in (*self._inputs.values(), *outputs.values(), *self._plan.variables):
+            expect(not spec.is_list, f"tensor {spec.name!r}: its type, VARIANT, is not supported")
         needed = list(reached(self._plan.operators))
         for operator in needed:
             declare_results(operator)
@@ -39,6 +42,7 @@ class TFLiteSource(Source):
         self.inputs = [_info(name, spec) for name, spec in self._inputs.items()]
         self.outputs = [_info(name, spec) for name, spec in outputs.items()]
         self.operators = dict(Counter(operator.kind for operator in needed))
+        self.is_random = any(x and x.draws for x in map(find_importer, needed))
         self.state = _first_values(self._variables, setup)
 
     def build(self, feeds: Mapping[str, Value]) -> list[Value]:
@@ -68,7 +72,7 @@ def _info(name: str, spec: Spec) -> TensorInfo:
     dims = tuple("?" if axis in spec.varying else dim for axis, dim in enumerate(spec.shape))
     shape = dims if dims or spec.has_rank else None
     if spec.affine is None:
-        return TensorInfo(name, spec.dtype, shape)
+        return TensorInfo(name, spec.declared, shape)
     scales, zeros, axis = spec.affine
     quantization = Quantization(tuple(scales.tolist()), tuple(zeros.tolist()), axis)
     return TensorInfo(name, spec.dtype, shape, quantization)

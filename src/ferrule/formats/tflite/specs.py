@@ -92,19 +92,16 @@ def _tensor(table: Any, buffers: Buffers) -> Spec:
     varying = tuple(np.flatnonzero(vector(table, "ShapeSignature") < 0).tolist())
     spec = Spec(text(table.Name()), DTYPES.get(type_name, np.dtype(np.void)), shape, varying)
     spec.is_variable, spec.has_rank = table.IsVariable(), table.HasRank()
-    spec.bits = SUB_BYTE.get(type_name, 0)
+    spec.bits, spec.type_name = SUB_BYTE.get(type_name, 0), type_name
     try:
-        expect(type_name in DTYPES, f"its type, {type_name}, is not supported")
+        is_computed_list = spec.is_list and not (table.Buffer() and buffers.places[table.Buffer()])
+        expect(type_name in DTYPES or is_computed_list, f"its type, {type_name}, is not supported")
         expect(not has_newer_fields(table), "external buffers are not supported")
         expect_shape(shape)
         if table.Quantization() and spec.dtype.kind in "iu":
             spec.affine = _affine(table.Quantization(), spec)
         if table.Buffer() and (place := buffers.places[table.Buffer()]):
             spec.stored = _contents(buffers.file, place, spec, type_name, table.Sparsity())
-        expect(
-            type_name != "BFLOAT16" or spec.stored is not None,
-            "its type, BFLOAT16, is not supported",
-        )
         _check_zero_scales(spec)
     except FerruleError as error:
         spec.defect = str(error)

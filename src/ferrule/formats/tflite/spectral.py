@@ -8,7 +8,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.formats.common.fourier import dft
 from ferrule.formats.common.picks import entries_of
-from ferrule.formats.tflite.reader import Operator
+from ferrule.formats.tflite.reader import FLEX, Operator
 from ferrule.formats.tflite.table import on_stored
 from ferrule.formats.tflite.tensors import Spec
 from ferrule.graph import Value, same
@@ -30,6 +30,10 @@ def split_complex(operators: Iterable[Operator]) -> Iterator[Operator]:
         given = parts.get(next(iter(op.inputs), None))
         if op.kind == "RFFT2D":
             yield replace(op, outputs=split(op.outputs))
+        elif op.kind.startswith(FLEX):
+            inputs = [part for x in op.inputs for part in list[Spec | None](parts.get(x, ())) or [x]]
+            outputs = [part for y in op.outputs for part in (split([y]) if y.is_complex else [y])]
+            yield replace(op, inputs=inputs, outputs=outputs)
         elif given and op.kind in MOVES:
             for x, y in zip(given, split(op.outputs), strict=False):
                 yield replace(op, inputs=[x, *op.inputs[1:]], outputs=[y])

@@ -18,7 +18,7 @@ from flatbuffers import flexbuffers
 
 from ferrule.errors import FerruleError
 from ferrule.formats.custom import UserOperator, find_custom
-from ferrule.formats.tflite.reader import Operator
+from ferrule.formats.tflite.reader import FLEX, Operator
 from ferrule.formats.tflite.rounding import quantize
 from ferrule.formats.tflite.tensors import Spec, Tensor
 from ferrule.graph import Value
@@ -33,6 +33,8 @@ class TfliteImporter:
     operand: Callable[[Tensor], Any]  # what the function is given for each input
     hints: Collection[str] = ()  # options that cannot change the result
     updates: Sequence[int] = ()  # the inputs whose next values it returns after its outputs
+    draws: bool = False  # whether its result differs from call to call
+    takes_lists: bool = False  # whether its inputs and outputs may be tensor lists
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -111,6 +113,10 @@ def _custom_importer(custom: UserOperator, operator: Operator) -> TfliteImporter
 def find_importer(operator: Operator) -> TfliteImporter | None:
     if custom := find_custom(operator.kind):
         return _custom_importer(custom, operator)
+    if operator.kind.startswith(FLEX):
+        from ferrule.formats.tflite.flex import flex_importer  # which imports all of that format
+
+        return flex_importer(operator.kind)
     plain, typed = ON_VALUES.get(operator.kind), ON_TENSORS.get(operator.kind)
     quantized = any(spec and spec.is_quantized for spec in (*operator.inputs, *operator.outputs))
     return (typed or plain) if quantized else (plain or typed)

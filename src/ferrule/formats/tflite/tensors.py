@@ -11,6 +11,7 @@ from ferrule import ops
 from ferrule.errors import FerruleError
 from ferrule.formats.common.checks import expect_rank as expect_rank
 from ferrule.formats.common.checks import single as single
+from ferrule.formats.common.small_floats import BFLOAT16
 from ferrule.graph import Array, DType, Value, constant
 
 
@@ -35,7 +36,22 @@ class Spec:
     bits: int = 0  # of each element, where that is less than its type holds
     is_variable: bool = False
     has_rank: bool = True  # tells a scalar from a tensor of any rank, as both have no `shape`
+    type_name: str = ""  # in the schema, which tells what `dtype` cannot
     defect: str = ""  # why it cannot be used; that matters only if the outputs need it
+
+    @property
+    def declared(self) -> DType:
+        """Operators see bfloat16 as float32."""
+        return BFLOAT16 if self.type_name == "BFLOAT16" else self.dtype
+
+    @property
+    def is_list(self) -> bool:
+        return self.type_name == "VARIANT"
+
+    @property
+    def is_complex(self) -> bool:
+        """Whether it is a complex tensor, or a part of one."""
+        return self.type_name == "COMPLEX64"
 
     @property
     def is_quantized(self) -> bool:
