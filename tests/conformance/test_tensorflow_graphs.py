@@ -15,10 +15,8 @@ CASES = sorted(path.parent.relative_to(ROOT).as_posix() for path in ROOT.rglob("
 # Patterns of case names, and what the refusal must say.
 REFUSED = {
     "betainc/": "unsupported operators: Betainc",
-    "bitcast/.*bfloat16": "Bitcast on bfloat16",
     "draw_bounding_boxes/": "unsupported operators: DrawBoundingBoxesV2",
     "igammac?/": "unsupported operators: Igamma",
-    "non_max_suppression_v5/.*soft_nms": "soft suppression is not supported",
     "ragged/reduce_mean/2d_a0": "unsupported operators: RaggedRange",
     "svd/": "unsupported operators: Svd",
 }

@@ -63,6 +63,8 @@ def set_attribute(attribute, value):
         case [Call(), *_]:
             for name in value:
                 attribute.list.func.add(name=name)
+        case [float(), *_]:
+            attribute.list.f.extend(value)
         case list():
             attribute.list.i.extend(value)
         case _:

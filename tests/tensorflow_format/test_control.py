@@ -155,13 +155,15 @@ def test_case_takes_its_last_branch_by_default(engine):
 
 def test_a_training_branch_is_refused_only_when_taken(engine):
     g = Graph()
-    noisy = g.function("noisy", "x", lambda f, x: [f.RandomUniform(f.Shape(x), name="noise")])
+    noisy = g.function("noisy", "x", lambda f, x: [f.RandomPoissonV2(f.Shape(x), name="noise")])
     plain = g.function("plain", "x", lambda f, x: [x])
     inputs = g.input("training", "bool", []), g.input("x", shape=[])
     y = g.If(*inputs, then_branch=noisy, else_branch=plain, Tout=[FLOAT])
     model = g.load(engine)
     assert model.run({"training": np.array(False), "x": f32(2)})[y] == 2
-    with pytest.raises(FerruleError, match=r"unsupported operators: RandomUniform \(node 'noise'"):
+    with pytest.raises(
+        FerruleError, match=r"unsupported operators: RandomPoissonV2 \(node 'noise'"
+    ):
         model.run({"training": np.array(True), "x": f32(2)})
 
 

@@ -85,11 +85,11 @@ def test_needed_unsupported_operators_are_listed_at_once():
     x = g.input("x")
     g.Unneeded(x)
     inner = g.function("f", "x", lambda f, x: [f.ApplyAdam(x, name="step")])
-    terms = [g.RandomUniform(x, name="a"), g.RandomUniform(x, name="b")]
+    terms = [g.Svd(x, name="a"), g.Svd(x, name="b")]
     terms += [g.PartitionedCall(x, f=inner), g.Equal(x, x, T=Type("string"), name="same")]
     with pytest.raises(FerruleError) as raised:
         g.load(outputs=[g.AddN(*terms)])
-    listed = "RandomUniform (node 'a', 'b'); ApplyAdam (node 'step'); Equal on string (node 'same')"
+    listed = "Svd (node 'a', 'b'); ApplyAdam (node 'step'); Equal on string (node 'same')"
     assert f"unsupported operators: {listed}; to add one" in str(raised.value)
 
 

@@ -154,12 +154,37 @@ def test_bitcast_keeps_every_bit(engine, dtype):
     powers = np.ldexp(dtype(1), np.arange(info.minexp - info.nmant, info.maxexp))
     random = np.frombuffer(np.random.default_rng(0).bytes(8000), dtype)
     x = np.concatenate([powers, np.nextafter(powers, 0), [info.max, INF], random], dtype=dtype)
-    x = np.concatenate([x, -x])[~np.isnan(np.tile(x, 2))]
+    x = np.concatenate([x, -x, [NAN]], dtype=dtype)
     bits = run_op(engine, "Bitcast", x, type=type_of(words.type(0)))
     assert_array_equal(bits, x.view(words))
     assert run_op(engine, "Bitcast", bits, type=type_of(x)).tobytes() == x.tobytes()
-    with pytest.raises(FerruleError, match="bits of a NaN"):
-        run_op(engine, "Bitcast", np.array([NAN], dtype), type=type_of(bits))
+
+
+@pytest.mark.parametrize("lengths", [(4, 6), (7, 3), (2, 5, 4)])
+def test_transforms_of_several_axes(engine, lengths):
+    g, x, axes = Graph(), normal(3, 5, 4), range(-len(lengths), 0)
+    forward, back, again, undo = (
+        getattr(g, f"{name}{len(lengths)}D") for name in ("RFFT", "IRFFT", "FFT", "IFFT")
+    )
+    z = forward(g.input("x"), i32(lengths))
+    outputs = [g.Imag(z), g.Real(again(z)), back(undo(again(z)), i32(lengths))]
+    spectrum = np.fft.rfftn(x, lengths, axes)
+    twice, restored = np.fft.fftn(spectrum, axes=axes), np.fft.irfftn(spectrum, lengths, axes)
+    for actual, expected in zip(
+        g.run(engine, outputs, x=x), (spectrum.imag, twice.real, restored), strict=True
+    ):
+        assert_allclose(actual, expected, atol=1e-5 * abs(expected).max())
+
+
+def test_printing_is_skipped(engine):
+    def noisy(f, x):
+        text = f.StringFormat(x, template="x is {}", T=[Type("float")])
+        return [f.Neg(x), "^" + f.PrintV2(text, output_stream="stderr", end="\n")]
+
+    g = Graph()
+    y = g.StatefulPartitionedCall(g.input("x"), f=g.function("f", "x", noisy), Tout=[Type("float")])
+    g.PrintV2(np.array(b"not an output"))
+    assert g.load(engine).run({"x": f32(2)}) == {y: -2}
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """Float, integer and boolean operators without weights."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
 
 from ferrule import FerruleError
-from tests.tflite_format.models import Op, T, check, fed, options, run
+from tests.tflite_format.models import LiteRT, Net, Op, T, check, fed, options, run, serialize
 
 RNG = np.random.default_rng(0)
 INF, NAN = np.inf, np.nan
@@ -233,3 +235,12 @@ def test_strided_slice_is_pythons_indexing(entries, extras, random):
 def test_bad_values_are_errors_that_name_the_node(operator, message, engine):
     with pytest.raises(FerruleError, match=rf"node 't\d'.*({message})"):
         run(engine, operator)
+
+
+def test_bfloat16_casts_round(engine):
+    x, narrow = np.float32([1.00390625, 1.01171875, -7e20, 3.4e38]), T(ml_dtypes.bfloat16)
+    net = Net(Op("CAST", [fed(x)], narrow), Op("CAST", [narrow], T()))
+    assert_array_equal(run(engine, *net.operators), LiteRT(serialize(net))([x])[0])
+    stored = x.astype(ml_dtypes.bfloat16)
+    assert run(engine, net.operators[0]).tobytes() == stored.tobytes()
+    assert_array_equal(run(engine, Op("BITCAST", [fed(stored)], T(np.int16))), stored.view("i2"))

@@ -102,11 +102,11 @@ def test_unsupported_operators_and_options_are_listed_at_once():
             Op("Mystery", [fed([1.0])], a),
             Op("Mystery", [a], b),
             Op("FULLY_CONNECTED", [b, [[1.0]]], c, shuffled),
-            Op("RANDOM_UNIFORM", [c], T(name="d")),
+            Op("SKIP_GRAM", [c], T(name="d")),
         )
     assert str(error.value) == (
         "unsupported operators: Mystery (node 'a', 'b'); "
-        "FULLY_CONNECTED with the option weights_format (node 'c'); RANDOM_UNIFORM (node 'd')"
+        "FULLY_CONNECTED with the option weights_format (node 'c'); SKIP_GRAM (node 'd')"
         "; to add one, see docs/custom-operators.md"
     )
 

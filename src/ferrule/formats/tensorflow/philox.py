@@ -1,10 +1,10 @@
 """TensorFlow's generator, Philox4x32-10 (Salmon et al., 2011), and how it makes numbers of words.
 
-Each element computes its own block, so a draw is one pointwise chain. A uint64 holds each word.
+A block is four words of 32 bits, each held in a uint64. It depends only on the key and its number.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,11 @@ import numpy as np
 from ferrule import ops
 from ferrule.formats.common.checks import expect_rank
 from ferrule.formats.common.picks import entries_of
-from ferrule.graph import Dim, DType, Value, ceil_div, constant
+from ferrule.graph import Dim, DType, Value, ceil_div, constant, size_of
 
 WIDE, MASK = np.dtype(np.uint64), 0xFFFFFFFF
 MULTIPLIERS, KEY_STEPS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
+SINGLE, DOUBLE = 23, 52  # the digits of float32 and float64 after the point
 SCRAMBLER = 0x02461E29_3EC8F720  # the key that turns a seed into a key and a counter
 LEAST_UNIFORM = 1e-7  # keeps the logarithm of Box and Muller's transform finite
 RESERVED = 256  # words for each truncated normal number, and blocks for each gamma number
@@ -34,7 +35,7 @@ class Philox(NamedTuple):
         ops.expect(seed.shape == (2,), f"a seed has the shape [2], not {list(seed.shape)}")
         zero = constant(0, WIDE)
         mixed = Philox(constant(SCRAMBLER, WIDE), *entries_of(ops.cast(seed, WIDE))).block(zero)
-        return Philox(_joined(mixed[:2]), zero, _joined(mixed[2:]))
+        return Philox(_joined(*mixed[:2]), zero, _joined(*mixed[2:]))
 
     def block(self, number: Value) -> list[Value]:
         low = self.low + number
@@ -47,42 +48,34 @@ class Philox(NamedTuple):
             a, b, c, d = (q >> 32) ^ b ^ first, q & MASK, (p >> 32) ^ d ^ second, p & MASK
         return [a, b, c, d]
 
-    def words(self, places: Value, count: int) -> list[Value]:
-        """The stream is cut into items of 1, 2 or 4 words. These are the words of some items."""
-        lane = (places * count) & 3
-        block = self.block((places * count) >> 2)
-        picked = block[:count]
-        for start in range(count, 4, count):
-            is_here = ops.equal(lane, start)
-            picked = [ops.where(is_here, block[start + i], x) for i, x in enumerate(picked)]
-        return picked
-
     def integers(self, shape: Sequence[Dim], dtype: DType) -> Value:
         """With every bit random."""
         fits = dtype.kind in "iu" and dtype.itemsize >= 4
         ops.expect(fits, f"expected integers of 32 or 64 bits, not {dtype}")
-        words = self.words(_places(shape), dtype.itemsize // 4)
-        return ops.reshape(ops.cast(_joined(words), dtype), shape)
+        words = self._blocks(shape, 16 // dtype.itemsize)
+        numbers = words if dtype.itemsize == 4 else [_joined(*words[:2]), _joined(*words[2:])]
+        return _first(ops.stack([ops.cast(x, dtype) for x in numbers], -1), shape)
 
     def uniform(self, shape: Sequence[Dim], digits: int) -> Value:
-        """Multiples of 2 ** -digits below 1. They are float64 if float32 cannot hold them."""
-        words = self.words(_places(shape), 1 + (digits > 23))
-        return ops.reshape(_fraction(words, digits), shape)
+        """Multiples of 2 ** -digits below 1, in float32 unless those are the digits of float64."""
+        words = self._blocks(shape, _per_block(digits))
+        return _first(ops.stack(_uniforms(words, digits), -1), shape)
 
-    def normal(self, shape: Sequence[Dim], is_double: bool) -> Value:
-        return ops.reshape(self._normal_at(_places(shape), is_double), shape)
+    def normal(self, shape: Sequence[Dim], digits: int) -> Value:
+        words = self._blocks(shape, _per_block(digits))
+        return _first(ops.stack(_normals(words, digits), -1), shape)
 
-    def truncated_normal(self, shape: Sequence[Dim], is_double: bool) -> Value:
+    def truncated_normal(self, shape: Sequence[Dim], digits: int) -> Value:
         """Each group of results is the first numbers under 2 in size of a stretch of its own."""
-        size, group = _places(shape).size, 2 if is_double else 4
-        starts, tries = ops.positions((ceil_div(size, group), CANDIDATES))
-        places = starts * (group * group * RESERVED // 4) + tries
-        x = self._normal_at(ops.cast(places, WIDE), is_double)
+        group = _per_block(digits)
+        count = _block_count(shape, group)
+        starts, tries = ops.positions((count, CANDIDATES // group))
+        words = self.block(ops.cast(starts * (group * RESERVED // 4) + tries, WIDE))
+        x = ops.reshape(ops.stack(_normals(words, digits), -1), [count, 1, CANDIDATES])
         passes = abs(x) < 2
-        ranks = ops.where(passes, ops.accumulate("add", ops.cast(passes, np.int32), 1), 0)
-        is_taken = ops.equal(ops.unsqueeze(ranks, 1), np.arange(1, group + 1)[:, None])
-        y = ops.reduce("add", ops.where(is_taken, ops.unsqueeze(x, 1), 0), 2)
-        return ops.reshape(ops.narrow(ops.reshape(y, [y.size]), 0, 0, size), shape)
+        ranks = ops.where(passes, ops.accumulate("add", ops.cast(passes, np.int32), 2), 0)
+        is_taken = ops.equal(ranks, np.arange(1, group + 1)[:, None])
+        return _first(ops.reduce("add", ops.where(is_taken, x, 0), 2), shape)
 
     def categorical(self, logits: Value, count: Dim) -> Value:
         """int64 classes for each row. A logit that is not finite is never drawn."""
@@ -93,7 +86,7 @@ class Philox(NamedTuple):
         x = ops.where(abs(x) < math.inf, x, -math.inf)
         top = ops.maximum(ops.reduce("max", x, 1, keepdims=True), np.finfo(np.float64).min)
         totals = ops.accumulate("add", ops.exp(x - top), 1)
-        marks = self.uniform([rows, count], 52) * ops.narrow(totals, 1, classes - 1, 1)
+        marks = self.uniform([rows, count], DOUBLE) * ops.narrow(totals, 1, classes - 1, 1)
         passed = ops.unsqueeze(totals, 1) <= ops.unsqueeze(marks, 2)
         return ops.reduce("add", ops.cast(passed, np.int64), 2)
 
@@ -104,39 +97,44 @@ class Philox(NamedTuple):
         start = ops.cast(kind * alpha.shape[0] + sample, WIDE) * RESERVED
         d = ops.where(alpha < 1, alpha + 2 / 3, alpha - 1 / 3)
 
-        def uniform_at(place: Value) -> Value:
-            return _fraction(self.words(place, 2), 52)
+        def at(place: Value, numbers: Callable[..., list[Value]] = _uniforms) -> Value:
+            return ops.where(ops.equal(place & 1, 0), *numbers(self.block(place >> 1), DOUBLE))
 
         def attempt(states: list[Value]) -> list[Value]:
             y, block, normal, uniform = states
             normal, block = _next_place(normal, block)
-            x = self._normal_at(normal, is_double=True)
+            x = at(normal, _normals)
             root = 1 + x * (1 / 3 / ops.sqrt(d))
             v, (place, after) = root * root * root, _next_place(uniform, block)
-            passes = ops.log(uniform_at(place)) < x * x / 2 + d * (1 - v + ops.log(v))
-            factor = ops.power(uniform_at(_next_place(place, after)[0]), 1 / alpha)
+            passes = ops.log(at(place)) < x * x / 2 + d * (1 - v + ops.log(v))
+            factor = ops.power(at(_next_place(place, after)[0]), 1 / alpha)
             y = ops.where((y < 0) & passes, d * v * ops.where(alpha < 1, factor, 1), y)
             return [y, ops.where(v > 0, after, block), normal, ops.where(v > 0, place, uniform)]
 
         # A negative result is one that is still to be drawn. An alpha of 1 is an exponential.
-        known = ops.where(ops.equal(alpha, 1), -ops.log1p(-uniform_at(start * 2 + 1)), -1)
-        known = ops.where(alpha < math.inf, known, math.inf)
+        known = ops.where(ops.equal(alpha, 1), -ops.log1p(-at(start * 2 + 1)), -1)
+        known = ops.where(
+            (alpha > 0) & (alpha < math.inf), known, math.inf
+        )  # or it would never end
         states = [known, start, start * 2, start * 2]
         return ops.while_loop(lambda s: ops.reduce("max", s[0] < 0), attempt, states)[0]
 
-    def _normal_at(self, places: Value, is_double: bool) -> Value:
-        """Two neighbours are the sine and the cosine of one angle."""
-        width, digits = (2, 52) if is_double else (1, 23)
-        words = self.words(places >> 1, 2 * width)
-        first, second = _fraction(words[:width], digits), _fraction(words[width:], digits)
-        radius = ops.sqrt(ops.log(ops.maximum(first, LEAST_UNIFORM)) * -2)
-        angle = ops.cast(ops.cast(second, np.float64) * math.tau, second.dtype)
-        return ops.where(ops.equal(places & 1, 0), ops.sin(angle), ops.cos(angle)) * radius
+    def _blocks(self, shape: Sequence[Dim], each: int) -> list[Value]:
+        return self.block(ops.cast(ops.iota(_block_count(shape, each)), WIDE))
 
 
-def _places(shape: Sequence[Dim]) -> Value:
+def _per_block(digits: int) -> int:
+    return 2 if digits == DOUBLE else 4
+
+
+def _block_count(shape: Sequence[Dim], each: int) -> Dim:
     ops.expect(all(size >= 0 for size in shape), f"cannot draw a tensor of shape {list(shape)}")
-    return ops.cast(ops.iota(math.prod(shape)), WIDE)
+    return ceil_div(size_of(tuple(shape)), each)
+
+
+def _first(x: Value, shape: Sequence[Dim]) -> Value:
+    """As many of the elements as fill the shape."""
+    return ops.reshape(ops.narrow(ops.reshape(x, [x.size]), 0, 0, math.prod(shape)), shape)
 
 
 def _next_place(place: Value, block: Value) -> tuple[Value, Value]:
@@ -145,13 +143,23 @@ def _next_place(place: Value, block: Value) -> tuple[Value, Value]:
     return ops.where(has_spare, place - 1, block * 2 + 1), ops.where(has_spare, block, block + 1)
 
 
-def _joined(words: Sequence[Value]) -> Value:
-    """One word, or two with the low one first."""
-    return words[0] | (words[1] << 32) if len(words) == 2 else words[0]
+def _joined(low: Value, high: Value) -> Value:
+    return low | (high << 32)
 
 
-def _fraction(words: Sequence[Value], digits: int) -> Value:
-    """The low bits of one word, or of two with the high one first."""
-    whole, real = (np.int64, np.float64) if len(words) == 2 else (np.int32, np.float32)
-    bits = _joined(words[::-1]) & (2**digits - 1)
-    return ops.cast(ops.cast(bits, whole), real) * 2.0**-digits
+def _uniforms(words: Sequence[Value], digits: int) -> list[Value]:
+    """From the low bits of each word, or of each pair with the high one first."""
+    a, b, c, d = words
+    whole, real = (np.int64, np.float64) if digits == DOUBLE else (np.int32, np.float32)
+    numbers = [_joined(b, a), _joined(d, c)] if digits == DOUBLE else words
+    return [ops.cast(ops.cast(x & (2**digits - 1), whole), real) * 2.0**-digits for x in numbers]
+
+
+def _normals(words: Sequence[Value], digits: int) -> list[Value]:
+    """Each pair of uniform numbers is a radius and an angle. Narrow types start as float32."""
+    uniforms, results = _uniforms(words, max(digits, SINGLE)), list[Value]()
+    for first, second in zip(uniforms[::2], uniforms[1::2], strict=True):
+        radius = ops.sqrt(ops.log(ops.maximum(first, LEAST_UNIFORM)) * -2)
+        angle = ops.cast(ops.cast(second, np.float64) * math.tau, second.dtype)
+        results += [ops.sin(angle) * radius, ops.cos(angle) * radius]
+    return results

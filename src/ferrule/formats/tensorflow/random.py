@@ -1,6 +1,6 @@
 """Random operators. The stateless ones give TensorFlow's own numbers.
 
-The others are the same distributions, with a new key from Ferrule's generator for each draw.
+The others draw from Ferrule's generator, or take from it a new key for TensorFlow's.
 """
 
 import math
@@ -17,14 +17,14 @@ from ferrule.formats.common.sizes import required
 from ferrule.formats.tensorflow.blocks import TfTrace
 from ferrule.formats.tensorflow.philox import WIDE, Philox
 from ferrule.formats.tensorflow.registry import importer
-from ferrule.formats.tensorflow.tensors import TypeName, cast_to, declared_dtype
+from ferrule.formats.tensorflow.tensors import TypeName, cast_to, declared_dtype, dtype_of
 from ferrule.graph import Dim, DType, Value, constant
 from ferrule.ops import draws
 
 PHILOX, AUTOMATIC = 1, 3  # algorithms. On a CPU, TensorFlow's choice is Philox
 FLOAT, UINT64, INT64 = TypeName("float"), np.dtype(np.uint64), np.dtype(np.int64)
 
-Distribution = Callable[[Philox, Sequence[Dim], DType], Value]
+Distribution = Callable[[Philox, Sequence[Dim], int], Value]
 
 
 def _own_seed(trace: TfTrace, seed: int, seed2: int) -> draws.Seed:
@@ -58,43 +58,52 @@ def key_and_counter(seed: Value) -> list[Value]:
     return [ops.reshape(key, [1]), ops.stack(counter, 0), algorithm()]
 
 
-def _floats(stateful: str, stateless: str, distribution: Distribution) -> None:
-    def drawn(generator: Philox, shape: Value, name: TypeName) -> Value:
-        ops.expect(name in ("half", "bfloat16", "float", "double"), f"cannot draw {name}")
-        return cast_to(distribution(generator, ops.dims(shape), declared_dtype(name)), name)
+def _digits(name: TypeName) -> int:
+    ops.expect(name in ("half", "bfloat16", "float", "double"), f"cannot draw {name}")
+    return int(ml_dtypes.finfo(declared_dtype(name)).nmant)
 
-    @importer(stateful, gives="dtype", draws=True)
-    def anew(
-        shape: Value, *, dtype: TypeName, trace: TfTrace, seed: int = 0, seed2: int = 0
-    ) -> Value:
-        return drawn(_fresh(trace, seed, seed2), shape, dtype)
 
-    @importer(stateless, gives="dtype=float")
+@importer("RandomUniform", gives="dtype", draws=True)
+def uniform(
+    shape: Value, *, dtype: TypeName, trace: TfTrace, seed: int = 0, seed2: int = 0
+) -> Value:
+    steps = 2.0 ** _digits(dtype)
+    x = draws.uniform(ops.dims(shape), dtype_of(dtype), _own_seed(trace, seed, seed2))
+    return ops.floor(x * steps) / steps if dtype == "bfloat16" else x  # it must not round up to 1
+
+
+@importer("RandomStandardNormal", gives="dtype", draws=True)
+def normal(
+    shape: Value, *, dtype: TypeName, trace: TfTrace, seed: int = 0, seed2: int = 0
+) -> Value:
+    x = draws.normal(ops.dims(shape), dtype_of(dtype), _own_seed(trace, seed, seed2))
+    return cast_to(x, dtype)
+
+
+@importer("TruncatedNormal", gives="dtype", draws=True)
+def truncated_normal(
+    shape: Value, *, dtype: TypeName, trace: TfTrace, seed: int = 0, seed2: int = 0
+) -> Value:
+    x = _fresh(trace, seed, seed2).truncated_normal(ops.dims(shape), _digits(dtype))
+    return cast_to(x, dtype)
+
+
+def _stateless(name: str, distribution: Distribution) -> None:
+    @importer(name, gives="dtype=float")
     def by_seed(shape: Value, seed: Value, *, dtype: TypeName = FLOAT) -> Value:
-        return drawn(Philox.seeded(seed), shape, dtype)
+        return cast_to(distribution(Philox.seeded(seed), ops.dims(shape), _digits(dtype)), dtype)
 
-    @importer(f"{stateless}V2", gives="dtype=float")
+    @importer(f"{name}V2", gives="dtype=float")
     def by_key(
         shape: Value, key: Value, counter: Value, alg: Value, *, dtype: TypeName = FLOAT
     ) -> Value:
-        return drawn(_keyed(key, counter, alg), shape, dtype)
+        generator = _keyed(key, counter, alg)
+        return cast_to(distribution(generator, ops.dims(shape), _digits(dtype)), dtype)
 
 
-_floats(
-    "RandomUniform",
-    "StatelessRandomUniform",
-    lambda generator, shape, dtype: generator.uniform(shape, ml_dtypes.finfo(dtype).nmant),
-)
-_floats(
-    "RandomStandardNormal",
-    "StatelessRandomNormal",
-    lambda generator, shape, dtype: generator.normal(shape, dtype == np.float64),
-)
-_floats(
-    "TruncatedNormal",
-    "StatelessTruncatedNormal",
-    lambda generator, shape, dtype: generator.truncated_normal(shape, dtype == np.float64),
-)
+_stateless("StatelessRandomUniform", Philox.uniform)
+_stateless("StatelessRandomNormal", Philox.normal)
+_stateless("StatelessTruncatedNormal", Philox.truncated_normal)
 
 
 def _between(generator: Philox, shape: Value, low: Value, high: Value) -> Value:

@@ -31,7 +31,9 @@ def split_complex(operators: Iterable[Operator]) -> Iterator[Operator]:
         if op.kind == "RFFT2D":
             yield replace(op, outputs=split(op.outputs))
         elif op.kind.startswith(FLEX):
-            inputs = [part for x in op.inputs for part in list[Spec | None](parts.get(x, ())) or [x]]
+            inputs = [
+                part for x in op.inputs for part in list[Spec | None](parts.get(x, ())) or [x]
+            ]
             outputs = [part for y in op.outputs for part in (split([y]) if y.is_complex else [y])]
             yield replace(op, inputs=inputs, outputs=outputs)
         elif given and op.kind in MOVES:
