@@ -1,15 +1,21 @@
 """Comparing with the outputs that TensorFlow recorded in an `io.npz`."""
 
+import ml_dtypes
 import numpy as np
 
 import ferrule
 from tests.support import relative_error
 
 
+def restored(array):
+    """NumPy saves bfloat16 as plain pairs of bytes."""
+    return array.view(ml_dtypes.bfloat16) if array.dtype == "V2" else array
+
+
 def read(path):
     with np.load(path) as io:
         sides = ("in:", "out:")
-        return [{k.removeprefix(s): io[k] for k in io if k.startswith(s)} for s in sides]
+        return [{k.removeprefix(s): restored(io[k]) for k in io if k.startswith(s)} for s in sides]
 
 
 def replay(model, recording, engine):

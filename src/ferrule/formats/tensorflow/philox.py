@@ -12,7 +12,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.formats.common.checks import expect_rank
 from ferrule.formats.common.picks import entries_of
-from ferrule.graph import Dim, DType, Value, ceil_div, constant, size_of
+from ferrule.graph import Dim, DType, Value, constant, size_of
 
 WIDE, MASK = np.dtype(np.uint64), 0xFFFFFFFF
 MULTIPLIERS, KEY_STEPS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
@@ -129,7 +129,7 @@ def _per_block(digits: int) -> int:
 
 def _block_count(shape: Sequence[Dim], each: int) -> Dim:
     ops.expect(all(size >= 0 for size in shape), f"cannot draw a tensor of shape {list(shape)}")
-    return ceil_div(size_of(tuple(shape)), each)
+    return (size_of(tuple(shape)) + each - 1) // each
 
 
 def _first(x: Value, shape: Sequence[Dim]) -> Value:
