@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import OpResolverType
 
 import ferrule
 from ferrule import FerruleError
@@ -23,9 +24,8 @@ SEANET = sorted(suite("tflm_seanet_int16x8").rglob("*.tflite"))
 # What each refusal must say.
 GAPS = {
     "litert_control_flow/while_op_with_forwarding_input": "STRING",
-    "litert_ops/blockwise_quantized": "blockwise",
+    "litert_ops/blockwise_quantized": "only weights can be quantized in blocks",
     "litert_ops/gather_string": "STRING",
-    "litert_ops/qwen_fc_blockwise_quantized": "blockwise",
 }
 MALFORMED = {
     "aeq_tflite_ops/single_slice": "1 sizes for rank 3",
@@ -35,6 +35,7 @@ MALFORMED = {
     "litert_ops/max_unpooling_2d_valid": "LiteRtMaxUnpooling2D",
     "litert_ops/simple_squeeze": "out of range",
 }
+BLOCKWISE = "litert_ops/qwen_fc_blockwise_quantized"  # LiteRT's reference kernels refuse it
 # LiteRT's 16-bit BATCH_MATMUL gives all zeros where the weights have a scale for each column.
 PER_COLUMN = [name for name in MODELS if re.search(r"static_w8_a16_quantized_.*_einsum", name)]
 
@@ -59,7 +60,9 @@ def assert_close(actual, expected):
             np.testing.assert_array_equal(ours, theirs)
 
 
-@pytest.mark.parametrize("name", [n for n in MODELS if n not in (*GAPS, *MALFORMED, *PER_COLUMN)])
+@pytest.mark.parametrize(
+    "name", [n for n in MODELS if n not in (*GAPS, *MALFORMED, *PER_COLUMN, BLOCKWISE)]
+)
 def test_operator_models(name, engine):
     data, rng = MODELS[name].read_bytes(), np.random.default_rng(0)
     model, peer = ferrule.load(data, engine=engine), LiteRT(data)
@@ -76,6 +79,15 @@ def test_the_rest_are_refused_by_name(name, message):
         model = ferrule.load(MODELS[name], engine="reference")
         shapes = [[1] if info.shape is None else None for info in model.inputs]
         call(model, list(map(partial(feed, np.random.default_rng(0)), model.inputs, shapes)))
+
+
+def test_blockwise_weights_agree_with_the_default_kernels(engine):
+    """Those round the input to 8 bits."""
+    data = MODELS[BLOCKWISE].read_bytes()
+    model = ferrule.load(data, engine=engine)
+    arrays = [feed(np.random.default_rng(0), model.inputs[0])]
+    (expected,) = LiteRT(data, OpResolverType.AUTO)(arrays)
+    assert relative_error(call(model, arrays)[0], expected) < 1e-2
 
 
 @pytest.mark.parametrize("name", PER_COLUMN)
