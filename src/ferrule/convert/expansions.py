@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ferrule import ops
+from ferrule.convert.bits import viewed
 from ferrule.convert.nodes import call
 from ferrule.graph import Node, Value, apply, constant, origin, same
 from ferrule.ops.composite import Composite
 from ferrule.ops.control import Control
-from ferrule.ops.elementwise import Check, Elementwise, Lookup, Where
+from ferrule.ops.elementwise import Bitcast, Check, Elementwise, Lookup, Where
 from ferrule.ops.movement import Pad
 from ferrule.ops.ordering import Accumulate, Order, Scatter
 from ferrule.ops.products import Conv, MatMul
@@ -100,6 +101,8 @@ def expand(node: Node, inputs: tuple[Value, ...]) -> Value | None:
             return ops.broadcast_to(ops.where(passed, x, x), node.output.shape)
         case Lookup(table, dtype):
             return ops.gather(constant(np.frombuffer(table, dtype)), ops.cast(x, np.uint8))
+        case Bitcast(dtype):
+            return viewed(x, dtype)
         case Accumulate("mul", axis):
             return _running_product(x, axis)
     return _widened(node, inputs) if (simpler := op.expand(*inputs)) is None else simpler
