@@ -1,13 +1,15 @@
-"""What the stand-ins share: their errors, and their names in `sys.modules`."""
+"""What the stand-ins share: their errors, and taking the engines' names."""
 
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
+from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
+from ferrule.compat import startup
+from ferrule.compat.startup.ferrule_finder import STAND_INS, add_finders
 from ferrule.errors import FerruleError
 
 
@@ -28,20 +30,21 @@ def raising(kind: type[FerruleError]) -> Iterator[None]:
         raise kind(str(error)) from error
 
 
-def register(modules: Mapping[str, ModuleType]) -> None:
-    """Make `import name` give its module, inside empty packages where none is given."""
-    if taken := [
-        name for name, ours in modules.items() if sys.modules.get(name) not in (None, ours)
-    ]:
+def register(engine: str, *packages: str) -> None:
+    """Make the engine's `packages` give its stand-in, here and in `multiprocessing`'s workers."""
+    names = [name for name in STAND_INS if name.partition(".")[0] in packages]
+    if taken := [name for name in names if _is_real(sys.modules.get(name))]:
         message = f"{taken[0]} is already imported, and code that imported it keeps the real one"
         warnings.warn(message, stacklevel=3)
-    made: dict[str, ModuleType] = {}
-    for name in modules:
-        parts = name.split(".")
-        for depth, part in enumerate(parts):
-            parent, full = ".".join(parts[:depth]), ".".join(parts[: depth + 1])
-            empty = module_from_spec(ModuleSpec(full, None, is_package=True))
-            made.setdefault(full, modules.get(full, empty))
-            if parent:
-                setattr(made[parent], part, made[full])
-    sys.modules.update(made)
+    for name in list(sys.modules):
+        if name.partition(".")[0] in packages and (taken or sys.modules[name] is None):
+            del sys.modules[name]
+    add_finders(*packages)
+    if (folder := str(Path(startup.__file__).with_name(f"{engine}_stand_in"))) not in sys.path:
+        sys.path.insert(0, folder)
+    for name in names:
+        import_module(name)
+
+
+def _is_real(module: ModuleType | None) -> bool:
+    return module is not None and not getattr(module, "__name__", "").startswith("ferrule.")

@@ -36,6 +36,11 @@ def load_delegate(library: str, options: Any = None) -> NoReturn:
     raise NoDelegate(f"{library}: Ferrule runs on the CPU, and loads no delegates")
 
 
+class Delegate:
+    def __init__(self, library: str, options: Any = None) -> None:
+        load_delegate(library)
+
+
 class SignatureRunner:
     """Call it with arrays by name, of any shape that the model can take."""
 
@@ -148,3 +153,10 @@ class Interpreter:
         if not 0 <= number < self.num_subgraphs():
             raise BadValue(f"there is no subgraph {number}: the file has {self.num_subgraphs()}")
         return self._runners(number)
+
+
+class InterpreterWithCustomOps(Interpreter):
+    def __init__(self, custom_op_registerers: Sequence[Any] | None = None, **options: Any) -> None:
+        if custom_op_registerers:
+            raise BadValue("Ferrule cannot load LiteRT's custom operators: use `ferrule.operator`")
+        super().__init__(**options)

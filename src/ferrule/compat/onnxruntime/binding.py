@@ -64,6 +64,8 @@ class IOBinding:
     def get_outputs(self) -> list[OrtValue]:
         return [NoValue() if x is None else OrtValue(x) for x in self._results.values()]
 
+    get_outputs_as_ortvaluevector = get_outputs
+
     def copy_outputs_to_cpu(self) -> list[Array]:
         return [x.numpy().copy() for x in self.get_outputs()]
 

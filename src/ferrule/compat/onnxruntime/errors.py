@@ -19,5 +19,10 @@ class InvalidProtobuf(FerruleError):
     """A file that is not ONNX."""
 
 
+class ModelLoadCanceled(FerruleError):
+    """The session's options ask not to load."""
+
+
 # Ferrule does not divide its failures as ONNX Runtime does, so any of these catches them all.
-InvalidGraph = NotImplemented = RuntimeException = EPFail = Fail
+InvalidGraph = NotImplemented = RuntimeException = EPFail = EngineError = Fail
+DeviceReset = ModelLoaded = ModelRequiresCompilation = NoModel = NotFound = Fail

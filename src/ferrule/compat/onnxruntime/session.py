@@ -12,11 +12,13 @@ import numpy as np
 
 from ferrule import formats
 from ferrule.compat.environment import open_network
+from ferrule.compat.onnxruntime import process
 from ferrule.compat.onnxruntime.binding import IOBinding
 from ferrule.compat.onnxruntime.errors import Fail, InvalidArgument, InvalidProtobuf, NoSuchFile
 from ferrule.compat.onnxruntime.metadata import ModelMetadata, NodeArg
 from ferrule.compat.onnxruntime.options import RunOptions, SessionOptions
 from ferrule.compat.onnxruntime.outputs import Outputs
+from ferrule.compat.onnxruntime.process import PROVIDER
 from ferrule.compat.onnxruntime.values import OrtValue
 from ferrule.compat.standin import BadCall, BadValue, raising
 from ferrule.errors import FerruleError, blame, expect
@@ -26,7 +28,6 @@ from ferrule.model import Model
 from ferrule.variants.network import Network
 from ferrule.variants.options import MOST_THREADS, Pins
 
-PROVIDER = "CPUExecutionProvider"
 SIDE_FOLDER = "session.model_external_initializers_file_folder_path"
 
 Source = str | os.PathLike[str] | bytes
@@ -42,22 +43,27 @@ class InferenceSession:
         provider_options: Any = None,
         **kwargs: Any,
     ) -> None:
-        self._options = options = sess_options or SessionOptions()
+        self._sess_options = options = sess_options or SessionOptions()
+        options._check()
         for name in ("optimized_model_filepath", "enable_profiling"):
             if getattr(options, name):
                 warnings.warn(f"Ferrule ignores {name}, and writes no file", stacklevel=2)
-        self.set_providers(providers)
+        self.set_providers(providers or options._providers)
 
-        asked, self._sizes = options.intra_op_num_threads, dict(options._sizes)
-        threads = min(asked, MOST_THREADS) if asked > 0 else None
-        file = _fetch(path_or_bytes, options._entries.get(SIDE_FOLDER))
-        opened = partial(_load, file, threads, self._sizes)
+        file, self._sizes = _fetch(path_or_bytes, options), dict(options._sizes)
+        opened = partial(_load, file, _threads(options), process.settings.seed, self._sizes)
         self._model = opened()
         metadata = self._model.network.interface.metadata
         self._inputs, self._outputs = self._model.inputs, Outputs(self._model)
         self._optional, self._metadata = metadata.overridable, ModelMetadata(**metadata.properties)
         self._dtypes = {x.name: x.dtype for x in self._inputs + self._optional}
         self._overriding = lru_cache(4)(opened)
+
+        # These are private in ONNX Runtime too, but clients read them.
+        is_path = isinstance(path_or_bytes, str | os.PathLike)
+        self._model_path = os.fspath(path_or_bytes) if is_path else None
+        self._model_bytes = None if is_path else path_or_bytes
+        self._providers, self._provider_options = [PROVIDER], self.get_provider_options()
 
     def get_inputs(self) -> list[NodeArg]:
         return [NodeArg.of(x, self._sizes) for x in self._inputs]
@@ -72,7 +78,7 @@ class InferenceSession:
         return self._metadata
 
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
         return [PROVIDER]
@@ -93,6 +99,18 @@ class InferenceSession:
     def end_profiling(self) -> str:
         """The name of the profile's file, which is empty when there is none."""
         return ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return 0
+
+    def get_tuning_results(self) -> list[Any]:
+        return []
+
+    def set_tuning_results(self, results: Any, *, error_on_invalid: bool = False) -> None:
+        """They choose among a GPU's kernels."""
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """They tune other providers."""
 
     def run(
         self,
@@ -161,23 +179,37 @@ class InferenceSession:
             raise BadCall(f"input {name!r}: expected an array: {error}") from error
 
 
-def _fetch(source: Source, folder: str | None) -> ModelFile:
-    """`folder` holds the side files."""
+def _threads(options: SessionOptions) -> int | None:
+    is_own = options.use_per_session_threads or not process.settings.threads
+    asked = options.intra_op_num_threads if is_own else process.settings.threads
+    return min(asked, MOST_THREADS) if asked > 0 else None
+
+
+def _fetch(source: Source, options: SessionOptions) -> ModelFile:
     with raising(NoSuchFile):
         # A `Path` is never taken for an address to download.
         file = formats.fetch(Path(source) if isinstance(source, str) else source)
-    if folder:
+    if folder := options._entries.get(SIDE_FOLDER):
         file.folder = Path(folder).absolute()
-    return file
+    values = options._initializers or options._external_initializers or options._side_files
+    if not (values or options._denoted_sizes):
+        return file
+    from ferrule.compat.onnxruntime.overrides import overridden  # which parses the model
+
+    _expect_onnx(file)
+    with raising(Fail), blame(file.name):
+        return overridden(file, options)
 
 
-def _load(file: ModelFile, threads: int | None, sizes: Mapping[str, int], *inputs: str) -> Model:
+def _load(
+    file: ModelFile, threads: int | None, seed: int | None, sizes: Mapping[str, int], *inputs: str
+) -> Model:
     """Any `inputs` replace the file's, and may be initializers."""
     try:
         with raising(Fail), blame(file.name):
-            network = open_network(file, threads=threads, inputs=inputs or None)
+            network = open_network(file, threads=threads, seed=seed, inputs=inputs or None)
             expect(network.interface.format == "onnx", "this is not an ONNX model")
-            network.pin(_overridden(network, sizes))
+            network.pin(_pins(network, sizes))
     except Fail:
         _expect_onnx(file)
         raise
@@ -186,7 +218,7 @@ def _load(file: ModelFile, threads: int | None, sizes: Mapping[str, int], *input
     return Model(network)
 
 
-def _overridden(network: Network, sizes: Mapping[str, int]) -> Pins:
+def _pins(network: Network, sizes: Mapping[str, int]) -> Pins:
     def pins(x: TensorInfo) -> list[int | None]:
         return [sizes.get(dim) if isinstance(dim, str) else dim for dim in x.shape or ()]
 

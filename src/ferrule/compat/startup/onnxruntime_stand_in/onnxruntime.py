@@ -1,0 +1,8 @@
+"""A spawned worker finds this on its parent's `sys.path`. It makes way for the stand-in."""
+
+import sys
+
+from ferrule.compat.onnxruntime import install
+
+del sys.modules[__name__]
+install()
