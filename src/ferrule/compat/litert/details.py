@@ -14,12 +14,14 @@ from ferrule.formats.tflite.specs import DTYPES, TYPES
 OTHER_TYPES = {"STRING": np.bytes_, "COMPLEX64": np.complex64, "COMPLEX128": np.complex128}
 
 
-def details(table: Any, index: int, shape: Sequence[int]) -> dict[str, Any]:
+def details(table: Any, index: int, shape: Sequence[int], compress: bool) -> dict[str, Any]:
+    """With `compress`, zero points that are all alike are listed once."""
     kind, quantization = TYPES.get(table.Type(), ""), table.Quantization()
     signature = table.ShapeSignatureAsNumpy() if table.ShapeSignatureLength() else shape
     is_scaled = quantization and quantization.ScaleLength() and quantization.ZeroPointLength()
     scales = np.array(quantization.ScaleAsNumpy() if is_scaled else [], np.float32)
     zeros = np.resize(quantization.ZeroPointAsNumpy() if is_scaled else [], scales.size)
+    zeros = zeros[:1] if compress and (zeros == zeros[:1]).all() else zeros
     return {
         "name": (table.Name() or b"").decode(errors="replace"),
         "index": index,

@@ -78,7 +78,7 @@ class Interpreter:
         experimental_preserve_all_tensors: bool = False,
         **experimental: Any,
     ) -> None:
-        """The other `experimental_` options tune delegates, and are ignored."""
+        """Of the other `experimental_` options, those that tune delegates are ignored."""
         threads = 1 if num_threads is None else num_threads
         unknown = [name for name in experimental if not name.startswith("experimental_")]
         with raising(BadValue):
@@ -92,7 +92,10 @@ class Interpreter:
                 expect(data[4:8] == b"TFL3", "this is not a TFLite model")
                 self._file = read_file(data, fetched)
         threads, keep_all = min(threads, MOST_THREADS), experimental_preserve_all_tensors
-        self._runners = cache(partial(Runner, Loaded(fetched, data, self._file, threads, keep_all)))
+        compress = experimental.get("experimental_compress_quantization_zero_points", False)
+        self.experimental_compress_quantization_zero_points = compress
+        loaded = Loaded(fetched, data, self._file, threads, keep_all, compress)
+        self._runners = cache(partial(Runner, loaded))
         self._main = self._runner(0)
 
     def allocate_tensors(self) -> None:

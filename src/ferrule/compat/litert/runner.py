@@ -32,6 +32,7 @@ class Loaded(NamedTuple):
     file: File
     threads: int
     keep_all: bool  # every result of the first subgraph's operators is an output
+    compress: bool  # of zero points, in a tensor's details
 
 
 class Runner:
@@ -53,7 +54,7 @@ class Runner:
     def details(self, spec: Spec) -> dict[str, Any]:
         index = self._indices[spec]
         try:
-            return details(self._table.Tensors(index), index, self._shapes[spec])
+            return details(self._table.Tensors(index), index, self._shapes[spec], self._loaded.compress)
         except DAMAGE as error:
             raise BadValue(f"{self._name}: tensor {spec.name!r} is damaged ({error})") from error
 

@@ -28,8 +28,6 @@ STAND_INS = {
 }
 # Other ways into the real engines. The rest of a real package is tools, which stay importable.
 HIDDEN = (
-    "onnxruntime.capi.",
-    "onnxruntime.training",
     "ai_edge_litert.compiled_model",
     "ai_edge_litert._pywrap_litert_compiled_model_wrapper",
     "ai_edge_litert._pywrap_litert_interpreter_wrapper",
@@ -53,9 +51,7 @@ class Finder:
             return None
         if name in STAND_INS or name == self.package:
             return ModuleSpec(name, self, origin=__file__, is_package=True)  # type: ignore[arg-type]
-        if name.startswith(HIDDEN):
-            raise ModuleNotFoundError(f"Ferrule's stand-in has no {name}", name=name)
-        if name.count(".") == 1:
+        if name.count(".") == 1 and name not in HIDDEN:
             return PathFinder.find_spec(name, real_folders(self.package))
         return None
 

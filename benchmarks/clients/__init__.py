@@ -1,0 +1,1 @@
+"""Popular libraries, unchanged, on their own engines and on the stand-ins."""

@@ -1,0 +1,58 @@
+"""Run popular clients on their own engines and on the stand-ins: python -m benchmarks.clients.
+
+It installs them in the cache folder the first time, PyTorch too. It fails if any result differs.
+"""
+
+import argparse
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.clients.running import ClientError, installed, run
+from benchmarks.clients.table import CLIENTS, Client
+from benchmarks.report import hardware, row
+
+SECONDS = 1.0  # of later jobs, in each process
+
+
+def measure(client: Client) -> tuple[float, float, float, float]:
+    """The distance, and the speeds: cold, warm and steady."""
+    environment = installed(client.group)
+    with tempfile.TemporaryDirectory() as name:
+        # The first run downloads and copies files, so its start is not timed.
+        before = run(client, environment, Path(name), False, SECONDS)
+        cold, warm = (run(client, environment, Path(name), True, SECONDS) for _ in range(2))
+        after = run(client, environment, Path(name), False, SECONDS)
+    distance = client.distance(cold.results, before.results)
+    steady = (before.steady + after.steady) / (cold.steady + warm.steady)
+    return distance, after.first / cold.first, after.first / warm.first, steady
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="PROGRAM", help="the default is all of them")
+    names = parser.parse_args().names
+    if unknown := set(names) - {client.program for client in CLIENTS}:
+        parser.error(f"{sorted(unknown)} are not among {[client.program for client in CLIENTS]}")
+
+    print(row("Client", "Job", "Difference", "First, cold", "First, warm", "Steady"))
+    print("|---|---|" + "---:|" * 4)
+    faults = []
+    for client in (x for x in CLIENTS if x.program in names or not names):
+        try:
+            distance, *speeds = measure(client)
+        except ClientError as error:
+            faults.append(f"{client.program}: {error}")
+            continue
+        title = "`{}` {}".format(*client.package.split("=="))
+        print(row(title, client.job, f"{distance:.2g}", *(f"{x:.2f}x" for x in speeds)), flush=True)
+        if not distance <= client.limit:
+            faults.append(f"{client.program}: the difference is over {client.limit}")
+    engines = ", ".join(f"{name} {version(name)}" for name in ("onnxruntime", "ai-edge-litert"))
+    print(f"\nAbove 1, Ferrule is faster. Hardware: {hardware()}. Peers: {engines}.")
+    sys.exit("\n".join(faults) or None)
+
+
+if __name__ == "__main__":
+    main()
