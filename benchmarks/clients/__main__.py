@@ -6,27 +6,33 @@ It installs them in the cache folder the first time, PyTorch too. It fails if an
 import argparse
 import sys
 import tempfile
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.clients.running import ClientError, installed, run
 from benchmarks.clients.table import CLIENTS, Client
 from benchmarks.report import hardware, row
 
-SECONDS = 1.0  # of later jobs, in each process
+SECONDS = 1.0  # of later jobs
 
 
 def measure(client: Client) -> tuple[float, float, float, float]:
     """The distance, and the speeds: cold, warm and steady."""
     environment = installed(client.group)
     with tempfile.TemporaryDirectory() as name:
-        # The first run downloads and copies files, so its start is not timed.
-        before = run(client, environment, Path(name), False, SECONDS)
-        cold, warm = (run(client, environment, Path(name), True, SECONDS) for _ in range(2))
-        after = run(client, environment, Path(name), False, SECONDS)
-    distance = client.distance(cold.results, before.results)
-    steady = (before.steady + after.steady) / (cold.steady + warm.steady)
-    return distance, after.first / cold.first, after.first / warm.first, steady
+        on = partial(run, client, environment, Path(name))
+        on(False)  # it downloads and copies files, so it is not timed
+        cold, warm, theirs = on(True), on(True, SECONDS), on(False, SECONDS)
+    distance = np.max([client.distance(x.results, theirs.results) for x in (cold, warm)])
+    return (
+        distance,
+        theirs.first / cold.first,
+        theirs.first / warm.first,
+        theirs.steady / warm.steady,
+    )
 
 
 def main() -> None:

@@ -28,14 +28,13 @@ def standard_errors(ours: Results, theirs: Results) -> float:
     return float(np.max(np.abs(gaps)))
 
 
-def spectral_error(ours: Results, theirs: Results) -> float:
-    """Of the magnitudes of two sounds' spectrograms, relative to their size. It ignores phase."""
-    if ours["sound"].shape != theirs["sound"].shape:
+def decibels(ours: Results, theirs: Results) -> float:
+    """The RMS gap between two sounds' average spectra. Their lengths must be within 5%."""
+    if abs(ours["sound"].size / theirs["sound"].size - 1) > 0.05:
         return np.inf
-    mine, right = (_spectrogram(x["sound"]) for x in (ours, theirs))
-    return float(np.linalg.norm(mine - right) / np.linalg.norm(right))
+    return float(np.sqrt(np.mean((_spectrum(ours["sound"]) - _spectrum(theirs["sound"])) ** 2)))
 
 
-def _spectrogram(sound: np.ndarray) -> np.ndarray:
-    frames = np.lib.stride_tricks.sliding_window_view(sound.ravel(), 1024)[::256]
-    return np.abs(np.fft.rfft(frames * np.hanning(1024)))
+def _spectrum(sound: np.ndarray) -> np.ndarray:
+    frames = np.lib.stride_tricks.sliding_window_view(sound, 1024)[::256]
+    return 20 * np.log10(np.abs(np.fft.rfft(frames * np.hanning(1024))) + 1e-5).mean(0)

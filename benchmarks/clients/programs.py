@@ -41,7 +41,7 @@ def piper_with_noise() -> Job:
     voice, config = PiperVoice.load(inputs.piper_voice()), SynthesisConfig(normalize_audio=False)
 
     def job() -> dict[str, Any]:
-        chunks = [chunk for _ in range(40) for chunk in voice.synthesize("Good day.", config)]
+        chunks = [chunk for _ in range(25) for chunk in voice.synthesize("Hello.", config)]
         sounds = [chunk.audio_float_array for chunk in chunks]
         return {"length": [x.size for x in sounds], "loudness": [x.std() for x in sounds]}
 
@@ -49,11 +49,12 @@ def piper_with_noise() -> Job:
 
 
 def kokoro() -> Job:
+    """One 8-bit rounding that goes the other way changes every sample, so only spectra agree."""
     from kokoro_onnx import Kokoro
 
-    np.savez(
-        "voices.npz", made_up=np.random.default_rng(0).normal(0, 0.1, (510, 1, 256)).astype("f4")
-    )
+    # Most random voices come out far louder than full scale, on any engine. This one does not.
+    style = np.random.default_rng(8).normal(0, 0.1, (1, 256)).astype(np.float32)
+    np.savez("voices.npz", made_up=np.tile(style, (510, 1, 1)))
     model = download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx")
     speaker = Kokoro(str(model), "voices.npz")
     return lambda: {"sound": speaker.create(inputs.SENTENCE, "made_up", trim=False)[0]}

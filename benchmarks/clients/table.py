@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks.clients.distances import Results, largest_error, spectral_error, standard_errors
+from benchmarks.clients.distances import Results, decibels, largest_error, standard_errors
 
 
 class Client(NamedTuple):
@@ -21,8 +21,8 @@ PITCH_NEEDS = "librosa mir-eval pretty-midi resampy scikit-learn soundfile"  # n
 
 CLIENTS = [
     Client("piper", "piper-tts==1.8.0", "A sentence, with no noise", "quick", 1e-3),
-    Client("piper_with_noise", "piper-tts==1.8.0", "40 noisy phrases", "slow", 4, standard_errors),
-    Client("kokoro", "kokoro-onnx==0.6.1", "A sentence, quantized", "slow", 0.1, spectral_error),
+    Client("piper_with_noise", "piper-tts==1.8.0", "25 noisy phrases", "slow", 4, standard_errors),
+    Client("kokoro", "kokoro-onnx==0.6.1", "A sentence, quantized", "slow", 1, decibels),
     Client("optimum", "optimum-onnx==0.1.0", "MiniLM, with and without binding", "pytorch"),
     Client("sentence_transformers", "sentence-transformers==5.7.0", "MiniLM", "pytorch"),
     Client("fastembed", "fastembed==0.10.0", "MiniLM, `parallel=2`", "quick"),

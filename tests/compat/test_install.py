@@ -37,7 +37,7 @@ def run(tmp_path):
 
 NAMES = """
 standin.install()
-import sys
+import os, sys
 from importlib.metadata import distributions, version
 from importlib.util import find_spec
 
@@ -48,6 +48,7 @@ from onnxruntime.capi import _pybind_state as C
 from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 from onnxruntime.capi.onnxruntime_pybind11_state import *
 
+assert os.path.samefile(sys.path[0], ".")
 assert ort is standin and interpreter is tflite is litert
 assert ort.capi.onnxruntime_pybind11_state.NoSuchFile is NoSuchFile is standin.errors.NoSuchFile
 assert InferenceSession is ort.InferenceSession and C.get_available_providers()

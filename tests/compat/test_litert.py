@@ -319,3 +319,21 @@ def test_one_script_on_published_models(name, corpus):
         return details, i.get_signature_list(), call(i, *arrays), call(i, *arrays)
 
     assert_alike(script(standin), script(real), 1e-4)
+
+
+def test_zero_points_may_be_compressed():
+    def zero_points(lite):
+        it = lite.Interpreter(
+            None, quantized(), experimental_compress_quantization_zero_points=True
+        )
+        return [x["quantization_parameters"]["zero_points"] for x in it.get_tensor_details()[:4]]
+
+    assert_alike(zero_points(standin), zero_points(real))
+
+
+def test_custom_operators_and_delegates_are_refused():
+    assert standin.InterpreterWithCustomOps(model_content=quantized()).get_input_details()
+    with pytest.raises(ValueError, match="custom operators"):
+        standin.InterpreterWithCustomOps(["Register"], model_content=quantized())
+    with pytest.raises(OSError, match="no delegates"):
+        standin.Delegate("edgetpu.so")

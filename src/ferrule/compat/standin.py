@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from ferrule.compat import startup
-from ferrule.compat.startup.ferrule_finder import STAND_INS, add_finders
+from ferrule.compat.startup.ferrule_finder import STAND_INS, add_finders, real_folders
 from ferrule.errors import FerruleError
 
 
@@ -41,7 +41,10 @@ def register(engine: str, *packages: str) -> None:
             del sys.modules[name]
     add_finders(*packages)
     if (folder := str(Path(startup.__file__).with_name(f"{engine}_stand_in"))) not in sys.path:
-        sys.path.insert(0, folder)
+        # No earlier than it must be, since programs take `sys.path[0]` for their script's folder.
+        homes = {Path(x).parent for package in packages for x in real_folders(package)}
+        places = (i for i, entry in enumerate(sys.path) if Path(entry).absolute() in homes)
+        sys.path.insert(next(places, len(sys.path)), folder)
     for name in names:
         import_module(name)
 

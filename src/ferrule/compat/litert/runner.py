@@ -54,7 +54,9 @@ class Runner:
     def details(self, spec: Spec) -> dict[str, Any]:
         index = self._indices[spec]
         try:
-            return details(self._table.Tensors(index), index, self._shapes[spec], self._loaded.compress)
+            return details(
+                self._table.Tensors(index), index, self._shapes[spec], self._loaded.compress
+            )
         except DAMAGE as error:
             raise BadValue(f"{self._name}: tensor {spec.name!r} is damaged ({error})") from error
 

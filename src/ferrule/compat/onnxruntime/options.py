@@ -48,7 +48,7 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Options:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
@@ -64,7 +64,7 @@ class _Options:
         return self._entries[key]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class SessionOptions(_Options):
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
@@ -139,7 +139,7 @@ class SessionOptions(_Options):
                 raise Fail(f"Ferrule cannot honour the session entry {key}={value}: leave it out")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class RunOptions(_Options):
     terminate: bool = False
     only_execute_path_to_fetches: bool = False

@@ -1,10 +1,8 @@
 """The import hook that gives the stand-ins under the engines' names.
 
 Every Python that a program starts under `ferrule exec` runs this, whatever its version. So it needs
-only Python 3.7, and imports nothing more until someone asks for an engine.
+only Python 3.6, and imports nothing more until someone asks for an engine.
 """
-
-from __future__ import annotations
 
 import sys
 from importlib import import_module
@@ -41,7 +39,9 @@ class Finder:
     def __init__(self, package: str) -> None:
         self.package = package
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: object = None, target: object = None
+    ) -> "ModuleSpec | None":
         if name.partition(".")[0] != self.package:
             return None
         if not _has_ferrule():
@@ -55,21 +55,21 @@ class Finder:
             return PathFinder.find_spec(name, real_folders(self.package))
         return None
 
-    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+    def create_module(self, spec: ModuleSpec) -> "ModuleType | None":
         if spec.name not in STAND_INS:
             return None
         module = import_module(f"ferrule.compat.{STAND_INS[spec.name]}")
         spec.loader_state = module.__spec__  # which the import is about to replace
         return module
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: "ModuleType") -> None:
         assert module.__spec__
         if module.__spec__.loader_state:
             module.__spec__ = module.__spec__.loader_state
         else:
             vars(module).update(__version__=VERSIONS[self.package])
 
-    def find_distributions(self, context: DistributionFinder.Context) -> Iterator[Distribution]:
+    def find_distributions(self, context: "DistributionFinder.Context") -> "Iterator[Distribution]":
         """Only when asked by name: a tool that lists packages, as pip does, must not be misled."""
         name = (context.name or "").lower().replace("-", "_")
         if name == self.package and _has_ferrule() and not real_folders(name):
@@ -81,7 +81,7 @@ def add_finders(*packages: str) -> None:
     sys.meta_path[:0] = [Finder(package) for package in packages if package not in present]
 
 
-def real_folders(package: str) -> list[str]:
+def real_folders(package: str) -> "list[str]":
     """Those of the real package, if it is installed."""
     spec = PathFinder.find_spec(package, [x for x in sys.path if not str(x).endswith("_stand_in")])
     return list(spec.submodule_search_locations or ()) if spec and spec.origin else []
