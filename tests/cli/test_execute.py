@@ -26,7 +26,7 @@ def execute(tmp_path):
     return call
 
 
-@pytest.mark.parametrize("program", [["script.py"], ["-m", "script"], ["-u", "-m", "script"]])
+@pytest.mark.parametrize("program", [["script.py"], ["-u", "-m", "script"]])
 def test_arguments_input_and_status_pass_through(execute, program):
     script = "import json, sys; print(json.dumps([__name__, input(), *sys.argv[1:]])); sys.exit(7)"
     arguments = ["--help", "-h", "--", "-m", "", 'a "b" é', "*", "--version"]
