@@ -36,6 +36,11 @@ def load_delegate(library: str, options: Any = None) -> NoReturn:
     raise NoDelegate(f"{library}: Ferrule runs on the CPU, and loads no delegates")
 
 
+class Delegate:
+    def __init__(self, library: str, options: Any = None) -> None:
+        load_delegate(library)
+
+
 class SignatureRunner:
     """Call it with arrays by name, of any shape that the model can take."""
 
@@ -73,7 +78,7 @@ class Interpreter:
         experimental_preserve_all_tensors: bool = False,
         **experimental: Any,
     ) -> None:
-        """The other `experimental_` options tune delegates, and are ignored."""
+        """Of the other `experimental_` options, those that tune delegates are ignored."""
         threads = 1 if num_threads is None else num_threads
         unknown = [name for name in experimental if not name.startswith("experimental_")]
         with raising(BadValue):
@@ -87,7 +92,10 @@ class Interpreter:
                 expect(data[4:8] == b"TFL3", "this is not a TFLite model")
                 self._file = read_file(data, fetched)
         threads, keep_all = min(threads, MOST_THREADS), experimental_preserve_all_tensors
-        self._runners = cache(partial(Runner, Loaded(fetched, data, self._file, threads, keep_all)))
+        compress = experimental.get("experimental_compress_quantization_zero_points", False)
+        self.experimental_compress_quantization_zero_points = compress
+        loaded = Loaded(fetched, data, self._file, threads, keep_all, compress)
+        self._runners = cache(partial(Runner, loaded))
         self._main = self._runner(0)
 
     def allocate_tensors(self) -> None:
@@ -148,3 +156,10 @@ class Interpreter:
         if not 0 <= number < self.num_subgraphs():
             raise BadValue(f"there is no subgraph {number}: the file has {self.num_subgraphs()}")
         return self._runners(number)
+
+
+class InterpreterWithCustomOps(Interpreter):
+    def __init__(self, custom_op_registerers: Sequence[Any] | None = None, **options: Any) -> None:
+        if custom_op_registerers:
+            raise BadValue("Ferrule cannot load LiteRT's custom operators: use `ferrule.operator`")
+        super().__init__(**options)
