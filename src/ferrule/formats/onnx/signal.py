@@ -47,7 +47,10 @@ def stft(
     if window is not None:
         ops.expect(window.size == size, f"a window of {window.size} for frames of {size}")
         framed *= along(window, 2, 4)
-    return fourier.dft(framed, size, onesided=bool(onesided))
+    y = fourier.dft(framed, size, onesided=bool(onesided))
+    # PyTorch's exporter spells a phase so that an exactly real, negative bin gets -pi, not pi.
+    # ONNX Runtime's rounding hides that, and so does this, which is far below any rounding.
+    return y - ops.narrow(y, -1, 0, 1) * np.array([0, 2.0**-70])
 
 
 @importer("MelWeightMatrix")
