@@ -1,6 +1,7 @@
 """Fixtures and settings that every test shares."""
 
 import os
+import sys
 
 import hypothesis
 import pytest
@@ -8,6 +9,8 @@ import pytest
 from tests import support
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test module imports ONNX Runtime
+
+collect_ignore = [] if sys.platform == "linux" else ["fuzz"]  # it caps memory as only Linux can
 
 hypothesis.settings.register_profile("ferrule", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("ferrule")

@@ -1,6 +1,7 @@
 """Helpers that tests share: comparing arrays, and finding models kept outside the repository."""
 
 import os
+import sys
 import tarfile
 import tempfile
 from contextlib import contextmanager, suppress
@@ -12,6 +13,8 @@ import pytest
 from benchmarks.models import CACHE, CORPUS
 from ferrule import progress
 
+posix_only = pytest.mark.skipif(os.name != "posix", reason="this needs Linux or macOS")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="this needs Linux")
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 
 

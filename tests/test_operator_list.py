@@ -4,4 +4,4 @@ from tools.operators import PAGE, page
 
 
 def test_the_page_is_up_to_date():
-    assert PAGE.read_text() == page(), "run `python -m tools.operators`"
+    assert PAGE.read_text("utf-8") == page(), "run `python -m tools.operators`"

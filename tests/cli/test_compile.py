@@ -18,6 +18,7 @@ from ferrule.variants import coverage
 from tests.model.compiling import add, broadcast, compiles, entries, product, saved
 from tests.model.test_serving import counter, forks, passes_in_a_child
 from tests.onnx_format.helpers import noise, parse
+from tests.support import posix_only
 from tests.tensorflow_format import test_files as tensorflow
 from tests.tflite_format.test_source import with_a_signature
 
@@ -179,6 +180,7 @@ def test_a_model_with_state(cli):
     assert [model.run(feeds)["y"].item() for _ in range(3)] == [1, 2, 3]
 
 
+@posix_only
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -213,7 +215,9 @@ def test_code_for_a_lesser_cpu_serves_and_code_for_another_does_not(cli, monkeyp
 
 
 @forks
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+@pytest.mark.skipif(
+    os.name != "posix" or os.geteuid() != 0, reason="only root can become another user"
+)
 def test_the_folder_serves_another_user_read_only_at_another_path(cli, caplog):
     def serves():
         os.setgid(54321)
@@ -229,6 +233,7 @@ def test_the_folder_serves_another_user_read_only_at_another_path(cli, caplog):
         assert passes_in_a_child(serves)
 
 
+@posix_only
 def test_only_this_model_is_shared_and_never_in_the_platforms_folder(cli, monkeypatch):
     def shared():
         return {path for path in [CACHE, *CACHE.iterdir()] if path.stat().st_mode & 0o077}
@@ -243,6 +248,7 @@ def test_only_this_model_is_shared_and_never_in_the_platforms_folder(cli, monkey
     assert shared() == {CACHE, *CACHE.iterdir()} - private - set(entries(CACHE, "kernel"))
 
 
+@posix_only
 def test_a_folder_is_shared_only_if_the_command_names_it(cli, monkeypatch):
     monkeypatch.setenv("FERRULE_CACHE_DIR", str(CACHE))
     assert "No permissions were changed" in cli("compile", saved(product(), "m.onnx")).out

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.compat.environments import SOURCE, without
+from tests.support import posix_only
 
 COMMAND = [sys.executable, "-m", "ferrule", "exec"]
 ENGINE = "import onnxruntime; print(onnxruntime.__name__)"
@@ -80,6 +81,7 @@ def test_a_hidden_sitecustomize_runs_once_even_when_nested(execute, tmp_path):
     assert done.stdout.split() == ["customized"] * 3 + ["5", OURS]
 
 
+@posix_only
 @pytest.mark.skipif(os.name != "posix", reason="Windows has no signals between processes")
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 3), (signal.SIGTERM, -15)])
 def test_signals_reach_the_program(number, status):

@@ -87,7 +87,7 @@ def test_the_users_header_or_object_stops_an_export(cli, negate, name, edit):
     cli("export", negate(3), "-o", "out")
     Path("out", name).write_bytes(EDITS[edit](contents()[name]))
     before = contents()
-    assert f"cannot replace out/{name}" in cli("export", negate(5), "-o", "out").error
+    assert f"cannot replace {Path('out', name)}" in cli("export", negate(5), "-o", "out").error
     assert contents() == before
 
 
@@ -104,7 +104,7 @@ def test_a_file_with_no_seal_is_backed_up_unless_nothing_changes(cli, negate):
     assert list(backups) == ["net.h", "main.c"]
     for name, backup in backups.items():
         assert contents()[backup] == before[name] != contents()[name]
-        assert Path("out", backup).stat().st_mode & 0o777 == 0o600
+        assert Path("out", backup).stat().st_mode == Path("out", name).stat().st_mode
 
 
 def test_no_file_is_replaced_unless_all_can_be(cli, negate):

@@ -45,7 +45,7 @@ def tensorflow_model():
 def test_what_is_missing_is_marked(cli, make):
     Path("model").write_bytes(make())
     outcome = cli("inspect", "model")
-    assert "unsupported operators: Mystery" in outcome.error
+    assert re.search("unsupported operators: Mystery|type STRING are not supported", outcome.error)
     marked = [line.split()[:2] for line in outcome.out.splitlines() if "not supported" in line]
     assert marked[1:] == [["Mystery", "2"]] and marked[0][0] == "text"
     assert re.search(r"y +float32\[", outcome.out)

@@ -52,7 +52,7 @@ def test_the_trace_has_the_steps_of_the_report(cli, layers):
 
 @pytest.mark.parametrize("path", [".", "missing/trace.json"])
 def test_a_trace_that_cannot_be_written_is_named(cli, layers, path):
-    assert f"cannot write {path}" in cli("profile", layers, *QUICK, "--trace", path).error
+    assert f"cannot write {Path(path)}" in cli("profile", layers, *QUICK, "--trace", path).error
 
 
 def test_a_model_with_no_steps_has_an_empty_profile(cli, negate):

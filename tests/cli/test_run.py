@@ -111,7 +111,7 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("place", ["absent/out.npz", "."])
 def test_a_place_that_cannot_be_written_is_named(cli, negate, place):
-    assert f"cannot write {place}" in cli("run", negate(1), "x=1", "--save", place).error
+    assert f"cannot write {Path(place)}" in cli("run", negate(1), "x=1", "--save", place).error
 
 
 @pytest.mark.parametrize("text", ["ant\nbee\ncat", "\ufeffant\r\nbee\r\ncat\r\n\r\n"])

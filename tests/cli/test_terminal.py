@@ -1,7 +1,6 @@
 """What reaches the terminal: names as text, errors without tracebacks, progress only there."""
 
 import os
-import pty
 import subprocess
 import sys
 from contextlib import suppress
@@ -11,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ferrule.cli.terminal import printable
+from tests.support import posix_only
 
 COMMAND = [sys.executable, "-m", "ferrule"]
 ODD = "[bold]a[/oops]\x1b[2J\x07\u202e"
@@ -46,8 +46,9 @@ def test_a_damaged_model_gives_a_message_and_no_traceback(tmp_path):
     assert "Traceback" not in done.stderr
 
 
+@posix_only
 def test_progress_is_drawn_on_a_terminal_and_not_in_the_output(negate):
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     command = [*COMMAND, "bench", negate(4), "--seconds", "0", "--json"]
     environment = os.environ | {"TERM": "xterm"}
     drawn = b""

@@ -15,6 +15,7 @@ from PIL import Image
 from ferrule import FerruleError
 from ferrule.cli.writing import replacing
 from tests.onnx_format.helpers import compiling_nothing, noise, parse
+from tests.support import posix_only
 from tests.tensorflow_format.graphs import FLOAT, Graph, Shape, f32, save
 
 WRITERS = ["run --save", "profile --trace", "check --html", "check --reproducer", "convert -o"]
@@ -74,6 +75,7 @@ def test_no_output_replaces_a_saved_model(refuses, writer):
         refuses(f"{writer} {path} saved x.npy")
 
 
+@posix_only
 @pytest.mark.parametrize("name", ["soft", "hard", "here/m.onnx", "missing/../m.onnx", "{}/m.onnx"])
 def test_any_name_of_a_file_is_that_file(refuses, name):
     os.symlink("m.onnx", "soft")
@@ -84,6 +86,7 @@ def test_any_name_of_a_file_is_that_file(refuses, name):
         refuses(f"convert {name.format(Path.cwd())} -o m.onnx")
 
 
+@posix_only
 def test_two_outputs_are_two_files(refuses):
     os.symlink("new", "link")
     refuses("check m.onnx --html new --reproducer link")
@@ -92,12 +95,14 @@ def test_two_outputs_are_two_files(refuses):
     refuses("export m.onnx -o out")
 
 
+@posix_only
 @pytest.mark.parametrize("name", ["net.o", "net.h", "main.c"])
 def test_no_exported_file_replaces_an_input(refuses, name):
     os.symlink("second", name)
     refuses("export m.onnx -o .")
 
 
+@posix_only
 def test_a_loop_of_links_is_named(cli, negate):
     os.symlink("loop", "loop")
     assert "cannot write loop" in cli("convert", negate(3), "-o", "loop").error
@@ -110,6 +115,7 @@ def test_a_replaced_output_stays_private(cli, negate, writer):
     assert mode("out") == 0o600 and Path("out").read_bytes()
 
 
+@posix_only
 @given(st.integers(0, 0o777))
 def test_a_file_keeps_its_mode_and_its_draft_is_private(wanted):
     with tempfile.TemporaryDirectory() as folder:
@@ -123,7 +129,9 @@ def test_a_file_keeps_its_mode_and_its_draft_is_private(wanted):
         assert path.stat().st_mtime > 0  # or make would not see the change
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.skipif(
+    os.name != "posix" or os.geteuid() != 0, reason="only root can give a file away"
+)
 @pytest.mark.parametrize("may_chown", [True, False])
 def test_no_other_group_gains_a_file(tmp_path, monkeypatch, may_chown):
     def refuse(*_):

@@ -8,6 +8,7 @@ import pytest
 
 from ferrule.codegen import Function, Pointer, Span, Target
 from tests.codegen.harness import every_target, fenced, load
+from tests.support import posix_only
 
 
 def copier(target, dtype, stride, count=None):
@@ -44,6 +45,7 @@ class TestPartialVectors:
             assert_copies(copier(target, dtype, stride, count), dtype, stride, count)
 
 
+@posix_only
 @pytest.mark.parametrize(("side", "offset"), [("end", 4), ("start", -1)])
 def test_the_fence_stops_a_stray_read(side, offset, request):
     code = f"""

@@ -22,7 +22,7 @@ from tests.passes.graphs import random_graph
 class Tame(Trial):
     """Keeps to what ONNX defines and ONNX Runtime has: float32, and no NaN or empty tensor."""
 
-    def size(self, *options, empty=0):
+    def size(self, *options, **_):
         return super().size(*options, empty=0)
 
     def pick(self, options):

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 import ferrule
 from ferrule import FerruleError
 from ferrule.export import export
+from ferrule.export.authorship import OBJECT
 from ferrule.export.targets import CPUS
 from ferrule.formats.custom import REGISTERED
 from tests.export.machines import MACHINES
@@ -139,7 +140,7 @@ def test_llvm_knows_every_cpu(cpu, capfd):
     text = "g (int8[2, 8] x) => (int32[2, 3] y) {y = MatMulInteger(x, w)}"
     model = load(text, w=noise(8, 3, dtype=np.int8))
     files, summary = export(model, {"x": noise(2, 8, dtype=np.int8)}, cpu=cpu)
-    assert files["net.o"].startswith(b"\x7fELF") and summary["cpu"] == cpu
+    assert OBJECT.match(files["net.o"]) and summary["cpu"] == cpu
     assert capfd.readouterr().err == ""
 
 

@@ -12,6 +12,7 @@ from tests.formats.test_other_files import PAGE, POINTER
 from tests.model.compiling import in_new_process
 from tests.onnx_format.helpers import f32, parse
 from tests.onnx_format.test_files import with_side_file
+from tests.support import posix_only
 from tests.tensorflow_format.test_files import counter
 
 
@@ -41,6 +42,7 @@ def move_and_link(file, target):
     file.symlink_to(os.path.relpath(target, file.parent))
 
 
+@posix_only
 def test_links_into_the_blobs_of_a_hub_cache_are_followed(files, tmp_path):
     blobs = tmp_path / "hub/models--a--b/blobs"
     for file in files:
@@ -50,6 +52,7 @@ def test_links_into_the_blobs_of_a_hub_cache_are_followed(files, tmp_path):
     assert answer(files[0]) == [2, 3]
 
 
+@posix_only
 def test_links_to_the_folder_and_within_it_are_followed(files, tmp_path):
     model, side = files
     move_and_link(side, model.with_name("elsewhere"))
@@ -57,6 +60,7 @@ def test_links_to_the_folder_and_within_it_are_followed(files, tmp_path):
     assert answer(tmp_path / "current" / model.name) == [2, 3]
 
 
+@posix_only
 @pytest.mark.parametrize("place", ["private", "hub/token", "blobs/private"])
 def test_a_link_out_of_the_folder_is_refused(files, tmp_path, place):
     move_and_link(files[1], tmp_path / place)
@@ -71,6 +75,7 @@ def test_a_failed_download_is_not_taken_for_weights(files, data, message):
         answer(files[0])
 
 
+@posix_only
 def test_a_pipe_is_not_waited_for(files):
     files[1].unlink()
     os.mkfifo(files[1])
@@ -98,6 +103,7 @@ def test_bad_references(tmp_path, key, value, message):
         answer(path)
 
 
+@posix_only
 def test_more_side_files_than_a_process_may_open(tmp_path):
     count, weights = 100, np.eye(520, dtype="f4")
     steps = " ".join(f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(count))

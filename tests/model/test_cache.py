@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ from ferrule.compiler import cache, stored
 from ferrule.variants import network
 from tests.model.compiling import add, broadcast, compiles, entries, product, saved
 from tests.onnx_format.helpers import noise, parse
+from tests.support import linux_only, posix_only
 
 
 def test_a_warm_start_neither_parses_nor_compiles(path, monkeypatch):
@@ -36,7 +38,7 @@ def test_models_share_their_kernels(path, monkeypatch):
     assert compiles(saved(product(1), path), seed=1) == 1
 
 
-@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="this needs /proc")
+@linux_only
 def test_warm_processes_share_one_copy_of_the_weights(path, folder):
     """The system holds a file's pages once, for all who map it shared and read-only."""
     compiles(path)
@@ -139,7 +141,7 @@ def test_a_huge_model_evicts_neither_itself_nor_the_rest(path, folder, monkeypat
 
 def test_compile_false_runs_only_stored_code(path, folder):
     saved(broadcast(), path)
-    with pytest.raises(FerruleError, match=f"compile=False: the cache {folder} has no code"):
+    with pytest.raises(FerruleError, match=re.escape(f"False: the cache {folder} has no code")):
         add(ferrule.load(path, compile=False), 3, 3)
     add(ferrule.load(path), 3, 3)
     model = ferrule.load(path, compile=False)
@@ -161,7 +163,7 @@ def test_the_logger_says_what_is_compiled_why_and_for_how_long(path, folder, cap
 def start(path, setup=""):
     """Another process that runs the model, after some code of its own."""
     script = f"""
-import os, resource, signal, sys, numpy, ferrule
+import os, signal, sys, numpy, ferrule
 {setup}
 y = ferrule.load(sys.argv[1]).run({{"x": numpy.eye(4, 64, dtype="f4")}})["y"]
 sys.stdout.buffer.write(y.tobytes())"""
@@ -174,10 +176,12 @@ def test_two_processes_compile_at_once(path):
     assert compiles(path) == 0
 
 
+@posix_only
 @pytest.mark.parametrize("action", ["SIG_DFL", "SIG_IGN"], ids=["killed", "disk full"])
 def test_a_write_that_stops_halfway(path, folder, action):
     """Past a limit on the size of files, a write kills the process, or else fails."""
-    setup = f"""signal.signal(signal.SIGXFSZ, signal.{action})
+    setup = f"""import resource
+signal.signal(signal.SIGXFSZ, signal.{action})
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))"""
     output = start(path, setup).communicate()[0]

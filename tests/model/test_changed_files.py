@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ferrule
-from ferrule import FerruleError
+from ferrule import FerruleError, system
 from ferrule.formats import fetch, side_files, snapshot
 from ferrule.formats.snapshot import Snapshot
 from tests.model.compiling import in_new_process, saved
@@ -50,10 +50,16 @@ def overwrite(file, other):
     os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
+def replace(file, other):
+    if os.name == "nt":  # which renames nothing over an open file
+        file.rename(file.with_name("former"))
+    other.replace(file)
+
+
 CHANGES = {
     "overwritten": overwrite,
     "truncated": lambda file, other: os.truncate(file, 1000),
-    "replaced": lambda file, other: other.replace(file),
+    "replaced": replace,
     "deleted": lambda file, other: file.unlink(),
 }
 
@@ -104,11 +110,11 @@ def test_a_file_that_is_only_touched(tmp_path, kept_open):
 
 
 def test_a_warm_start_reads_no_side_file_but_notices_a_change(tmp_path, folder, monkeypatch):
-    size, sizes, read = side_files.LARGE, [], os.pread
+    size, sizes, read = side_files.LARGE, [], system.read_at
     path, file = write(tmp_path / "old", True, size=size)
     settle()
     check(ferrule.load(path, 1), FIRST, size=size)
-    monkeypatch.setattr(os, "pread", lambda *a: sizes.append(a[1]) or read(*a))
+    monkeypatch.setattr(system, "read_at", lambda *a: sizes.append(a[1]) or read(*a))
     with compilations() as seen:
         check(ferrule.load(path, 1), FIRST, size=size)
     assert not seen

@@ -109,7 +109,7 @@ def test_the_error_for_an_unknown_operator_names_the_manual():
     g.Unknown(g.input("x"), T=tensorflow.FLOAT)
     net = tflite.Net(tflite.Op("Unknown", [tflite.fed([1.0])], tflite.T()))
     for data in (onnx_model("y = example.Unknown(x)"), g.data, tflite.serialize(net)):
-        with pytest.raises(FerruleError, match=r"Unknown.*docs/custom-operators\.md"):
+        with pytest.raises(FerruleError, match=r"Unknown.*ferrule help custom-operators"):
             ferrule.load(data)
 
 

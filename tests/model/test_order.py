@@ -40,7 +40,7 @@ def case(seed):
 @given(cold=st.permutations(range(CALLS)), warm=st.permutations(range(CALLS)))
 def test_any_order_of_calls_gives_equal_bytes(seed, cold, warm):
     data, calls, expected = case(seed)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for order in (cold, warm):
             model = ferrule.load(data, cache=folder)
             with compilations() as seen:

@@ -1,5 +1,6 @@
 """What never reaches the disk, and whose code is never loaded from it."""
 
+import ctypes
 import os
 import pickle
 import pwd
@@ -13,6 +14,7 @@ from ferrule import FerruleError
 from ferrule.compiler.cache import Cache
 from tests.model.compiling import compiles, entries, product, saved
 from tests.onnx_format.helpers import f32, noise, parse
+from tests.support import posix_only
 
 
 def test_bytes_leave_nothing_on_disk(folder):
@@ -21,6 +23,7 @@ def test_bytes_leave_nothing_on_disk(folder):
     assert not folder.exists()
 
 
+@posix_only
 def test_a_pipe_leaves_nothing_on_disk(folder):
     reading, writing = os.pipe()
     with open(reading), open(writing, "wb") as pipe:
@@ -30,6 +33,7 @@ def test_a_pipe_leaves_nothing_on_disk(folder):
     assert not folder.exists()
 
 
+@posix_only
 def test_a_call_may_name_a_cache_or_refuse_one(path, folder, tmp_path):
     assert [compiles(path, cache=False) for _ in range(2)] == [1, 1]
     assert compiles(pickle.loads(pickle.dumps(ferrule.load(path, cache=False)))) == 1
@@ -97,6 +101,7 @@ def give_away(path):
     os.chown(path, 54321, -1)
 
 
+@posix_only
 @pytest.mark.parametrize("kind", ["folder", "interface", "program", "weights"])
 @pytest.mark.parametrize(
     "expose",
@@ -145,3 +150,15 @@ def test_a_stored_variant_does_not_share_weights_with_a_private_one(tmp_path):
     model.run({"x": noise(2, 16), "step": np.array([1])})
     assert entries(tmp_path, "weights")
     assert not any(table[::137].tobytes() in path.read_bytes() for path in entries(tmp_path))
+
+
+@pytest.mark.skipif(os.name != "nt", reason="this needs Windows")
+@pytest.mark.parametrize(("rights", "compiled"), [("FR", 0), ("FA", 1)])
+def test_a_cache_that_everyone_may_write_is_not_used(path, folder, rights, compiled):
+    compiles(path)
+    security, descriptor = ctypes.windll.advapi32, ctypes.c_void_p()
+    assert security.ConvertStringSecurityDescriptorToSecurityDescriptorW(
+        f"D:(A;;FA;;;BA)(A;;FA;;;OW)(A;;{rights};;;WD)", 1, ctypes.byref(descriptor), None
+    )
+    assert security.SetFileSecurityW(str(folder), 4, descriptor)
+    assert compiles(path) == compiled

@@ -5,7 +5,6 @@ import gc
 import os
 import platform
 import signal
-import sys
 import threading
 import time
 import weakref
@@ -22,13 +21,13 @@ from ferrule import FerruleError
 from ferrule.formats.custom import REGISTERED
 from tests.model.compiling import add, broadcast, saved
 from tests.onnx_format.helpers import noise, parse
+from tests.support import linux_only, needs_fork
 from tests.tflite_format import models as tflite
 
 ENDLESS = """g (float[1] x, bool go) => (float[1] y) {
     y = Loop("", go, x) <body = b (int64 i, bool c, float[1] a) => (bool d, float[1] z) {
         d = Identity(c) z = Neg(a)}>}"""
 
-linux_only = pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="this needs /proc")
 forks = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 
@@ -121,6 +120,7 @@ def test_a_forked_child_gets_workers_of_its_own():
     assert passes_in_a_child(test)
 
 
+@needs_fork
 @forks
 def test_a_fork_while_another_thread_frees_code():
     inside = threading.Event()
@@ -136,6 +136,7 @@ def test_a_fork_while_another_thread_frees_code():
     thread.join()
 
 
+@needs_fork
 @forks
 def test_a_fork_while_another_thread_compiles():
     model, inside, forked = ferrule.load(wide_product(1)), threading.Event(), threading.Event()
@@ -231,7 +232,7 @@ def test_calls_on_a_model_with_state_take_turns():
     assert sorted(sums) == list(range(1, 1001))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has cgroups")
+@linux_only
 @pytest.mark.parametrize(
     ("membership", "files", "expected"),
     [

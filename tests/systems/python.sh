@@ -13,7 +13,7 @@ windows)
     export CONDA_OVERRIDE_WIN=10 WINEPREFIX=$home/wine WINEDEBUG=-all
     # Python brings its own C library. It does without WMI, where Wine 8 would abort.
     export WINEDLLOVERRIDES="mscoree=;mshtml=;winedbg.exe=;wbemprox=;ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b"
-    python=(wine "$home/python/python.exe")
+    drive=Z: python=(wine "$home/python/python.exe")
     ;;
 arm)
     conda=linux-aarch64 wheels=aarch64-manylinux_2_28
@@ -24,7 +24,7 @@ arm)
 esac
 
 if [[ ${1:-} != --install ]]; then
-    PYTHONPATH=$root/src exec "${python[@]}" "$@"
+    PYTHONPATH=${drive:-}$root/src exec "${python[@]}" "$@"
 fi
 [[ -d $home/python ]] ||
     micromamba create --quiet --yes --prefix "$home/python" --platform $conda \

@@ -58,12 +58,12 @@ def set_attribute(attribute, value):
             attribute.i = value
         case float():
             attribute.f = value
-        case [Type(), *_]:
+        case list([Type(), *_]):
             attribute.list.type.extend(map(TYPE_NAMES.index, value))
-        case [Call(), *_]:
+        case list([Call(), *_]):
             for name in value:
                 attribute.list.func.add(name=name)
-        case [float(), *_]:
+        case list([float(), *_]):
             attribute.list.f.extend(value)
         case list():
             attribute.list.i.extend(value)

@@ -28,7 +28,9 @@ def test_a_lowering_goes_into_what_is_written(cli, onnx_file, command):
     assert Path("out").exists()
 
 
-@pytest.mark.parametrize("command", sorted({*get_command(app).commands} - {"cache"}))
+@pytest.mark.parametrize(
+    "command", sorted({*get_command(app).commands} - {"cache", "exec", "help"})
+)
 def test_every_command_that_loads_a_model_takes_it(cli, command):
     assert "cannot run none.py: FileNotFoundError" in cli(command, "--operators", "none.py").error
 

@@ -10,6 +10,7 @@ import pytest
 from ferrule import ops
 from ferrule.testing import runner
 from ferrule.testing.runner import Case
+from tests.support import needs_fork
 from tests.validate import faults
 
 EXAMPLE = Path(__file__).parents[2] / "examples/operators/with_kernel.py"
@@ -33,6 +34,7 @@ def test_a_wrong_value_is_named(cli, monkeypatch):
     assert "tanh: output 0 is wrong in" in out and "target host" in out and "0 of 1 cases" in out
 
 
+@needs_fork
 @pytest.mark.parametrize(
     ("plant", "message"),
     [
@@ -48,6 +50,7 @@ def test_faults_of_memory_are_named(monkeypatch, plant, message):
         PRODUCT.verify()
 
 
+@needs_fork
 def test_the_workspace_is_guarded(monkeypatch):
     def overrun(k, out):
         k.scratch("i4", 16)[200] = k.constant(1, "i4", 1)
@@ -56,6 +59,7 @@ def test_the_workspace_is_guarded(monkeypatch):
     assert PRODUCT.run().fault == "it wrote past the end of the workspace"
 
 
+@needs_fork
 def test_a_crash_fails_only_its_own_case(cli, monkeypatch):
     faults.wrong_function(monkeypatch, "log1p", lambda y: (y.f.call_c("abort"), y)[1])
     status, out, _ = cli("selftest", "softmax", "--effort", 0.1, "--json")
@@ -63,6 +67,7 @@ def test_a_crash_fails_only_its_own_case(cli, monkeypatch):
     assert status == 1 and (found["softmax"], found["log_softmax"]) == (None, "it crashed: Aborted")
 
 
+@needs_fork
 def test_an_endless_example_is_stopped(monkeypatch):
     monkeypatch.setattr(runner, "PATIENCE", 0.05)
     assert "did not finish" in Case("endless", lambda t: time.sleep(600), 1).run().fault
@@ -87,6 +92,7 @@ def test_the_manuals_case_judges_a_custom_kernel(cli, tmp_path):
     assert [case["passed"] for case in report["cases"]] == [10]
 
 
+@needs_fork
 def test_a_custom_kernel_that_reads_too_far_is_caught(tmp_path):
     too_far = EXAMPLE.read_text().replace("start + i)", "start + i + 1)")
     with pytest.raises(AssertionError, match="median_of_three: "):

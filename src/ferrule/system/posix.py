@@ -6,11 +6,11 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, NoReturn
 
 import numpy as np
 
@@ -118,3 +118,8 @@ def replace_file(draft: Path, target: Path) -> None:
 def replace_mapped(draft: Path, target: Path, spare: Path) -> None:
     """Replace a file that some process may have mapped, which may then be left at `spare`."""
     draft.replace(target)
+
+
+def become(command: list[str], environment: Mapping[str, str]) -> NoReturn:
+    """Replace this process with the command, which then gets its signals and gives its status."""
+    os.execve(command[0], command, environment)

@@ -3,18 +3,19 @@
 import ctypes
 import msvcrt
 import os
+import signal
 import struct
 import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from ctypes import c_size_t as Size
 from ctypes import c_void_p as Address
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, NoReturn
 
 import numpy as np
 
@@ -191,3 +192,10 @@ def replace_mapped(draft: Path, target: Path, spare: Path) -> None:
     except PermissionError:
         target.rename(spare)
         draft.replace(target)
+
+
+def become(command: list[str], environment: Mapping[str, str]) -> NoReturn:
+    """No process can be replaced. The console sends Ctrl-C to both, and the child decides."""
+    for number in (signal.SIGINT, signal.SIGBREAK):
+        signal.signal(number, lambda *_: None)
+    sys.exit(ctypes.c_int32(subprocess.call(command, env=environment)).value)

@@ -141,7 +141,7 @@ class Runner:
 
     def _zeros(self, spec: Spec) -> Array:
         try:
-            return np.zeros(self._shapes[spec], spec.dtype)
+            return np.zeros(self._shapes[spec], spec.declared)
         except (MemoryError, ValueError) as error:
             raise FerruleError(f"cannot allocate the tensor {spec.name!r}: {error}") from error
 
@@ -152,7 +152,8 @@ def _entry(loaded: Loaded, graph: Subgraph) -> tuple[Selection, dict[str, Spec],
         for key, signature in loaded.file.signatures.items():
             if signature.subgraph is graph:
                 return Selection(signature=key), signature.inputs, signature.outputs
-    inner = [x for op in graph.operators if loaded.keep_all for x in op.outputs if not x.defect]
+    inner = [x for op in graph.operators if loaded.keep_all for x in op.outputs]
+    inner = [x for x in inner if not (x.defect or x.is_list)]
     inputs, outputs = ({x.name: x for x in xs} for xs in (graph.inputs, graph.outputs + inner))
     return Selection(outputs=tuple(outputs) if inner else None), inputs, outputs
 
@@ -160,7 +161,7 @@ def _entry(loaded: Loaded, graph: Subgraph) -> tuple[Selection, dict[str, Spec],
 def _output_shapes(network: Network, *shapes: Sequence[int]) -> Mapping[str, Shape]:
     """None are known where one depends on the inputs' contents."""
     face = network.interface
-    blanks = (np.zeros((), x.dtype) for x in face.inputs)
+    blanks = (np.zeros((), x.stored_as) for x in face.inputs)
     arrays = [*map(np.broadcast_to, blanks, shapes), *face.state.values()]
     pairs = zip(face.outputs, network.output_shapes(arrays), strict=False)
     return {info.name: shape for info, shape in pairs}
