@@ -89,7 +89,7 @@ def test_signals_reach_the_program(number, status):
 import signal, sys, time
 signal.signal(signal.SIGINT, lambda *_: sys.exit(3))
 print(flush=True)
-time.sleep(60)"""
+for _ in range(600): time.sleep(0.1)  # a signal that comes just before a sleep waits for it"""
     with subprocess.Popen([*COMMAND, "-c", script], stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         process.send_signal(number)

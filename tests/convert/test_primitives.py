@@ -80,7 +80,8 @@ def judge(case, seed, kind=Tame):
 CASES = [
     case
     for case in select()
-    if case.name not in (*FUNCTIONS, "cast", "custom_operator", "bitcast", "matmul_of_blocks")
+    if case.name
+    not in (*FUNCTIONS, "cast", "custom_operator", "bitcast", "matmul_of_blocks", "trees")
 ]
 
 

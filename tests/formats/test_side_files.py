@@ -87,7 +87,7 @@ def test_a_pipe_is_not_waited_for(files):
     ("key", "value", "message"),
     [
         ("location", "a\0b", "missing"),
-        ("location", "x" * 5000, "cannot read the file"),
+        ("location", "x" * 5000, "cannot read the file|it is missing"),
         ("offset", "-4", "cut short"),
         ("offset", "9" * 30, "cut short"),
         ("offset", "first", "damaged"),

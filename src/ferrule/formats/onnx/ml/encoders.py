@@ -41,7 +41,7 @@ def label_encoder(
     default_int64: int = -1,
     default_float: float = -0.0,
     default_tensor: Value | None = None,
-    default_string: str = "",
+    default_string: str = "_Unused",
 ) -> Value:
     keys = listed("keys", keys_tensor, keys_floats, keys_int64s)
     values = listed("values", values_tensor, values_floats, values_int64s)
