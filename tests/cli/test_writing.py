@@ -108,6 +108,7 @@ def test_a_loop_of_links_is_named(cli, negate):
     assert "cannot write loop" in cli("convert", negate(3), "-o", "loop").error
 
 
+@posix_only
 @pytest.mark.parametrize("writer", ["run --save", "check --html", "convert -o"])
 def test_a_replaced_output_stays_private(cli, negate, writer):
     Path("out").touch(0o600)

@@ -176,7 +176,7 @@ def test_a_repository(hub, rest):
 
 
 def test_a_subfolder_brings_its_side_file_from_one_commit(hub, folder_of):
-    shutil.copytree(folder_of("genai-int4"), hub / "cpu/int4")
+    shutil.copytree(folder_of("genai-int4"), hub / "cpu/int4", copy_function=shutil.copyfile)
     here, there = Decoder(folder_of("genai-int4")), Decoder("hf://owner/repo/cpu/int4")
     assert there.logits(prompt(5)).tobytes() == here.logits(prompt(5)).tobytes()
 

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import pickle
-import pwd
 
 import numpy as np
 import pytest
@@ -122,10 +121,11 @@ def test_what_another_user_could_have_written_is_not_loaded(
     assert f"another user could have written {exposed}; run `chmod go-w`" in message
 
 
+@posix_only
 def test_a_user_with_no_home_goes_without_a_cache(path, tmp_path, monkeypatch):
     for name in ("FERRULE_CACHE_DIR", "HOME", "XDG_CACHE_HOME"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     monkeypatch.chdir(tmp_path)
     assert [compiles(path), compiles(path)] == [1, 1]
     assert os.listdir() == [path.name]
