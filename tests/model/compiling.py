@@ -50,5 +50,5 @@ def entries(folder, kind=""):
 
 def in_new_process(script, *arguments):
     """What it prints."""
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    return subprocess.check_output(command, text=True).strip()
+    command = [sys.executable, "-X", "utf8", "-c", script, *map(str, arguments)]
+    return subprocess.check_output(command, encoding="utf-8").strip()
