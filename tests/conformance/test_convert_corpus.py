@@ -1,5 +1,7 @@
 """The corpus's models, converted, in ONNX Runtime against their own formats' engines."""
 
+import math
+
 import numpy as np
 import onnx
 import pytest
@@ -80,7 +82,7 @@ def test_quantized_classifiers(name):
     result = source.convert({info.name: pictures[0]})
     assert bool(result.not_qdq) == ("Resnet" in name)  # its softmax magnifies the logits' steps
 
-    weights = sum(op.inputs[1].data.size for op in operators if "CON" in op.kind)
+    weights = sum(math.prod(op.inputs[1].shape) for op in operators if "CON" in op.kind)
     sizes = stored_bytes(result.data)
     assert sizes["int8"] + sizes["uint8"] >= weights > sizes["float32"]
     converted, original = session(result.data), LiteRT(data, experimental_preserve_all_tensors=True)

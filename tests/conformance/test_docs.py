@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import wave
 from pathlib import Path
 
 import numpy as np
@@ -67,6 +68,9 @@ def folder(corpus, tmp_path):
     random = np.random.default_rng(0)
     np.save(tmp_path / "input.npy", random.random((1, 3, 224, 224), np.float32))
     np.save(tmp_path / "audio.npy", random.random((1, 576), np.float32))
+    with wave.open(str(tmp_path / "speech.wav"), "wb") as sound:
+        sound.setparams((1, 2, 16000, 0, "NONE", ""))
+        sound.writeframes(random.integers(-9000, 9000, 576, np.int16).tobytes())
     yield tmp_path
     shutil.rmtree(tmp_path)
 
