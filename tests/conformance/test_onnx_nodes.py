@@ -24,7 +24,7 @@ def arrays(items):
 def is_plain(x):
     is_tensor = isinstance(x, np.ndarray | np.generic)
     is_numpys = is_tensor and x.dtype.kind in "biuf" and x.dtype.type.__module__ == "numpy"
-    return is_numpys or (is_tensor and x.dtype in SMALL_FLOATS.values())
+    return is_numpys or (is_tensor and x.dtype.name in SMALL_FLOATS.values())
 
 
 def is_counted(case):
@@ -44,7 +44,7 @@ def listed(table, case):
 def assert_matches(actual, expected, case):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     rtol = max(case.rtol, 2**-6 * (actual.dtype.name == "bfloat16"))  # as ONNX's own runner has it
-    if actual.dtype in SMALL_FLOATS.values():
+    if actual.dtype.name in SMALL_FLOATS.values():
         actual, expected = actual.astype(np.float32), expected.astype(np.float32)
     if actual.dtype.kind == "f":
         np.testing.assert_allclose(actual, expected, rtol, case.atol)

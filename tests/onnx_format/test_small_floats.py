@@ -1,14 +1,19 @@
 """bfloat16 and the floats of 8 and 4 bits, judged by `ml_dtypes`."""
 
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
 import ferrule
-from ferrule.formats.onnx.tensors import SMALL_FLOATS
+from ferrule.formats.onnx import tensors
 from tests.onnx_format.helpers import apply, noise, parse, run, single
 
+SMALL_FLOATS = {kind: np.dtype(name) for kind, name in tensors.SMALL_FLOATS.items()}
 BFLOAT16 = SMALL_FLOATS["BFLOAT16"]
 ROUNDED = [dtype for name, dtype in SMALL_FLOATS.items() if name != "FLOAT8E8M0"]
 
@@ -95,3 +100,13 @@ def test_a_tiny_float_keeps_its_type_when_it_is_moved(engine):
     model = parse(f"g (float[2] x, float8e4m3fn[2, 3] z) => (float[2] y) {{{nodes}}}")
     feeds = {"x": np.float32([1.03, 1000]), "z": np.zeros((2, 3), ml_dtypes.float8_e4m3fn)}
     assert run(model, feeds, engine)[0].tolist() == [1, 448]
+
+
+def test_other_models_never_pay_for_importing_these_types(tmp_path):
+    text = '<ir_version: 9, opset_import: ["": 20]> g (float[2] x) => (float[2] y) { y = Relu(x) }'
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    script = """import sys, numpy, ferrule, ferrule.cli, ferrule.compat.onnxruntime
+import ferrule.formats.tensorflow, ferrule.formats.tflite, ferrule.generation
+ferrule.load(sys.argv[1]).run({"x": numpy.ones(2, "float32")})
+assert "ml_dtypes" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "model.onnx"], check=True)

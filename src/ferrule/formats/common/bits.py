@@ -3,7 +3,7 @@
 import numpy as np
 
 from ferrule import ops
-from ferrule.formats.common.small_floats import BFLOAT16, from_codes, to_codes
+from ferrule.formats.common.small_floats import from_codes, is_bfloat16, to_codes
 from ferrule.graph import DType, Value, constant, size_of
 
 
@@ -13,14 +13,14 @@ def bitcast(x: Value, old: DType, new: DType) -> Value:
     The types are as the file declares them, so either may be bfloat16.
     """
     ops.expect(
-        all(t.kind in "iuf" or t == BFLOAT16 for t in (old, new)), f"cannot read {old} as {new}"
+        all(t.kind in "iuf" or is_bfloat16(t) for t in (old, new)), f"cannot read {old} as {new}"
     )
     if old == new:
         return x
     unsigned = np.dtype(f"u{old.itemsize}")
-    bits = to_codes(x, old) if old == BFLOAT16 else _viewed(ops.rounded(x), unsigned)
+    bits = to_codes(x, old) if is_bfloat16(old) else _viewed(ops.rounded(x), unsigned)
     bits = _regrouped(bits, np.dtype(f"u{new.itemsize}"))
-    return from_codes(bits, new) if new == BFLOAT16 else _viewed(bits, new)
+    return from_codes(bits, new) if is_bfloat16(new) else _viewed(bits, new)
 
 
 def _viewed(x: Value, dtype: DType) -> Value:

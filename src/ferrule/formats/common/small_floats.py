@@ -4,7 +4,6 @@ Graphs have no such types. A tensor is float32 that holds their values, or unsig
 hold their bits: their *codes*.
 """
 
-import ml_dtypes
 import numpy as np
 
 from ferrule import ops
@@ -13,16 +12,23 @@ from ferrule.ops.elementwise import Where
 from ferrule.ops.movement import Concat, Gather, Pad
 from ferrule.ops.views import Broadcast, Reshape, Slice, Transpose
 from ferrule.ops.weight_formats import WeightFormat, encoded
-from ferrule.ops.weight_formats.floats import BFloat16, TinyFloat
+from ferrule.ops.weight_formats.floats import BFloat16, TinyFloat, float_info, small_float
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 MOVES = Broadcast, Concat, Gather, Pad, Reshape, Slice, Transpose, Where
 
 
+def bfloat16() -> DType:
+    return small_float("bfloat16")
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.name == "bfloat16"
+
+
 def _format(dtype: DType) -> WeightFormat:
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return BFloat16()
-    return TinyFloat(ml_dtypes.finfo(dtype).bits, name=dtype.name)
+    return TinyFloat(float_info(dtype).bits, name=dtype.name)
 
 
 def from_codes(codes: Value, dtype: DType) -> Value:
@@ -34,7 +40,7 @@ def tiny_type(x: Value) -> DType | None:
     while x.recipe and isinstance(x.recipe.op, MOVES):
         x = x.recipe.inputs[-1 if isinstance(x.recipe.op, Where) else 0]
     if (parts := encoded(x)) and isinstance(parts.format, TinyFloat) and not parts.parameters:
-        return np.dtype(parts.format.name)
+        return small_float(parts.format.name)
     return None
 
 
@@ -48,10 +54,10 @@ def to_codes(x: Value, dtype: DType, saturate: bool = False) -> Value:
         return parts.codes
     x = ops.cast(x, np.float32)
     bits, is_number = ops.bitcast(x, np.uint32), ops.equal(x, x)
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         nearest = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
         return ops.cast(ops.where(is_number, nearest, (bits >> 16) | 0x40), np.uint16)
-    info = ml_dtypes.finfo(dtype)
+    info = float_info(dtype)
     ops.expect(info.nmant, f"rounding to {dtype} is not supported")
     with np.errstate(all="ignore"):
         special = np.array([float(info.max), np.inf, np.nan, -0.0], np.float32).astype(dtype)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common.small_floats import (
-    BFLOAT16,
+    bfloat16,
     from_codes,
     rounded_to,
     tiny_type,
@@ -51,7 +51,7 @@ def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up
 def bit_cast(x: Value, *, to: int) -> Value:
     small = small_float(to)
     dtype = np.dtype(f"u{small.itemsize}") if small else dtype_of(to)
-    if x.dtype == np.float32 and (source := BFLOAT16 if dtype.itemsize == 2 else tiny_type(x)):
+    if x.dtype == np.float32 and (source := bfloat16() if dtype.itemsize == 2 else tiny_type(x)):
         x = to_codes(x, source)
     ops.expect(dtype.itemsize == x.dtype.itemsize, f"{x.dtype} and {dtype} differ in width")
     if dtype == x.dtype or "f" not in (dtype.kind, x.dtype.kind):

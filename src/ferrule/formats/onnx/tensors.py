@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import ml_dtypes
 import numpy as np
 
 from ferrule.errors import FerruleError, blame
@@ -16,6 +15,7 @@ from ferrule.formats.onnx.messages import TensorProto, ValueInfoProto
 from ferrule.formats.source import TensorInfo
 from ferrule.graph import DType, Value, constant
 from ferrule.ops import expect
+from ferrule.ops.weight_formats import floats
 
 TYPE_NAMES = {code: name for name, code in TensorProto.DataType.items()}
 PLAIN = {"BOOL": "bool", "FLOAT16": "float16", "FLOAT": "float32", "DOUBLE": "float64"} | {
@@ -26,13 +26,13 @@ LISTS |= dict.fromkeys(["UINT32", "UINT64"], "uint64_data")
 SUB_BYTE = {"INT4": 4, "UINT4": 4, "INT2": 2, "UINT2": 2}  # their bits
 PACKED = SUB_BYTE | {"FLOAT4E2M1": 4}
 SMALL_FLOATS = {
-    "BFLOAT16": np.dtype(ml_dtypes.bfloat16),
-    "FLOAT8E4M3FN": np.dtype(ml_dtypes.float8_e4m3fn),
-    "FLOAT8E4M3FNUZ": np.dtype(ml_dtypes.float8_e4m3fnuz),
-    "FLOAT8E5M2": np.dtype(ml_dtypes.float8_e5m2),
-    "FLOAT8E5M2FNUZ": np.dtype(ml_dtypes.float8_e5m2fnuz),
-    "FLOAT8E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
-    "FLOAT4E2M1": np.dtype(ml_dtypes.float4_e2m1fn),
+    "BFLOAT16": "bfloat16",
+    "FLOAT8E4M3FN": "float8_e4m3fn",
+    "FLOAT8E4M3FNUZ": "float8_e4m3fnuz",
+    "FLOAT8E5M2": "float8_e5m2",
+    "FLOAT8E5M2FNUZ": "float8_e5m2fnuz",
+    "FLOAT8E8M0": "float8_e8m0fnu",
+    "FLOAT4E2M1": "float4_e2m1fn",
 }
 STORED_AS: dict[str, DType] = dict.fromkeys(["BOOL", *SUB_BYTE, *SMALL_FLOATS], np.dtype("u1"))
 STORED_AS["BFLOAT16"] = np.dtype("u2")
@@ -50,7 +50,8 @@ def bits_of(x: Value) -> int:
 
 
 def small_float(code: int) -> DType | None:
-    return SMALL_FLOATS.get(TYPE_NAMES.get(code, ""))
+    name = SMALL_FLOATS.get(TYPE_NAMES.get(code, ""))
+    return floats.small_float(name) if name else None
 
 
 def dtype_of(code: int) -> DType:
@@ -149,5 +150,5 @@ def _decoded(stored: Value, kind: str, shape: tuple[int, ...]) -> Value:
         return SubByte(x.dtype, x.shape, constant=x.constant, bits=SUB_BYTE[kind])
     if kind in SMALL_FLOATS:
         codes = unpacked(stored, PACKED[kind], False, shape) if kind in PACKED else stored
-        return from_codes(codes, SMALL_FLOATS[kind])
+        return from_codes(codes, floats.small_float(SMALL_FLOATS[kind]))
     return stored > 0 if kind == "BOOL" else stored  # a stored byte may be any number

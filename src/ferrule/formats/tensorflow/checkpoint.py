@@ -7,7 +7,7 @@ import google_crc32c
 import numpy as np
 
 from ferrule.errors import FerruleError, blame
-from ferrule.formats.common.small_floats import BFLOAT16, from_codes
+from ferrule.formats.common.small_floats import from_codes, is_bfloat16
 from ferrule.formats.fetch import ModelFile
 from ferrule.formats.tensorflow.messages import parse
 from ferrule.formats.tensorflow.tensors import declared_dtype, from_bytes, type_name
@@ -48,8 +48,8 @@ class Checkpoint:
             expect(array.dtype.kind != "c", "it is complex")
             if array.dtype == bool:
                 return constant(array)
-            if array.dtype == BFLOAT16:
-                return from_codes(shard.constant(entry.offset, CODES, array.shape), BFLOAT16)
+            if is_bfloat16(array.dtype):
+                return from_codes(shard.constant(entry.offset, CODES, array.shape), array.dtype)
             return shard.constant(entry.offset, array.dtype, array.shape)
 
 

@@ -7,7 +7,6 @@ import math
 import zlib
 from collections.abc import Callable, Sequence
 
-import ml_dtypes
 import numpy as np
 
 from ferrule import ops
@@ -20,6 +19,7 @@ from ferrule.formats.tensorflow.registry import importer
 from ferrule.formats.tensorflow.tensors import TypeName, cast_to, declared_dtype, dtype_of
 from ferrule.graph import Dim, DType, Value, constant
 from ferrule.ops import draws
+from ferrule.ops.weight_formats.floats import float_info
 
 PHILOX, AUTOMATIC = 1, 3  # algorithms. On a CPU, TensorFlow's choice is Philox
 FLOAT, UINT64, INT64 = TypeName("float"), np.dtype(np.uint64), np.dtype(np.int64)
@@ -60,7 +60,7 @@ def key_and_counter(seed: Value) -> list[Value]:
 
 def _digits(name: TypeName) -> int:
     ops.expect(name in ("half", "bfloat16", "float", "double"), f"cannot draw {name}")
-    return int(ml_dtypes.finfo(declared_dtype(name)).nmant)
+    return int(float_info(declared_dtype(name)).nmant)
 
 
 @importer("RandomUniform", gives="dtype", draws=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.errors import FerruleError
-from ferrule.formats.common.small_floats import BFLOAT16, from_codes, rounded_to
+from ferrule.formats.common.small_floats import bfloat16, from_codes, is_bfloat16, rounded_to
 from ferrule.formats.limits import expect_expandable, expect_shape
 from ferrule.formats.tensorflow.items import Complex
 from ferrule.formats.tensorflow.messages import TYPE_NAMES, Message
@@ -45,11 +45,11 @@ def dtype_of(name: str) -> DType:
 
 def declared_dtype(name: str) -> DType:
     """The type as it is stored, and as an input or output has it."""
-    return BFLOAT16 if name == "bfloat16" else dtype_of(name)
+    return bfloat16() if name == "bfloat16" else dtype_of(name)
 
 
 def cast_to(x: Value, name: str) -> Value:
-    return rounded_to(x, BFLOAT16) if name == "bfloat16" else ops.cast(x, dtype_of(name))
+    return rounded_to(x, bfloat16()) if name == "bfloat16" else ops.cast(x, dtype_of(name))
 
 
 def shape_of(shape: Message) -> tuple[int, ...] | None:
@@ -90,8 +90,8 @@ def read_tensor(tensor: Message) -> Value | Complex:
 def as_item(array: Array) -> Value | Complex:
     if array.dtype.kind == "c":
         return Complex(constant(array.real), constant(array.imag))
-    if array.dtype == BFLOAT16:
-        return from_codes(constant(array.view(np.uint16)), BFLOAT16)
+    if is_bfloat16(array.dtype):
+        return from_codes(constant(array.view(np.uint16)), bfloat16())
     return constant(array)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.formats.common import bits
-from ferrule.formats.common.small_floats import BFLOAT16, rounded_to
+from ferrule.formats.common.small_floats import is_bfloat16, rounded_to
 from ferrule.formats.tflite import rounding
 from ferrule.formats.tflite.table import on_stored, on_tensors
 from ferrule.formats.tflite.tensors import Spec, Tensor
@@ -26,7 +26,7 @@ def dequantize(x: Tensor, *, out: Spec) -> Value:
 
 @on_stored("CAST", hints=["in_data_type", "out_data_type"])
 def cast(x: Value, *, out: Spec) -> Value:
-    return rounded_to(x, BFLOAT16) if out.declared == BFLOAT16 else ops.cast(x, out.dtype)
+    return rounded_to(x, out.declared) if is_bfloat16(out.declared) else ops.cast(x, out.dtype)
 
 
 @on_tensors("BITCAST")

@@ -11,7 +11,7 @@ from ferrule import ops
 from ferrule.errors import FerruleError
 from ferrule.formats.common.checks import expect_rank as expect_rank
 from ferrule.formats.common.checks import single as single
-from ferrule.formats.common.small_floats import BFLOAT16
+from ferrule.formats.common.small_floats import bfloat16
 from ferrule.graph import Array, DType, Value, constant
 
 
@@ -42,7 +42,7 @@ class Spec:
     @property
     def declared(self) -> DType:
         """Operators see bfloat16 as float32."""
-        return BFLOAT16 if self.type_name == "BFLOAT16" else self.dtype
+        return bfloat16() if self.type_name == "BFLOAT16" else self.dtype
 
     @property
     def is_list(self) -> bool:

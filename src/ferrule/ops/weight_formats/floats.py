@@ -1,13 +1,27 @@
 """Weights as floats of 16 bits or fewer."""
 
 from dataclasses import dataclass
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from ferrule.graph import Value, apply, constant
+from ferrule.graph import DType, Value, apply, constant
 from ferrule.ops.elementwise import Lookup, bitcast, cast
 from ferrule.ops.weight_formats import WeightFormat
+
+
+def small_float(name: str) -> DType:
+    """One of `ml_dtypes`' types. Importing that can take longer than compiling a small model."""
+    import ml_dtypes
+
+    scalar: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar)
+
+
+def float_info(dtype: DType) -> Any:
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,6 @@ class TinyFloat(WeightFormat):
 
     def decode(self, codes: Value, scale: Value | None = None) -> Value:
         every = np.arange(256, dtype=np.uint8) & (1 << self.bits) - 1
-        table = every.view(getattr(ml_dtypes, self.name)).astype(np.float32)
+        table = every.view(small_float(self.name)).astype(np.float32)
         x = apply(Lookup(table.tobytes(), table.dtype), codes)
         return x if scale is None else x * cast(scale, np.float32)
