@@ -8,13 +8,14 @@ from benchmarks import baseline, report
 from benchmarks.cases import CASES, Case
 from benchmarks.chart import chart
 from benchmarks.engines import FERRULE, PEERS, Engine, baseline_engine
+from benchmarks.everyday import EVERYDAY
 from benchmarks.models import CORPUS
-from benchmarks.operators import OPERATORS
+from benchmarks.operators import __main__ as operators
 from benchmarks.options import positive
 from benchmarks.race import Result, race
 from benchmarks.text import __main__ as text
 
-EVERYTHING = CASES + OPERATORS
+EVERYTHING = CASES + EVERYDAY
 
 
 def named(word: str) -> list[Case]:
@@ -22,9 +23,9 @@ def named(word: str) -> list[Case]:
     cases = [case for case in EVERYTHING if word in (case.name, case.group)]
     cases = cases or [case for case in EVERYTHING if word in case.name]
     if not cases:
-        names = ", ".join(case.name for case in CASES)
+        names = ", ".join(case.name for case in EVERYTHING)
         raise argparse.ArgumentTypeError(
-            f"{word!r} is not float, int8, operators or part of: {names}"
+            f"{word!r} is not float, int8, everyday or part of: {names}"
         )
     return cases
 
@@ -41,9 +42,12 @@ def table(cases: list[Case], engines: list[Engine], threads: int, rounds: int) -
 
 
 def race_models() -> None:
-    more = "`text` as the first word races text generation, as a run with no arguments also does."
+    more = (
+        "As the first word, `operators` races single operators. `text` races text generation, as a"
+        " run with no arguments also does."
+    )
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, epilog=more)
-    sets = "float, int8, operators or (part of) a name; by default, every whole model"
+    sets = "float, int8, everyday or (part of) a name; by default, every model"
     parser.add_argument("models", nargs="*", type=named, help=sets)
     parser.add_argument("--threads", type=positive, nargs="+", default=[1], help="a race each (1)")
     parser.add_argument("--rounds", type=positive, default=15, help="for each model (15)")
@@ -53,7 +57,7 @@ def race_models() -> None:
     if not CORPUS.is_dir():
         parser.error(f"no corpus at {CORPUS}: set FERRULE_CORPUS")
 
-    chosen = [c for c in EVERYTHING if any(c in cases for cases in options.models)] or CASES
+    chosen = [c for c in EVERYTHING if any(c in cases for cases in options.models)] or EVERYTHING
     engines = [FERRULE, *([baseline_engine(options.baseline)] if options.baseline else []), *PEERS]
     results = {n: table(chosen, engines, n, options.rounds) for n in options.threads}
     if options.chart:
@@ -64,6 +68,8 @@ def main() -> None:
     match sys.argv[1:]:
         case ["text", *arguments]:
             text.main(arguments)
+        case ["operators", *arguments]:
+            operators.main(arguments)
         case []:
             race_models()
             if text.models.are_available():

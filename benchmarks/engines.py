@@ -1,4 +1,4 @@
-"""Each engine behind one call, with its best settings for the latency of one input shape.
+"""Each engine behind one call, with its best settings for latency.
 
 Every call takes NumPy arrays and gives back arrays that the caller owns. An engine's library is
 imported only by the process that runs it.
@@ -26,9 +26,10 @@ Run = Callable[[Feeds], dict[str, Array]]
 @dataclass(frozen=True)
 class Job:
     path: Path
-    feeds: Feeds  # an example: every call has these shapes
+    feeds: Feeds  # an example
     threads: int = 1
     outputs: tuple[str, ...] = ()  # for the engines that must be told
+    varies: bool = False  # whether calls have other shapes than the example
 
     @property
     def is_onnx(self) -> bool:
@@ -40,9 +41,9 @@ def ferrule(job: Job, source: Path | None = None) -> Run:
     return run
 
 
-def judge(job: Job, exact: bool = True) -> Run:
+def judge(job: Job) -> Run:
     """The answers that count as right: those of the format's own engine."""
-    return onnxruntime(job, exact) if job.is_onnx else litert(job, exact)
+    return (onnxruntime if job.is_onnx else litert)(job, exact=True)
 
 
 def onnxruntime(job: Job, exact: bool = False) -> Run:
@@ -54,7 +55,7 @@ def onnxruntime(job: Job, exact: bool = False) -> Run:
     if exact:
         options.add_session_config_entry("session.x64quantprecision", "1")
     session = ort.InferenceSession(job.path, options, ["CPUExecutionProvider"])
-    if not exact:  # knowing the sizes lets it fold the arithmetic on shapes
+    if not exact and not job.varies:  # knowing the sizes lets it fold the arithmetic on shapes
         for x in session.get_inputs():
             for dim, size in zip(x.shape, job.feeds[x.name].shape, strict=True):
                 if isinstance(dim, str):
@@ -92,7 +93,8 @@ def openvino(job: Job) -> Run:
 
     core = ov.Core()
     model = core.read_model(job.path)
-    model.reshape({name: list(x.shape) for name, x in job.feeds.items()})
+    if not job.varies:
+        model.reshape({name: list(x.shape) for name, x in job.feeds.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",  # else bfloat16, where the CPU has it
@@ -100,6 +102,8 @@ def openvino(job: Job) -> Run:
     }
     compiled = core.compile_model(model, "CPU", settings)
     request = compiled.create_infer_request()
+    if job.varies:
+        return lambda feeds: dict(zip(job.outputs, request.infer(feeds).values(), strict=True))
     # Views of its own buffers and the unwrapped `infer` save tens of microseconds a call.
     inputs = {name: request.get_tensor(name).data for name in job.feeds}
     outputs = {name: compiled.output(name) for name in job.outputs}
@@ -126,7 +130,7 @@ def mnn(job: Job) -> Run:
         _tools.mnnconvert(["mnnconvert", *source, "--MNNModel", converted, "--bizCode", "bench"])
         names = list(job.feeds), list(job.outputs)
         module = MNN.nn.load_module_from_file(
-            converted, *names, runtime_manager=runtime, shape_mutable=False
+            converted, *names, runtime_manager=runtime, shape_mutable=job.varies
         )
     layout = expr.NCHW if job.is_onnx else expr.NHWC
     dtypes = {"float32": expr.float, "int32": expr.int, "uint8": expr.uint8}

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable
-from functools import wraps
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +16,14 @@ WIDTH, LAYERS = 4096, 36  # of the made-up model: 2.4 GB
 
 
 def kept(write: Callable[[Path], None]) -> Callable[[], Path]:
+    return kept_as(write.__name__, write)
+
+
+def kept_as(name: str, write: Callable[[Path], None]) -> Callable[[], Path]:
     """`write` saves a model at the path that it is given, with any side files beside it."""
 
-    @wraps(write)
     def path() -> Path:
-        if not (folder := CACHE / write.__name__).exists():
+        if not (folder := CACHE / name).exists():
             CACHE.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
                 (draft := Path(scratch, "draft")).mkdir()

@@ -4,7 +4,6 @@ import statistics
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from benchmarks.worker import EngineError, Worker, answers, latency
 
 SAMPLES = 4  # inputs to check: on any single one a classifier may saturate
 ROUND_SECONDS = 0.1
+MODEL_SECONDS, FEWEST_ROUNDS = 30, 5  # a slow model gets fewer rounds
 PAUSE_SECONDS = 0.05  # lets the last engine's threads stop spinning
 
 # "Far off" means a wrong answer, which scores about 1; the tests hold Ferrule to far less. Sound
@@ -49,17 +49,18 @@ class Result:
 
 def race(case: Case, engines: list[Engine], threads: int, rounds: int) -> Result:
     path, samples = case.path(), [case.feeds(seed) for seed in range(SAMPLES)]
-    with Worker(partial(judge, exact=case.exact), Job(path, samples[0])) as worker:
+    with Worker(judge, Job(path, samples[0])) as worker:
         expected = worker.ask(answers, samples)
-    job = Job(path, samples[0], threads, tuple(expected[0]))
-    limit = QUANTIZED_LIMIT if case.group == "int8" else FLOAT_LIMIT
+    job = Job(path, samples[0], threads, tuple(expected[0]), case.varies)
+    limit = QUANTIZED_LIMIT if case.is_loose or case.group == "int8" else FLOAT_LIMIT
+    expected = list(map(case.compared, expected))
 
     result, workers = Result(case), {}
     with ExitStack() as stack:
         for engine in (engine for engine in engines if path.suffix in engine.formats):
             worker = stack.enter_context(Worker(engine.load, job))
             try:
-                error = distance(worker.ask(answers, samples), expected)
+                error = distance(list(map(case.compared, worker.ask(answers, samples))), expected)
             except EngineError as failure:
                 result.faults[engine.name] = f"failed: {failure}"
                 continue
@@ -67,17 +68,20 @@ def race(case: Case, engines: list[Engine], threads: int, rounds: int) -> Result
                 workers[engine.name] = worker
             else:
                 result.faults[engine.name] = f"far off: relative error {error:.2g}"
-        for _ in range(rounds):
-            time_round(workers, samples[0], result)
+        deadline = time.perf_counter() + MODEL_SECONDS
+        for done in range(rounds):
+            if done >= FEWEST_ROUNDS and time.perf_counter() > deadline:
+                break
+            time_round(workers, samples if case.varies else samples[:1], result)
             workers = dict(reversed(workers.items()))  # nobody always goes first
     return result
 
 
-def time_round(workers: dict[str, Worker], feeds: Feeds, result: Result) -> None:
+def time_round(workers: dict[str, Worker], calls: list[Feeds], result: Result) -> None:
     for name, worker in list(workers.items()):
         time.sleep(PAUSE_SECONDS)
         try:
-            result.rounds.setdefault(name, []).append(worker.ask(latency, feeds, ROUND_SECONDS))
+            result.rounds.setdefault(name, []).append(worker.ask(latency, calls, ROUND_SECONDS))
         except EngineError as failure:
             result.faults[name] = f"failed: {failure}"
             del workers[name], result.rounds[name]
@@ -86,8 +90,9 @@ def time_round(workers: dict[str, Worker], feeds: Feeds, result: Result) -> None
 def distance(actual: list[Feeds], expected: list[Feeds]) -> float:
     """The worst output's RMS error relative to its spread, so that a zero point hides nothing."""
     errors = []
-    for name, example in expected[0].items():
-        if any(name not in x or x[name].size != example.size for x in actual):
+    for name in expected[0]:
+        pairs = zip(actual, expected, strict=True)
+        if any(name not in x or x[name].size != y[name].size for x, y in pairs):
             return np.inf
         ours = np.concatenate([x[name].ravel() for x in actual], dtype=np.float64)
         right = np.concatenate([x[name].ravel() for x in expected], dtype=np.float64)

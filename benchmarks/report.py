@@ -8,6 +8,7 @@ import textwrap
 from importlib.metadata import version
 from pathlib import Path
 
+from benchmarks.cases import SETS
 from benchmarks.engines import BASELINE, Engine
 from benchmarks.race import Result
 from ferrule.codegen import Target
@@ -31,13 +32,14 @@ def row(*cells: str) -> str:
 def cell(result: Result, engine: str) -> str:
     if engine not in result.rounds:
         return result.faults.get(engine, "-").split(":")[0]
-    milliseconds = f"{result.seconds(engine) * 1e3:#.3g}".rstrip(".")
+    count = result.seconds(engine) * 1e3
+    milliseconds = f"{count:#.3g}" if count < 99.95 else f"{count:,.0f}"
     return f"**{milliseconds}**" if engine == result.fastest_peer else milliseconds
 
 
 def means(results: list[Result]) -> list[str]:
     lines = []
-    for group in ("float", "int8"):
+    for group in SETS:
         members = [result for result in results if result.case.group == group]
         lines += mean(group, [result.speed for result in members], 2)
         over = [result.speed_over(BASELINE) for result in members]
@@ -46,10 +48,11 @@ def means(results: list[Result]) -> list[str]:
 
 
 def mean(subject: str, speeds: list[float | None], digits: int) -> list[str]:
-    if not (known := [speed for speed in speeds if speed is not None]):
+    if not (known := sorted(speed for speed in speeds if speed is not None)):
         return []
-    figure, counted = statistics.geometric_mean(known), f"{len(known)} of {len(speeds)} models"
-    return [f"- Geometric mean, {subject}: **{figure:.{digits}f}x** ({counted} counted)"]
+    figure, rest = (statistics.geometric_mean(x) for x in (known, known[:-1] or known))
+    details = f"{rest:.{digits}f}x without the best; {len(known)} of {len(speeds)} counted"
+    return [f"- Geometric mean, {subject}: **{figure:.{digits}f}x** ({details})"]
 
 
 def faults(results: list[Result]) -> list[str]:

@@ -66,12 +66,15 @@ def answers(run: Run, samples: list[Feeds]) -> list[Feeds]:
     return [run(feeds) for feeds in samples]
 
 
-def latency(run: Run, feeds: Feeds, seconds: float) -> float:
-    """The median time of a call, over one round of at least three."""
-    run(feeds)  # wakes the threads and refills the caches
+def latency(run: Run, calls: list[Feeds], seconds: float) -> float:
+    """The mean time of these calls: the median over as many passes as fit in `seconds`.
+
+    The first pass wakes the threads and refills the caches, so it counts only if it is alone.
+    """
     times: list[float] = []
     deadline = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < deadline or len(times) < 3:
-        run(feeds)
+    while (start := time.perf_counter()) < deadline:
+        for feeds in calls:
+            run(feeds)
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return statistics.median(times[1:] or times) / len(calls)

@@ -32,9 +32,9 @@ def decibels(ours: Results, theirs: Results) -> float:
     """The RMS gap between two sounds' average spectra. Their lengths must be within 5%."""
     if abs(ours["sound"].size / theirs["sound"].size - 1) > 0.05:
         return np.inf
-    return float(np.sqrt(np.mean((_spectrum(ours["sound"]) - _spectrum(theirs["sound"])) ** 2)))
+    return float(np.sqrt(np.mean((spectrum(ours["sound"]) - spectrum(theirs["sound"])) ** 2)))
 
 
-def _spectrum(sound: np.ndarray) -> np.ndarray:
+def spectrum(sound: np.ndarray) -> np.ndarray:
     frames = np.lib.stride_tricks.sliding_window_view(sound, 1024)[::256]
     return 20 * np.log10(np.abs(np.fft.rfft(frames * np.hanning(1024))) + 1e-5).mean(0)

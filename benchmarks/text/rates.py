@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import report
-from benchmarks.cases import Case
+from benchmarks.cases import Case, each
 from benchmarks.engines import Job
 from benchmarks.race import Result
 from benchmarks.text import limits, models
@@ -50,7 +50,7 @@ def race(size: str, threads: int, rounds: int) -> tuple[list[Cell], list[float]]
         times = {n: alternate(workers, timings, draw(size=(rounds, n)).tolist()) for n in PROMPTS}
         memory = [worker.ask(peak_memory) for worker in workers.values()]
 
-    case, cells = Case(f"SmolLM2-{size}", "text", partial(models.int4, size), {}), []
+    case, cells = Case(f"SmolLM2-{size}", "text", partial(models.int4, size), each()), []
     for n, (i, (phase, limit)) in product(PROMPTS, enumerate(PHASES.items())):
         result = Result(case, {name: [pair[i] for pair in times[n][name]] for name in workers})
         cells.append(Cell(threads, f"{phase} {n:,}", result, limit(size, threads, n)))

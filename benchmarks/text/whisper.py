@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks import report
-from benchmarks.cases import Case, Feeds
+from benchmarks.cases import Case, Feeds, each
 from benchmarks.engines import FERRULE, Engine, Job, Run, onnxruntime
 from benchmarks.models import download
 from benchmarks.race import FLOAT_LIMIT, Result, distance
@@ -16,7 +16,7 @@ from benchmarks.text.rounds import alternate
 from benchmarks.traffic import WHISPER, transcripts
 from benchmarks.worker import Worker
 
-CASE = Case("Whisper tiny", "text", partial(download, *WHISPER), {})
+CASE = Case("Whisper tiny", "text", partial(download, *WHISPER), each())
 # `exact` leaves the sizes free, as a past that grows needs, and changes no float arithmetic.
 PEER = Engine("ONNX Runtime", "onnxruntime", partial(onnxruntime, exact=True))
 
@@ -52,7 +52,7 @@ def race(threads: int, rounds: int) -> Result:
         if not (error := distance([ours], [theirs])) <= FLOAT_LIMIT:
             raise RuntimeError(f"Whisper's logits are far off: relative error {error:.2g}")
         answers = alternate(workers, transcribe, range(rounds))
-    return Result(CASE, {name: [seconds for seconds, _ in each] for name, each in answers.items()})
+    return Result(CASE, {name: [seconds for seconds, _ in all_] for name, all_ in answers.items()})
 
 
 def print_table(thread_counts: list[int], rounds: int) -> None:
