@@ -133,7 +133,7 @@ class Model(Session):
 
     def arguments(self, feeds: Mapping[str, Any]) -> list[Array]:
         """What a call would give its program: the checked inputs, and then the present state."""
-        return self.network.interface.check(feeds) + self._state
+        return self.network.interface.check(feeds) + self._copied_state()
 
     def plan(self, feeds: Mapping[str, Any]) -> Plan:
         """Compile for these inputs, and describe the result. The state does not change."""
@@ -153,7 +153,7 @@ class Model(Session):
                 "is_from_disk": file.is_from_disk,
                 "side_digest": network.side_digest,
                 "custom": sorted(network.operators),
-                "state": dict(zip(network.interface.state, self._state, strict=True)),
+                "state": dict(zip(network.interface.state, self._copied_state(), strict=True)),
             }
         return _unpickle, (fields | vars(network.options),)
 

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ferrule.codegen.vec import Vec, ir_type, maximum, minimum, select
+from ferrule.graph import DType
 
 
 def cast(x: Vec, dtype: DTypeLike) -> Vec:
@@ -26,6 +27,18 @@ def cast(x: Vec, dtype: DTypeLike) -> Vec:
     inside: Vec = minimum(maximum(select(x.is_nan(), 0, x), limits.min), top)
     whole = inside.to(np.int32).to(dtype) if dtype.itemsize < 4 else inside.to(dtype)
     return whole if int(top) == limits.max else select(x > top, limits.max, whole)
+
+
+def round_to(x: Vec, zero: Vec, dtype: DType, reach: float) -> Vec:
+    """cast(rint(x) + zero), for float32 and a type of 8 or 16 bits. `reach` bounds |x|."""
+    limits, large = np.iinfo(dtype.name), np.float32(1.5 * 2**23)
+    if reach == np.inf and dtype.kind == "i":  # for the unsigned, NaN goes with the lowest numbers
+        x = select(x.is_nan(), -zero.to(x.dtype), x)
+    if reach >= 2**22:
+        x = select(x > -(2**22), x, -(2**22))
+    # The sum has no room for a fraction, so its bits count up from those of `large`.
+    whole = (x + float(large)).view(np.int32) + (zero - int(large.view(np.int32)))
+    return minimum(maximum(whole, limits.min), limits.max).to(dtype)
 
 
 def round_away(x: Vec) -> Vec:

@@ -9,6 +9,8 @@ from ferrule.kernels.softmax import expand_softmax
 from ferrule.kernels.transpose import Transposing
 from ferrule.ops.reductions import Reduce
 
+LONG_BODY = 24  # instructions. Two vectors at a time hide the latency of so long a chain.
+
 
 def emit_loops(k: Kernel, graph: Graph, result: Value) -> None:
     graph = graph.rewrite(expand_softmax)
@@ -26,6 +28,8 @@ def emit_loops(k: Kernel, graph: Graph, result: Value) -> None:
         transposing.emit()
         return
 
+    if cost_of(graph.nodes) >= LONG_BODY and 1 < k.target.lanes < 16:
+        lanes *= 2
     axes = range(len(body.shape))
     inner = last_run(body.layouts, axes)
     outer = axes[: len(axes) - len(inner)]

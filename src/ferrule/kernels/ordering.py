@@ -1,15 +1,15 @@
-"""Kernels that must take their elements in order: running totals, sorts, scatters, suppression."""
+"""Kernels that must take their elements in order: running totals, scatters, suppression."""
 
 import numpy as np
 
-from ferrule.codegen import SCALAR, Index, Pointer, Span, Variable, Vec, maximum, minimum, select
-from ferrule.graph import Value, ceil_div, size_of
+from ferrule.codegen import SCALAR, Span, Variable, Vec, maximum, minimum, select
+from ferrule.graph import Value
 from ferrule.kernels.algorithms import kernel
 from ferrule.kernels.axis import Along
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.pointwise import EMITTERS, Epilogue
 from ferrule.ops.movement import OUT_OF_RANGE
-from ferrule.ops.ordering import Accumulate, Order, Scatter, Suppress
+from ferrule.ops.ordering import Accumulate, Scatter, Suppress
 from ferrule.ops.reductions import identity
 
 
@@ -25,42 +25,6 @@ def emit_accumulate(k: Kernel, out: Epilogue, op: Accumulate, x: Value) -> None:
             at = (i, entry) if along.is_last else (i, entry, j, start)
             total.value = EMITTERS[op.function](total.value, along.x.load(at, span).to(wide))
             out.store(at, span, total.value.to(x.dtype))
-
-
-@kernel(Order)
-def emit_order(k: Kernel, out: Epilogue, op: Order, x: Value) -> None:
-    """A bottom-up merge sort of indices. Each merge stops after `count` results."""
-    groups = range(x.rank - 1), [x.rank - 1]
-    out.group(*groups)
-    keys, rows = k.tensor(x).grouped(*groups), size_of(x.shape[:-1])
-    size, count = k.dim(x.shape[-1]), k.dim(op.count)
-    buffers = [k.scratch(np.int64, x.shape[-1]) for _ in range(2)]
-
-    for (row,) in k.tasks(rows, work=x.size * 32):
-
-        def goes_before(a: Vec, b: Vec, row: Index = row) -> Vec:
-            low, high = (keys.load((row, place)) for place in ((b, a) if op.descending else (a, b)))
-            return (low < high) | (high.is_nan() & ~low.is_nan())
-
-        for i in k.loop(size):
-            buffers[0][i] = k.index(i)
-        source, spare, width = (Variable(v) for v in (*(b.address for b in buffers), k.index(1)))
-        with k.repeat() as again:
-            runs, merged = (Pointer.at(v.value, np.int64) for v in (source, spare))
-            for pair in k.loop(ceil_div(size, 2 * width.value)):
-                first = 2 * width.value * pair
-                middle, end = (minimum(first + n * width.value, size) for n in (1, 2))
-                left, right = Variable(first), Variable(middle)
-                for place in k.range(first, minimum(first + count, end)):
-                    a, b = (runs[select(s.value < end, s.value, first)] for s in (left, right))
-                    from_right = (left.value >= middle) | ((right.value < end) & goes_before(b, a))
-                    merged[place] = select(from_right, b, a)
-                    left.value += (~from_right).to(np.int64)
-                    right.value += from_right.to(np.int64)
-            source.value, spare.value, width.value = merged.address, runs.address, 2 * width.value
-            again.value = width.value < size
-        for i in k.loop(count):
-            out.store((row, i), SCALAR, Pointer.at(source.value, np.int64)[i])
 
 
 @kernel(Scatter)

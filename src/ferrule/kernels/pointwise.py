@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ferrule.codegen import Index, Span, Vec, convert, integer, math, maximum, minimum, select
+from ferrule.codegen.tables import look_up
 from ferrule.graph import Graph, Node, Op, Shape, Type, Value
 from ferrule.kernels.kernel import Kernel, Tensor
 from ferrule.kernels.layout import Layout
@@ -20,6 +21,7 @@ from ferrule.ops.elementwise import (
     HighWord,
     Lookup,
     Pointwise,
+    RoundTo,
     Where,
     scalar_of,
 )
@@ -113,13 +115,15 @@ def _emit(k: Kernel, node: Node, span: Span, *xs: Vec) -> Vec:
             return integer.high_word(xs[0], xs[1], xs[2])
         case Cast(dtype):
             return convert.cast(xs[0], dtype)
+        case RoundTo(dtype, reach):
+            return convert.round_to(xs[0], xs[1], dtype, reach)
         case Bitcast(dtype):
             return xs[0].view(dtype)
         case Check(message):
             k.fail_if(~xs[1], span, node.sources, message)
             return xs[0]
         case Lookup(table, dtype):
-            return k.table(np.frombuffer(table, dtype)).gather(xs[0].view(np.uint8))
+            return look_up(np.frombuffer(table, dtype), xs[0].view(np.uint8))
     raise NotImplementedError(node.op)
 
 

@@ -285,6 +285,21 @@ class Cast(Pointwise):
 
 
 @dataclass(frozen=True)
+class RoundTo(Pointwise):
+    """cast(round(x) + zero), from float32 and an int32 zero point to 8 or 16 bits."""
+
+    dtype: DType
+    reach: float = math.inf  # a bound on |x|. If it is finite, x is not NaN either.
+
+    def infer(self, x: Value, zero: Value) -> Type:
+        assert x.dtype == np.float32 and zero.dtype == np.int32 and self.dtype.itemsize <= 2
+        return Type(self.dtype, broadcast_shapes(x.shape, zero.shape))
+
+    def evaluate(self, x: Array, zero: Array) -> Array:
+        return Cast(self.dtype).evaluate(np.asarray(np.rint(x) + zero.astype(np.float32)))
+
+
+@dataclass(frozen=True)
 class Bitcast(Pointwise):
     """The same bits, as another type of the same width."""
 

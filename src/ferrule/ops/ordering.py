@@ -11,7 +11,7 @@ from ferrule.ops.checks import common_dtype, expect, expect_kind, wrap_axis
 from ferrule.ops.elementwise import FUNCTIONS, as_value, cast, rem, where
 from ferrule.ops.known import dims
 from ferrule.ops.movement import OUT_OF_RANGE, flat_index, full, gather, iota, stack
-from ferrule.ops.reductions import reduce
+from ferrule.ops.reductions import place_dtype, reduce
 from ferrule.ops.rounding import reduction_error
 from ferrule.ops.views import broadcast_to, move_axis, narrow, reshape
 
@@ -64,6 +64,27 @@ class Order(Op):
         else:
             places = np.argsort(x, kind="stable")
         return np.asarray(places[..., : int(self.count)], np.int64)
+
+
+@dataclass(frozen=True)
+class Shortlist(Op):
+    """Where each row's elements above a threshold are, largest first. The rest of `count` is 0."""
+
+    count: Dim
+    rounds = False
+
+    def infer(self, x: Value, least: Value) -> Type:
+        expect_kind("a score", x, "f")
+        return Order(self.count, True).infer(x)
+
+    def evaluate(self, x: Array, least: Array) -> Array:
+        order = Order(self.count, True).evaluate(np.where(x > least, x, -np.inf))
+        return np.where(np.take_along_axis(x, order, -1) > least, order, 0)
+
+    def expand(self, x: Value, least: Value) -> Value:
+        passes = x > least
+        order = argsort(where(passes, x, -np.inf), descending=True, count=self.count)
+        return where(iota(self.count) < count_true(passes, -1), order, 0)
 
 
 @dataclass(frozen=True)
@@ -163,6 +184,12 @@ def suppress(boxes: Value, allowed: Value, overlap: Operand, most: Operand) -> V
         cast(as_value(most, np.int64), np.int64),
     )
     return apply(Suppress(), cast(boxes, np.float32), allowed, *(reshape(x, ()) for x in limits))
+
+
+def count_true(mask: Value, axis: int) -> Value:
+    """As int64, and the axis stays."""
+    counts = reduce("add", cast(mask, place_dtype(mask.shape[axis])), axis, True)
+    return cast(counts, np.int64)
 
 
 def true_places(mask: Value) -> Value:

@@ -22,10 +22,10 @@ from ferrule.graph import (
 )
 from ferrule.graph.primitive import APPROXIMATION
 from ferrule.ops.checks import expect, expect_kind, wrap_axes, wrap_axis
-from ferrule.ops.elementwise import FUNCTIONS, equal, power, scalar_of, where
-from ferrule.ops.movement import full, pad, positions
+from ferrule.ops.elementwise import FUNCTIONS, cast, equal, power, scalar_of, where
+from ferrule.ops.movement import full, iota, pad
 from ferrule.ops.rounding import reduction_error
-from ferrule.ops.views import Broadcast, narrow, squeeze
+from ferrule.ops.views import Broadcast, narrow, reshape, squeeze
 
 Axes = int | Iterable[int] | None
 
@@ -200,8 +200,22 @@ def arg_reduce(function: str, x: Value, axis: int, keepdims: bool, last: bool = 
     found = equal(x, reduce(function, x, axis, True))
     if x.dtype.kind == "f":
         found = found | ~equal(x, x)
-    places = where(found, positions(x.shape)[axis], -1 if last else size)
-    return reduce("max" if last else "min", places, axis, keepdims)
+    return place_of(found, axis, keepdims, last)
+
+
+def place_of(found: Value, axis: int, keepdims: bool, last: bool) -> Value:
+    """The int64 place of the first or the last true element, or 0 if there is none."""
+    size = found.shape[axis]
+    places = cast(iota(size), place_dtype(size))
+    places = reshape(places, [size if i == axis else 1 for i in range(found.rank)])
+    place = reduce("max" if last else "min", where(found, places, 0 if last else size), axis, True)
+    place = cast(where(place < size, place, 0), np.int64)
+    return place if keepdims else squeeze(place, axis)
+
+
+def place_dtype(size: Dim) -> DType:
+    """The type to count an axis in. Vectors hold twice as many of the narrow one."""
+    return np.dtype(np.int32 if size < 2**31 else np.int64)
 
 
 def softmax(x: Value, axis: int = -1, beta: float = 1.0) -> Value:

@@ -9,6 +9,7 @@ from ferrule.graph.graph import Rule
 from ferrule.ops.control import Control
 from ferrule.passes import lower, simplify
 from ferrule.passes.attend import find_attention, split_by_keys
+from ferrule.passes.bytes import merge_offsets, round_to, skip_round_trips, tabulate_chains
 from ferrule.passes.embeddings import gather_stored_rows
 from ferrule.passes.fuse import fuse
 from ferrule.passes.halving import halve_exact_weights
@@ -43,6 +44,10 @@ def pipeline(target: Target) -> dict[str, Pass]:
         "narrow_product": _rewrite(partial(narrow_product, target=target)),
         "shorten_sum": _rewrite(shorten_sum),
         "simplify_rescales": simplify_rescales,
+        "tabulate_chains": tabulate_chains,
+        "round_to": _rewrite(round_to),
+        "skip_round_trips": skip_round_trips,
+        "merge_offsets": _rewrite(merge_offsets),
         "pointwise_convolution": _rewrite(lower.pointwise_convolution),
         "multiply_repeats_once": _rewrite(multiply_repeats_once),
         "expose_padding": _rewrite(lower.expose_padding),

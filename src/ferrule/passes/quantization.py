@@ -14,6 +14,7 @@ from ferrule.ops.control import Control, all_nodes
 from ferrule.ops.products import Conv, MatMul
 from ferrule.ops.quantization import Dequantize, Exact, Quantize, centered
 from ferrule.ops.windows import Pool
+from ferrule.passes.one_rescale import rescale_once
 from ferrule.passes.patterns import AnyValue, OpPattern, call, first_of, rule
 
 BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
@@ -22,7 +23,8 @@ BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
 def lower_quantization(graph: Graph) -> Graph:
     if not any(isinstance(node.op, Composite) for node in all_nodes(graph)):
         return graph
-    for step in (take_exact, first_of(dequantize_last, cancel, integer_product), expand):
+    rules = first_of(dequantize_last, cancel, integer_product, rescale_once)
+    for step in (take_exact, rules, expand):
         graph = everywhere(graph, step)
     return graph
 

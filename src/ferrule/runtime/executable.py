@@ -82,14 +82,14 @@ class Call:
         workspaces: Workspaces,
         is_whole: bool = True,
     ) -> None:
-        self._executable, self._stage, self._sizes = executable, stage, sizes
-        self._workspaces, self._is_whole = workspaces, is_whole
+        self.executable, self._stage, self._sizes = executable, stage, sizes
+        self.workspaces, self._is_whole = workspaces, is_whole
         self._enter = executable.runtime.enter
-        self._outputs = [
+        self.outputs = [
             (tuple([evaluate(dim, sizes) for dim in shape]), dtype)
             for dtype, shape in stage.outputs
         ]
-        self._output_bytes = sum(math.prod(s) * dtype.itemsize for s, dtype in self._outputs)
+        self._output_bytes = sum(math.prod(s) * dtype.itemsize for s, dtype in self.outputs)
         expect_room(self._output_bytes)
         slots = [0] * (Slot.TENSORS + len(stage.reads) + len(stage.outputs))
         slots[Slot.THREADS] = 1
@@ -97,17 +97,17 @@ class Call:
             pool = shared_pool(threads), executable.runtime.dispatch
             slots[Slot.THREADS : Slot.TENSORS] = threads, *pool
         slots += [executable.word(extra, sizes) for extra in stage.extras]
-        self._template = np.array([executable.library.address(stage.entry), *slots], np.int64)
+        self.template = np.array([executable.library.address(stage.entry), *slots], np.int64)
 
     def __call__(self, arrays: list[Array]) -> list[Array]:
-        workspaces = self._workspaces
+        workspaces = self.workspaces
         try:
             workspace = workspaces.pop()
         except IndexError:
             workspace = NO_WORKSPACE
         try:
-            outputs = [*starmap(np.empty, self._outputs)]
-            while (status := self._enter(self._template, workspace, *arrays, *outputs)) < 0:
+            outputs = [*starmap(np.empty, self.outputs)]
+            while (status := self._enter(self.template, workspace, *arrays, *outputs)) < 0:
                 # Inside a loop the need shows bit by bit, and each time the stage starts again.
                 self.need = max(-status, 2 * len(workspace) * (self.need <= len(workspace)))
                 expect_room(self._output_bytes + self.need)
@@ -126,15 +126,15 @@ class Call:
     @cached_property
     def need(self) -> int:
         """Given no workspace, the entry point only says how much it needs."""
-        return -self._enter(self._template, NO_WORKSPACE)
+        return -self._enter(self.template, NO_WORKSPACE)
 
     def settled(self, arrays: list[Array]) -> Call:
         return self
 
     def plan(self, arrays: list[Array]) -> Plan:
-        template = self._template.copy()
+        template = self.template.copy()
         template[1 + Slot.THREADS] = 1
-        return self._executable.plan(self._sizes, -self._enter(template, NO_WORKSPACE))
+        return self.executable.plan(self._sizes, -self._enter(template, NO_WORKSPACE))
 
 
 def _failure(stage: Stage, status: int) -> Exception:

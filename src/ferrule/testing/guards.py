@@ -52,15 +52,15 @@ def run_guarded(
     inputs = {f"input {i}": Guarded(x, side) for i, x in enumerate(arrays)}
     outputs = {
         f"output {i}": Guarded(np.empty(shape, dtype), side)
-        for i, (shape, dtype) in enumerate(call._outputs)
+        for i, (shape, dtype) in enumerate(call.outputs)
     }
     tensors = [buffer.array for buffer in (inputs | outputs).values()]
-    needed = -call._enter(call._template, NO_WORKSPACE, *tensors)
+    needed = -call._enter(call.template, NO_WORKSPACE, *tensors)
     workspace = Guarded(np.empty(needed, np.uint8), side)
     for buffer in (workspace, *outputs.values()):
         buffer.array.reshape(-1).view(np.uint8)[:] = poison
 
-    status = call._enter(call._template, workspace.array, *tensors)
+    status = call._enter(call.template, workspace.array, *tensors)
     for name, buffer in (inputs | outputs | {"the workspace": workspace}).items():
         if not buffer.is_intact:
             where = "before the start" if side == "end" else "past the end"

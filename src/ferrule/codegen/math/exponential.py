@@ -38,14 +38,14 @@ def expm1(x: Vec) -> Vec:
 def sigmoid(x: Vec) -> Vec:
     """Written with exp(x): exp(-x) would overflow while the result is still above zero."""
     if x.dtype == np.float32:
-        grown = scaled_exp(*_reduced(clamp(x, LOWEST, 20)))
-    else:
-        grown = exp(minimum(x, 40))
+        grown = raised_exp(minimum(x, 20))
+        return grown / (grown + 2.0**RAISE)
+    grown = exp(minimum(x, 40))
     return grown / (grown + 1)
 
 
 def raised_exp(x: Vec) -> Vec:
-    """2^RAISE exp(x), for x <= 0. The factor keeps tiny results from being slow denormals."""
+    """2^RAISE exp(x), for x <= 40. The factor keeps tiny results from being slow denormals."""
     large = 1.5 * 2.0**23 + 127 + RAISE  # rounds as `nearest` does, and adds the exponent's bias
     x = maximum(x, -130)
     total = x.fma(1 / LN2, large)

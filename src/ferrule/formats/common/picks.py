@@ -11,6 +11,7 @@ from ferrule.formats.limits import part_count
 from ferrule.graph import Dim, Value, constant
 from ferrule.graph.dims import larger, smaller
 from ferrule.ops.movement import Concat
+from ferrule.ops.reductions import place_of
 
 
 def _window(x: Value, axis: int, start: Value, count: Dim) -> Value:
@@ -150,6 +151,4 @@ def arg_extreme(function: str, x: Value, axis: int, keepdims: bool, last: bool =
     numbers = ops.where(ops.equal(x, x), x, -math.inf if function == "max" else math.inf)
     found, size = ops.equal(x, ops.reduce(function, numbers, axis, True)), x.shape[axis]
     ops.expect(size > 0, "an empty axis has no largest or smallest element")
-    places = ops.where(found, ops.positions(x.shape)[axis], 0 if last else size)
-    place = ops.reduce("max" if last else "min", places, axis, keepdims)
-    return ops.where(place < size, place, 0)
+    return place_of(found, axis, keepdims, last)

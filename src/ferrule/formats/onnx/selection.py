@@ -1,14 +1,11 @@
 """Operators whose result has a size that depends on the data."""
 
-import math
-
-import numpy as np
-
 from ferrule import ops
 from ferrule.formats.common.unique import unique as distinct
 from ferrule.formats.onnx.arguments import given, scalar
 from ferrule.formats.onnx.registry import expect_one_of, importer
-from ferrule.graph import Value
+from ferrule.graph import Value, apply
+from ferrule.ops.ordering import Shortlist, count_true
 
 
 @importer("NonZero")
@@ -59,10 +56,10 @@ def _candidates(scores: Value, least: Value | None) -> tuple[Value, Value]:
     if least is None:
         return ops.argsort(scores, descending=True), ops.full(scores.shape, True, bool)
     # A detector scores thousands of boxes, of which few pass. Only that many are ranked.
-    passes = scores > scalar(least)
-    counts = ops.reduce("add", ops.cast(passes, np.int64), -1, True)
+    least = ops.cast(scalar(least), scores.dtype)
+    counts = count_true(scores > least, -1)
     (count,) = ops.dims(ops.maximum(ops.reduce("max", counts), int(scores.shape[-1] > 0)))
-    order = ops.argsort(ops.where(passes, scores, -math.inf), descending=True, count=count)
+    order = apply(Shortlist(count), scores, least)
     return order, ops.iota(count) < counts
 
 

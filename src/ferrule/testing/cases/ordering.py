@@ -6,7 +6,8 @@ import numpy as np
 from numpy.random import Generator
 
 from ferrule import ops
-from ferrule.graph import DType, Value
+from ferrule.graph import DType, Value, apply
+from ferrule.ops.ordering import Shortlist
 from ferrule.testing.runner import case
 from ferrule.testing.trial import Trial
 from ferrule.testing.values import EVERY_TYPE, FEW, FLOATS, NUMBERS, extreme, small, whole
@@ -27,6 +28,18 @@ def sort(t: Trial) -> list[Value]:
     axis = t.pick(range(x.rank))
     count = t.pick([None, x.shape[axis] // 2, x.shape[axis] // 9])
     return t.finish(ops.argsort(x, axis, t.chance(0.5), count))
+
+
+@case(15)
+def select_few(t: Trial) -> list[Value]:
+    x = t.tensor(t.pick(NUMBERS), [t.size(FEW), t.pick([64, 97, 700])], t.pick([small, extreme]))
+    return t.finish(ops.argsort(x, -1, t.chance(0.5), t.pick([1, 5, 17, 64])))
+
+
+@case(10)
+def shortlist(t: Trial) -> list[Value]:
+    x = t.tensor(t.pick(FLOATS), [t.size(FEW), t.pick([9, 200])], t.pick([small, extreme]))
+    return t.finish(apply(Shortlist(t.pick([1, x.shape[1]])), x, t.input(x.dtype, [], small)))
 
 
 @case(20)

@@ -123,3 +123,28 @@ def quantized_rescale(t: Trial) -> list[Value]:
     x = ops.cast(t.tensor(t.pick(NARROW), [t.size(), t.size()], extreme), "i4")
     x = (x - t.pick([0, 7, -128])) << t.pick([0, 0, 3, 15, 20, 23])
     return [requantized(t, x, counts=(0, 1, 3, 8, 24, 31))]
+
+
+@case(30)
+def quantize_floats(t: Trial) -> list[Value]:
+    """Halves are ties. A run-time zero point is what dynamic quantization has."""
+    dtype, shape = t.pick(["i1", "u1", "i2", "u2"]), t.shape()
+    x = t.tensor("f4", shape, t.pick([extreme, whole(-700, 700)]))
+    zero = t.pick([t.constant, t.input])(dtype, [], extreme)
+    return [t.placed(ops.cast(ops.round_even(x * 0.5) + ops.cast(zero, "f4"), dtype))]
+
+
+@case(30)
+def quantized_chain(t: Trial) -> list[Value]:
+    """Floats between 8-bit tensors, with a round trip through 8 bits in the middle."""
+
+    def real(x: Value, zero: int) -> Value:
+        return ops.cast(ops.cast(x, "i4") - zero, "f4") * t.pick([0.5, 0.03, 7.0, 1e9])
+
+    def stored(x: Value, zero: int) -> Value:
+        return ops.cast(ops.round_even(x) + zero, dtype)
+
+    dtype, shape, zero = t.pick(["i1", "u1"]), t.shape(), t.pick([0, 5, 127])
+    a, b = (t.tensor(dtype, shape, extreme) for _ in range(2))
+    middle = real(stored(real(a, 3), zero), zero)
+    return [t.placed(stored(middle + real(t.pick([a, b]), 1), zero))]
