@@ -41,6 +41,12 @@ def round_to(x: Vec, zero: Vec, dtype: DType, reach: float) -> Vec:
     return minimum(maximum(whole, limits.min), limits.max).to(dtype)
 
 
+def rounded_line(x: Vec, slope: Vec, offset: Vec) -> Vec:
+    """The result must fit in int32."""
+    y = x.to(np.float32).intrinsic("fma", slope, offset)
+    return y.emit(f"call {ir_type(x.dtype, y.lanes)} @llvm.lrint({y})", x.dtype)
+
+
 def round_away(x: Vec) -> Vec:
     """To nearest, with ties away from zero."""
     # Adding exactly 0.5 would round the float just below 0.5 up to 1.

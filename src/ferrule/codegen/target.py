@@ -114,6 +114,10 @@ class Target:
         return 1 << 20 if self.has("avx512bw") else 1 << 19
 
     @property
+    def has_fma(self) -> bool:
+        return self.has("fma") or self.architecture == "aarch64"
+
+    @property
     def has_masks(self) -> bool:
         """Whether masked loads and stores are as fast as full ones, as with AVX-512."""
         return self.has("avx512bw")

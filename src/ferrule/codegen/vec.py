@@ -311,6 +311,17 @@ def interleave(parts: Sequence[Vec], count: int) -> Vec:
     return whole.shuffle([row * x.lanes + lane for lane in range(x.lanes) for row in rows])
 
 
+def transposed(rows: list[Vec]) -> list[Vec]:
+    """The columns of a square, in log2(lanes) rounds of shuffles. Missing rows hold anything."""
+    side = rows[0].lanes
+    rows = rows + rows[:1] * (side - len(rows))
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(rows[: side // 2], rows[side // 2 :], strict=True)
+        mixed = [interleave(pair, 2) for pair in pairs]
+        rows = [x.shuffle(range(start, start + side)) for x in mixed for start in (0, side)]
+    return rows
+
+
 @overload
 def select(condition: Vec, a: Number, b: Number) -> Vec: ...
 @overload

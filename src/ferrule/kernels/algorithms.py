@@ -22,7 +22,7 @@ class Algorithm:
     choices: tuple[Hashable, ...] = ()
     packed: Mapping[str, Constant] = field(default_factory=dict)  # for `Kernel.packed`
     contiguous: tuple[Value, ...] = ()  # inputs whose last axis must have a stride of 1
-    dense_pixels: tuple[Value, ...] = ()  # images with no gap between neighbouring pixels
+    dense_pixels: tuple[Value, ...] = ()  # inputs with no gap between neighbouring pixels or rows
     overread: tuple[Value, ...] = ()  # inputs that are read up to 3 bytes past their end
 
 

@@ -28,11 +28,12 @@ class PixelTable:
             valid = valid & (place >= 0) & (place < size)
         step = image.stride(-2) * image.pointer.dtype.itemsize
         first = image.at(batch, *places[:-1]).address + places[-1] * step
+        end = k.index(select(valid, k.index(width), 0)).view(np.uint64)
         padded = np.resize(np.array(self.offsets, np.int64), self.width)
         for start in range(0, self.width, self.lanes):
             offsets = k.vector(padded[start : start + self.lanes])
             columns = offsets + places[-1]
-            inside = (columns.view(np.uint64) < k.index(width).view(np.uint64)) & valid
+            inside = columns.view(np.uint64) < end
             addresses = select(inside, offsets * step + first, self.fill.address)
             self.table[row * self.width + start] = addresses
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrule.codegen import Index, Span, Vec, convert, integer, math, maximum, minimum, select
 from ferrule.codegen.tables import look_up
+from ferrule.codegen.vec import concatenate
 from ferrule.graph import Graph, Node, Op, Shape, Type, Value
 from ferrule.kernels.kernel import Kernel, Tensor
 from ferrule.kernels.layout import Layout
@@ -21,6 +22,7 @@ from ferrule.ops.elementwise import (
     HighWord,
     Lookup,
     Pointwise,
+    RoundedLine,
     RoundTo,
     Where,
     scalar_of,
@@ -113,6 +115,8 @@ def _emit(k: Kernel, node: Node, span: Span, *xs: Vec) -> Vec:
             return select(xs[0], xs[1], xs[2])
         case HighWord():
             return integer.high_word(xs[0], xs[1], xs[2])
+        case RoundedLine():
+            return convert.rounded_line(*xs)
         case Cast(dtype):
             return convert.cast(xs[0], dtype)
         case RoundTo(dtype, reach):
@@ -186,3 +190,16 @@ class Epilogue(FusedBody):
     def store(self, at: Sequence[Index], span: Span, x: Vec) -> None:
         known = {self.anchor.output: x.splat(span.lanes)}
         self.result.store(at, span, self.compute(self.graph.outputs[0], at, span, known))
+
+    def store_together(self, places: Sequence[Sequence[Index]], span: Span, xs: list[Vec]) -> None:
+        """As one wide vector, whose parts hide each other's latency. Several must be whole."""
+        if len(xs) == 1:
+            return self.store(places[0], span, xs[0])
+        known = {
+            x: concatenate([tensor.load(at, span) for at in places])
+            for x, tensor in self.operands.items()
+        }
+        known[self.anchor.output] = wide = concatenate(xs)
+        y = self.compute(self.graph.outputs[0], (), Span(wide.lanes), known)
+        for at, first in zip(places, range(0, wide.lanes, span.lanes), strict=True):
+            self.result.store(at, span, y.shuffle(range(first, first + span.lanes)))

@@ -54,7 +54,8 @@ class Product:
         )
         row_bytes = steps * self.depth.dot.word.itemsize
         budget = cache // 64 if row_bytes * columns <= cache // 4 else cache // 2
-        tiles = min(max(budget // (row_bytes * tile), 4), 32)
+        is_huge = row_bytes * columns > 4 * cache  # its weights come from main memory
+        tiles = min(max(budget // (row_bytes * tile), 4) * (1 + is_huge), 32)
         if isinstance(self.rows, int):
             needed, panels = ceil_div(self.rows, tile), ceil_div(columns, self.tile.width)
             strips = ceil_div(needed, tiles)
@@ -164,9 +165,16 @@ class Product:
         spilled = k.stack(accumulators[0][0].dtype, len(accumulators) * len(spans) * lanes)
         for place, x in enumerate(x for row in accumulators for x in row):
             spilled[place * lanes] = x
-        for n in k.loop(len(accumulators)):
-            for j in range(len(spans)):
-                store(n, j, (spilled + (n * len(spans) + j) * lanes).load(Span(spans[j].lanes)))
+        is_long = self.out.cost >= LONG_EPILOGUE and spans[-1].reach == lanes
+        each = 2 if is_long and len(accumulators) % 2 == 0 and not k.target.has_masks else 1
+        each = int(__import__("os").environ.get("E", each)) if is_long else each
+        for first, j in (
+            (n, j) for n in k.range(0, len(accumulators), each) for j in range(len(spans))
+        ):
+            rows = [first + i for i in range(each)]
+            places = [self.locate(matrix, self._row(top, n), column + j * lanes) for n in rows]
+            xs = [(spilled + (n * len(spans) + j) * lanes).load(Span(spans[j].lanes)) for n in rows]
+            self.out.store_together(places, spans[j], xs)
 
 
 Weights = PanelLayout | EncodedLayout | None  # how a constant right-hand side is packed

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ferrule.codegen import Pointer, Span, Vec, minimum
-from ferrule.codegen.vec import interleave
+from ferrule.codegen.vec import interleave, transposed
 from ferrule.graph import Dim, same, size_of, typical
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import last_run
@@ -83,12 +83,8 @@ class Transposing:
                     (corner + start).store(x, Span.of(side, minimum(count - start, side)))
 
     def _store_transposed(self, corner: Pointer, rows: list[Vec], span: Span, part: Span) -> None:
-        side, half, step = self.side, self.side // 2, self.body.result.stride(self.along[-1])
-        rows = rows + rows[:1] * (side - len(rows))
-        for _ in range(side.bit_length() - 1):  # a transpose in log2(side) rounds of shuffles
-            pairs = [interleave(pair, 2) for pair in zip(rows[:half], rows[half:], strict=True)]
-            rows = [x.shuffle(range(start, start + side)) for x in pairs for start in (0, side)]
-        for i, column in enumerate(rows):
+        step = self.body.result.stride(self.along[-1])
+        for i, column in enumerate(transposed(rows)):
             for needed in self.k.branches(span.count is None or i < span.count):
                 if needed:
                     (corner + step * i).store(column, part)

@@ -248,6 +248,21 @@ class HighWord(Pointwise):
 
 
 @dataclass(frozen=True)
+class RoundedLine(Pointwise):
+    """round(x * slope + offset), from and to int32, through one float32 fused multiply-add."""
+
+    name = "rounded_line"
+
+    def infer(self, x: Value, slope: Value, offset: Value) -> Type:
+        assert x.dtype == np.int32 and slope.dtype == offset.dtype == np.float32
+        return Type(x.dtype, broadcast_shapes(x.shape, slope.shape, offset.shape))
+
+    def evaluate(self, x: Array, slope: Array, offset: Array) -> Array:
+        line = x.astype(np.float32) * slope.astype(np.float64) + offset
+        return np.asarray(np.rint(np.asarray(line, np.float32)), np.int32)
+
+
+@dataclass(frozen=True)
 class Cast(Pointwise):
     """Floats become integers by truncating and saturating, with NaN as zero. Integers wrap."""
 

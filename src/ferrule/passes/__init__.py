@@ -43,7 +43,7 @@ def pipeline(target: Target) -> dict[str, Pass]:
         "fold_padding": _rewrite(simplify.fold_padding),
         "narrow_product": _rewrite(partial(narrow_product, target=target)),
         "shorten_sum": _rewrite(shorten_sum),
-        "simplify_rescales": simplify_rescales,
+        "simplify_rescales": partial(simplify_rescales, target=target),
         "tabulate_chains": tabulate_chains,
         "round_to": _rewrite(round_to),
         "skip_round_trips": skip_round_trips,

@@ -5,7 +5,8 @@ With h = floor((x q + 2^30) / 2^31), rescale(x, q, n) rounds h / 2^n with ties a
     floor((h + 2^(n-1) - [h < 0]) / 2^n), for n > 0.
 
 If a ReLU follows, how negative results round does not matter. The two floors then merge into one,
-and a bias before and a zero point after join its constant: one multiply-add and one shift.
+and a bias before and a zero point after join its constant: one multiply-add and one shift. Often
+`float_rescale.py` can then do with less.
 """
 
 import math
@@ -15,22 +16,24 @@ from typing import Any
 import numpy as np
 
 from ferrule import ops
+from ferrule.codegen import Target
 from ferrule.graph import Array, Graph, Node, Value, constant, size_of
 from ferrule.ops.elementwise import Cast, Elementwise, HighWord, pointwise, scalar_of
 from ferrule.ops.products import NARROW, Conv, MatMul
 from ferrule.ops.reductions import Reduce
 from ferrule.ops.windows import Pool
+from ferrule.passes.float_rescale import as_line
 
 Bounds = tuple[Array, Array]  # in float64, which is exact in the range of int32
 LIMIT = 2**31 - 2
 
 
-def simplify_rescales(graph: Graph) -> Graph:
+def simplify_rescales(graph: Graph, target: Target) -> Graph:
     def rule(node: Node, inputs: tuple[Value, ...]) -> Value | None:
         if node.op != Elementwise("rescale") or inputs[1].data is None or inputs[2].data is None:
             return None
         q, n = inputs[1].data.astype(np.int64), inputs[2].data.astype(np.int64) & 31
-        zero, is_rectified = _afterwards(graph, node.output)
+        zero, is_rectified, top = _afterwards(graph, node.output)
         base, bias = _without_bias(inputs[0])
         # Ranges come from the old graph, in which earlier rescales are still recognisable.
         low, high = _bounds(node.inputs[0])
@@ -38,7 +41,13 @@ def simplify_rescales(graph: Graph) -> Graph:
         if (q < 0).any() or (reach > LIMIT).any() or (bare > LIMIT).any():
             return None
         if is_rectified and ((n > 0) | (q == 0)).all():
-            return _merged(base, bias, q, np.maximum(n, 1), zero)
+            n, has_few_levels = np.maximum(n, 1), zero < top < zero + 256
+            line = (
+                target.has_fma
+                and has_few_levels
+                and as_line(base, bias, q, n, (low, high), zero, top)
+            )
+            return line - zero if isinstance(line, Value) else _merged(base, bias, q, n, zero)
         if (q == 2**30).all() and not n.any() and q.size == 1:
             return (inputs[0] + 1) >> 1
         if (bare >= 2**30).any() or (reach * q / 2**31 + 2.0 ** (n - 1) >= LIMIT).any():
@@ -66,14 +75,12 @@ def _separate(base: Value, bias: Array, q: Array, n: Array) -> Value:
     return ops.where(high < least, high - 1, high) >> n
 
 
-def _afterwards(graph: Graph, x: Value) -> tuple[int, bool]:
-    """The zero point that is next added to x, and whether a ReLU then clamps what is below it."""
-    zero = 0
-    for name, number in _followers(graph, x):
-        if name != "add" or zero:
-            return zero, name == "max" and number >= zero
-        zero = number
-    return zero, False
+def _afterwards(graph: Graph, x: Value) -> tuple[int, bool, int]:
+    """The zero point that is next added to x, whether a ReLU follows, and then the upper clamp."""
+    steps = list(_followers(graph, x))
+    zero = steps.pop(0)[1] if steps and steps[0][0] == "add" else 0
+    (first, least), (second, most) = [*steps, ("", 0), ("", 0)][:2]
+    return zero, first == "max" and least >= zero, most if second == "min" else LIMIT
 
 
 def _followers(graph: Graph, x: Value) -> Iterator[tuple[str, Any]]:

@@ -5,7 +5,7 @@ Lawson's reweighted least squares on 1,000 Chebyshev nodes in float64, then roun
 A ratio P/Q is fitted the same way, as P - f Q weighted by the previous round's Q.
 """
 
-from ferrule.codegen.math.exponential import RAISE, exp, expm1, raised_exp, sigmoid
+from ferrule.codegen.math.exponential import RAISE, exp, expm1, normal_exp, raised_exp, sigmoid
 from ferrule.codegen.math.logarithm import log, log1p
 from ferrule.codegen.math.powers import power, rsqrt
 from ferrule.codegen.math.saturating import erf, tanh
@@ -20,6 +20,7 @@ __all__ = [
     "expm1",
     "log",
     "log1p",
+    "normal_exp",
     "power",
     "raised_exp",
     "rsqrt",

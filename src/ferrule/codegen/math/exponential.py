@@ -46,8 +46,12 @@ def sigmoid(x: Vec) -> Vec:
 
 def raised_exp(x: Vec) -> Vec:
     """2^RAISE exp(x), for x <= 40. The factor keeps tiny results from being slow denormals."""
-    large = 1.5 * 2.0**23 + 127 + RAISE  # rounds as `nearest` does, and adds the exponent's bias
-    x = maximum(x, -130)
+    return normal_exp(maximum(x, -130), RAISE)
+
+
+def normal_exp(x: Vec, raised: int = 0) -> Vec:
+    """2^raised exp(x), where that is a normal number. Elsewhere it gives anything."""
+    large = 1.5 * 2.0**23 + 127 + raised  # rounds as `nearest` does, and adds the exponent's bias
     total = x.fma(1 / LN2, large)
     n = total - large
     y = polynomial(n.fma(-LN2_LOW, n.fma(-LN2_HIGH, x)), _EXP)

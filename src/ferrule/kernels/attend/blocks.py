@@ -29,10 +29,11 @@ class Operands:
         first, end = (minimum(maximum(x.at(row, 0, token)[0], 0), count) for x in self._bounds)
         return first, end
 
-    def score(self, product: Vec, bias: Vec | None, is_seen: Vec) -> Vec:
+    def score(self, product: Vec, bias: Vec | None, is_seen: Vec | bool) -> Vec:
         x, cap = product * self.op.scale, self.op.softcap
         x = math.tanh(x / cap) * cap if cap else x
-        return select(is_seen, x if bias is None else x + bias, -np.inf)
+        score: Vec = select(is_seen, x if bias is None else x + bias, -np.inf)
+        return score
 
 
 def higher(top: Vec, x: Vec) -> Vec:
@@ -43,7 +44,7 @@ def higher(top: Vec, x: Vec) -> Vec:
 def power(x: Vec, top: Vec) -> Vec:
     """exp(x - top), or zero if both are minus infinity."""
     x = x - select(top.equals(-np.inf), 0, top)
-    return select(x < LEAST_EXPONENT, 0, math.raised_exp(x) * 2.0**-math.RAISE)
+    return select(x < LEAST_EXPONENT, 0, math.normal_exp(x))
 
 
 class Merge(NamedTuple):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ferrule.codegen import Index, Pointer, Span, Target, Variable, Vec, maximum, minimum, select
+from ferrule.codegen.vec import transposed
 from ferrule.graph import Node, Value, ceil_div, same, size_of
 from ferrule.kernels.algorithms import Algorithm, selector
 from ferrule.kernels.attend.blocks import Merge, Operands, Running, higher, power
@@ -22,7 +23,8 @@ HIDDEN = -1e30  # a bias that no score makes up for
 
 @selector(Attention)
 def select_attention(node: Node, target: Target) -> Algorithm:
-    return Algorithm(emit_attention, contiguous=node.inputs[1:3])
+    """Every panel rereads its head's keys and values, so it pays to have them side by side."""
+    return Algorithm(emit_attention, contiguous=node.inputs[:3], dense_pixels=node.inputs[1:3])
 
 
 def emit_attention(k: Kernel, out: Epilogue, op: Attention, *inputs: Value) -> None:
@@ -42,6 +44,8 @@ def emit_attention(k: Kernel, out: Epilogue, op: Attention, *inputs: Value) -> N
 
 class QueryPanel:
     """Its scratch memory holds matrices with a column for each query."""
+
+    shared: tuple[Vec, Vec]  # the range of the keys that all its queries see
 
     def __init__(self, k: Kernel, x: Operands, row: Index, head: Index, number: Index) -> None:
         self.k, self.x, self.row, self.head = k, x, row, head
@@ -73,15 +77,18 @@ class QueryPanel:
     def load_queries(self) -> tuple[Vec, Vec]:
         """Gives the range of the keys that any of them sees."""
         k, x = self.k, self.x
-        least, most = Variable(k.index(k.dim(x.keys.shape[2]))), Variable(k.index(0))
         for column in k.loop(self.width):
-            query = self._query(column)
-            for i in k.loop(x.depth, 4):
-                self.queries[i * self.width + column] = x.queries.load((*query, i))
-            first, end = x.bounds(self.row, query[2])
+            first, end = x.bounds(self.row, self._query(column)[2])
             self.firsts[column], self.ends[column] = first.to(np.int32), end.to(np.int32)
-            least.value, most.value = minimum(least.value, first), maximum(most.value, end)
-        return least.value, most.value
+        for at in k.range(0, self.width, self.span.lanes):
+            rows = [x.queries.at(*self._query(at + i)) for i in range(self.span.lanes)]
+            for start, span in k.vectors(x.depth, self.span.lanes):
+                lines = transposed([(row + start).load(span) for row in rows])
+                for i, line in enumerate(lines[: span.reach]):
+                    self.queries[(start + i) * self.width + at] = line
+        firsts, ends = (bound.load(Span(self.width)) for bound in (self.firsts, self.ends))
+        self.shared = firsts.fold(maximum).to(np.int64), ends.fold(minimum).to(np.int64)
+        return firsts.fold(minimum).to(np.int64), ends.fold(maximum).to(np.int64)
 
     def load_bias(self, start: Index, count: Index) -> Vec | bool:
         """Gives whether the block matters. One that a mask hides from every query adds zeros."""
@@ -113,16 +120,28 @@ class QueryPanel:
 
     def add_block(self, start: Index, count: Index) -> None:
         k, x = self.k, self.x
+        tops = [Variable(self._zero.like(-np.inf)) for _ in self.offsets]
         for top in map(k.opaque, k.range(0, count, ROWS)):
-            keys = [
-                x.keys.at(self.row, self.head, start + minimum(top + i, count - 1))
-                for i in range(ROWS)
-            ]
+            places = [minimum(top + i, count - 1) for i in range(ROWS)]
+            keys = [x.keys.at(self.row, self.head, start + i) for i in places]
             tile = self._multiply(x.depth, lambda i, step, keys=keys: keys[i][step], self.queries)
-            for i, j in np.ndindex(ROWS, len(self.offsets)):
-                self.scores[(top + i) * self.width + self.offsets[j]] = tile[i][j]
-        merges = self._exponentiate(count, self._finish_scores(start, count))
-        self._add_values(start, count, merges)
+            is_inside = (self.shared[0] <= start + top) & (self.shared[1] >= start + top + ROWS)
+            for is_seen in k.branches(is_inside):
+                for i, (place, products) in enumerate(zip(places, tile, strict=True)):
+                    self._score(start, top + i if is_seen else place, products, tops, is_seen)
+        self._add_values(start, count, self._exponentiate(count, [top.value for top in tops]))
+
+    def _score(
+        self, start: Index, i: Index, products: list[Vec], tops: list[Variable], is_seen: bool
+    ) -> None:
+        """Store one key's scores, and raise each query's highest. `is_seen` is by every query."""
+        key = self.k.index(start + i).to(np.int32)
+        for at, product, top in zip(self.offsets, products, tops, strict=True):
+            first, end = ((bound + at).load(self.span) for bound in (self.firsts, self.ends))
+            place = i * self.width + at
+            bias = (self.bias + place).load(self.span) if self.x.bias else None
+            score = self.x.score(product, bias, is_seen or (first <= key) & (end > key))
+            self.scores[place], top.value = score, higher(top.value, score)
 
     def _multiply(
         self, depth: Index, left: Callable[..., Vec], right: Pointer, rows: int = ROWS
@@ -136,24 +155,9 @@ class QueryPanel:
                     accumulator.value = factor.fma(x, accumulator.value)
         return [[accumulator.value for accumulator in line] for line in tile]
 
-    def _finish_scores(self, start: Index, count: Index) -> list[Vec]:
-        """Gives each query's highest."""
-        k, x = self.k, self.x
-        tops = [Variable(self._zero.like(-np.inf)) for _ in self.offsets]
-        bounds = list(zip(self._line(self.firsts, 0), self._line(self.ends, 0), strict=True))
-        for i in k.loop(count):
-            key = k.index(start + i).to(np.int32)
-            for at, top, (first, end) in zip(self.offsets, tops, bounds, strict=True):
-                place = i * self.width + at
-                bias = (self.bias + place).load(self.span) if x.bias else None
-                product = (self.scores + place).load(self.span)
-                self.scores[place] = score = x.score(product, bias, (first <= key) & (end > key))
-                top.value = higher(top.value, score)
-        return [top.value for top in tops]
-
     def _exponentiate(self, count: Index, tops: Sequence[Vec]) -> list[Merge]:
         totals = [Variable(self._zero) for _ in tops]
-        for i in self.k.loop(count):
+        for i in self.k.loop(count, 2):
             for at, x, top, total in zip(
                 self.offsets, self._line(self.scores, i), tops, totals, strict=True
             ):
@@ -175,10 +179,17 @@ class QueryPanel:
                     place[0] = merge(place.load(self.span), x)
 
     def store(self, out: Epilogue, gives_zeros: bool) -> None:
-        k, divisors = self.k, self.scores
+        k, lanes, divisors = self.k, self.span.lanes, self.scores
         for at, running in zip(self.offsets, self.running, strict=True):
             divisors[at] = running.divisor(gives_zeros)
-        for column in k.loop(self.count):
-            for i, span in k.vectors(self.x.width, self.span.lanes):
-                sums = (self.sums + i * self.width + column).load(span, self.width)
-                out.store((*self._query(column), i), span, sums / divisors[column])
+        results = k.scratch(np.float32, lanes * (self.x.width + lanes))
+        for first in k.range(0, self.count, lanes):
+            for start, span in k.vectors(self.x.width, lanes):
+                places = (self.sums + (start + i) * self.width + first for i in range(span.reach))
+                lines = [x.load(self.span) / (divisors + first).load(self.span) for x in places]
+                for i, line in enumerate(transposed(lines)):
+                    results[(start + i) * lanes] = line
+            for column in k.loop(minimum(self.count - first, lanes)):
+                for start, span in k.vectors(self.x.width, lanes):
+                    y = (results + (start + column) * lanes).load(self.span)
+                    out.store((*self._query(first + column), start), span, y)
