@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ferrule.codegen.function import Variable
 from ferrule.codegen.vec import Vec, ir_type, maximum, minimum, select
 from ferrule.graph import DType
 
@@ -20,6 +21,15 @@ def cast(x: Vec, dtype: DTypeLike) -> Vec:
     if not x.is_float or dtype.kind not in "iu":
         return x.to(dtype)
 
+    if dtype == np.int64 and x.lanes > 1 and x.f.target.has("avx2") and not x.f.target.has_masks:
+        result = Variable(x.f.constant(0, dtype, x.lanes))  # only int32 has a vector instruction
+        for is_large in x.f.branches((~(abs(x) < 2.0**31)).any()):
+            result.value = _saturated(x, dtype) if is_large else x.to(np.int32).to(dtype)
+        return result.value
+    return _saturated(x, dtype)
+
+
+def _saturated(x: Vec, dtype: DType) -> Vec:
     limits = np.iinfo(dtype.name)
     top = x.dtype.type(limits.max)
     if int(top) > limits.max:

@@ -11,7 +11,7 @@ def look_up(table: Array, x: Vec) -> Vec:
     target, has_shuffles = x.f.target, table.itemsize == 1 and x.lanes >= 4
     if not has_shuffles or not (target.has("ssse3") or target.architecture == "aarch64"):
         return x.f.table(table).gather(x)
-    width = min(max(x.lanes, 16), target.vector_bytes)
+    width = min(max(x.lanes, 16), target.vector_bytes, 32)
     method = _pshufb if target.has("ssse3") else _tbl
     pieces = (
         x.shuffle([(i + j) % x.lanes for j in range(width)]) for i in range(0, x.lanes, width)
@@ -45,7 +45,7 @@ def _pshufb(table: Array, x: Vec) -> Vec:
 
 
 def _running(steps: Array, x: Vec) -> Vec:
-    name = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}[x.lanes]
+    name = "ssse3.pshuf.b.128" if x.lanes == 16 else "avx2.pshuf.b"
     total = x.like(0)
     for i, row in enumerate(steps):
         total ^= x.emit(f"call {x.type} @llvm.x86.{name}({x.f.vector(row)}, {(x & 127) - 16 * i})")

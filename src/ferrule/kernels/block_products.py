@@ -61,6 +61,7 @@ def select_block_matmul(node: Node, target: Target) -> Algorithm:
     scale, zero = parts.parameters
     parts = parts._replace(parameters=(_narrowest(scale), zero))
     spare = 2 * vectors + 4  # codes as loaded and as masked, the mask, a row's bytes, and a product
+    spare += target.architecture == "aarch64"  # whose arithmetic takes no operand from memory
     height = (target.registers - spare) // (vectors * nibble_dot(target).registers)
     tile = Tile(
         1 if same(size_of(rows.shape[:-1]), 1) else max(height, 1), vectors, target.lanes, vectors

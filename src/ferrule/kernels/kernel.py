@@ -23,6 +23,7 @@ from ferrule.graph.graph import describe
 from ferrule.kernels.layout import Layout
 
 PARAMETERS = 4
+FEWEST_TASKS = 32  # so that many threads can share them evenly
 # A `Sym` is passed as a size, the others as addresses. A string is a key of `Algorithm.packed`.
 Argument = Sym | Value | str | Constant | Callback
 
@@ -93,12 +94,19 @@ class Kernel(Function):
         chunks = ceil_div(count, chunk * lanes)
         work = size_of(outer) * ceil_div(count, lanes) * cost
         for *place, piece in self.tasks(*outer, chunks, work=work):
-            first, whole = piece * (chunk * lanes), self.dim(count) // lanes * lanes
-            for start in self.range(first, minimum(first + chunk * lanes, whole), lanes):
-                yield place, start, Span(lanes)
-            if not same(count % lanes, 0):
-                with self.when((whole < self.dim(count)) & (piece >= self.dim(chunks) - 1)):
-                    yield place, whole, Span(lanes, self.dim(count) - whole)
+            for start, span in self.vectors_of_piece(count, lanes, piece, chunk * lanes):
+                yield place, start, span
+
+    def vectors_of_piece(
+        self, count: Dim, lanes: int, piece: Index, size: int
+    ) -> Iterator[tuple[Index, Span]]:
+        """Those of `vectors(count, lanes)` that lie in this piece of `size` elements."""
+        first, whole = piece * size, self.dim(count) // lanes * lanes
+        for start in self.range(first, minimum(first + size, whole), lanes):
+            yield start, Span(lanes)
+        if not same(count % lanes, 0):
+            with self.when((whole < self.dim(count)) & (first + size >= self.dim(count))):
+                yield whole, Span(lanes, self.dim(count) - whole)
 
     @contextmanager
     def once(self, key: Index) -> Iterator[None]:

@@ -10,7 +10,7 @@ from ferrule.codegen.vec import concatenate
 from ferrule.graph import Constant, Dim, Node, Value, ceil_div, same, size_of
 from ferrule.kernels.algorithms import Algorithm, selector
 from ferrule.kernels.decoded import EncodedLayout
-from ferrule.kernels.kernel import Kernel, Tensor
+from ferrule.kernels.kernel import FEWEST_TASKS, Kernel, Tensor
 from ferrule.kernels.packed import PanelLayout
 from ferrule.kernels.panels import InPlace, Right
 from ferrule.kernels.pointwise import Epilogue
@@ -18,7 +18,6 @@ from ferrule.kernels.tiles import Depth, Tile, are_few, multiply
 from ferrule.ops.products import NARROW, MatMul
 from ferrule.ops.weight_formats import encoded
 
-FEWEST_TASKS = 8  # so that threads can share them evenly
 # From either limit on, the epilogue loops over a tile's rows. Unrolled, it compiles slowly.
 LONG_EPILOGUE = 24  # instructions for each vector
 LONG_DEPTH = 192  # micro-kernel steps
@@ -39,6 +38,7 @@ class Product:
     depth: Depth
     columns: Dim
     locate: Callable[[Index, Index, Index], Sequence[Index]]  # matrix, row, column in the result
+    are_interleaved: bool = False  # whether the matrices' rows share lines of memory, as groups do
 
     def __post_init__(self) -> None:
         self.tile = Tile.choose(self.k.target, self.depth.dot, self.rows, self.columns)
@@ -59,8 +59,8 @@ class Product:
         if isinstance(self.rows, int):
             needed, panels = ceil_div(self.rows, tile), ceil_div(columns, self.tile.width)
             strips = ceil_div(needed, tiles)
-            if same(self.count, 1) and row_bytes * columns <= cache // 2:
-                strips = max(strips, ceil_div(FEWEST_TASKS, panels))
+            if same(self.count, 1) and row_bytes * columns <= cache:
+                strips = max(strips, min(ceil_div(FEWEST_TASKS, panels), ceil_div(needed, 2)))
             tiles = ceil_div(needed, strips)
         return tiles * tile
 
@@ -85,7 +85,11 @@ class Product:
     def _tasks(self, width: int) -> Iterator[list[Index]]:
         grid = self.count, ceil_div(self.rows, self.strip), ceil_div(self.columns, width)
         vectors = self.count * self.rows * ceil_div(self.columns, self.tile.lanes)
-        return self.k.tasks(*grid, work=vectors * (self.depth.steps + self.out.cost))
+        work = vectors * (self.depth.steps + self.out.cost)
+        if not self.are_interleaved:
+            return self.k.tasks(*grid, work=work)
+        tasks = self.k.tasks(grid[1], grid[0], grid[2], work=work)
+        return ([matrix, strip, number] for strip, matrix, number in tasks)
 
     def _multiply(
         self, left: Tensor, right: Right, matrix: Index, strip: Index, number: Index, least: int = 1

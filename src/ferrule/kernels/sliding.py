@@ -4,6 +4,7 @@ A tile is a few neighbouring output pixels, one vector of channels deep. Each in
 loaded once per window row and added to every pixel of the tile that sees it.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,11 +13,11 @@ import numpy as np
 from ferrule.codegen import Index, Span, Target, Variable, Vec, maximum, minimum
 from ferrule.codegen.dot import choose_dot
 from ferrule.codegen.memory import CACHE_LINE
-from ferrule.graph import Array, Node, Value, ceil_div, same, size_of
+from ferrule.graph import Array, Node, Value, ceil_div, same, size_of, typical
 from ferrule.graph.constants import Folded
 from ferrule.kernels.algorithms import Algorithm, selector
 from ferrule.kernels.blocked import MOST_TERMS, blocks, needs_blocks
-from ferrule.kernels.kernel import Kernel
+from ferrule.kernels.kernel import FEWEST_TASKS, Kernel
 from ferrule.kernels.packed import Storage
 from ferrule.kernels.pixels import PixelTable
 from ferrule.kernels.pointwise import EMITTERS, Epilogue
@@ -28,6 +29,7 @@ from ferrule.ops.windows import Pool, Window
 
 WIDEST_UNROLLED = 9  # a wider window's taps are looped over, as if each were a row
 FEWEST_TILES, MOST_TILES = 4, 32  # in a task
+FEWEST_VECTORS = 16  # of channels in a task, which repay its tables of addresses
 
 # Adds one tap to a pixel's accumulator: (accumulator, input, tap in the row) -> accumulator.
 Update = Callable[[Vec, Vec, int], Vec]
@@ -77,9 +79,11 @@ class Slider:
     ) -> None:
         """`updater(channel, band, lanes)` loads a band's weights. `join` interleaves its rows."""
         k = self.k
-        for place, first in self._tiles(k.lanes(start.dtype)):
-            for channel, part in k.vectors(int(self.out.shape[-1]), k.lanes(start.dtype)):
-                span = part.tight
+        lanes = k.lanes(start.dtype)
+        depth = self._depth(lanes)
+        for place, first, lowest in self._tiles(lanes, depth):
+            for offset, part in k.vectors(depth, lanes):
+                channel, span = lowest + offset, part.tight
                 if self.is_large:
                     self._prefetch(place, first, channel, span)
                 totals = [Variable(start.splat(span.lanes)) for _ in range(self.pixels)]
@@ -100,19 +104,27 @@ class Slider:
         for block in blocks(k, totals, ceil_div(self.bands, each)):
             yield from k.range(block * each, minimum((block + 1) * each, self.bands))
 
-    def _tiles(self, lanes: int) -> Iterator[tuple[Sequence[Index], Index]]:
+    def _depth(self, lanes: int) -> int:
+        """The channels of one task: all of them, unless the image has too few rows to share out."""
+        *rows, _, channels = map(typical, self.out.shape)
+        parts = range(1, ceil_div(FEWEST_TASKS, max(math.prod(rows), 1)) + 1)
+        depths = [channels // n for n in parts if channels % (n * lanes) == 0]
+        return min((n for n in depths if n >= FEWEST_VECTORS * lanes), default=channels)
+
+    def _tiles(self, lanes: int, depth: int) -> Iterator[tuple[Sequence[Index], Index, Index]]:
         """Tasks go down a column of the image, which is narrow enough to keep its rows cached."""
         k, length, (batch, *outer, width, channels) = self.k, self.length, self.out.shape
         cost = self.bands * self.across + self.out.cost
         work = batch * size_of(outer) * width * ceil_div(channels, lanes) * cost
-        for image, piece, *row in k.tasks(batch, ceil_div(width, length), *outer, work=work):
+        grid = batch, ceil_div(width, length), *outer, channels // depth
+        for image, piece, *row, part in k.tasks(*grid, work=work):
             place = image, *row
             end = minimum((piece + 1) * length, k.dim(width))
             for first in k.range(piece * length, end, self.pixels):
                 if not same(width % self.pixels, 0):  # move the last tile back, to stay in bounds
                     first = minimum(first, maximum(k.dim(width) - self.pixels, 0))
                 self._point(place, first)
-                yield place, first
+                yield place, first, part * depth
 
     def _prefetch(self, place: Sequence[Index], first: Index, channel: Index, span: Span) -> None:
         """Prefetch the next tile: the hardware prefetcher misses strides from pixel to pixel.

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 
 from ferrule.codegen import Pointer, Span, Vec, minimum
 from ferrule.codegen.vec import interleave, transposed
-from ferrule.graph import Dim, same, size_of, typical
+from ferrule.graph import Dim, ceil_div, same, size_of, typical
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import last_run
 from ferrule.kernels.pointwise import FusedBody, cost_of
 
 MOST_SIDE = 16  # a block must fit in the registers
+BLOCK_LENGTH, BLOCK_WIDTH = 128, 64  # of a task, which fits the level 1 cache
 MOST_COST = 12  # limits code size: the body is emitted once for each row of a block
 
 
@@ -61,17 +62,19 @@ class Transposing:
         k, body, width = self.k, self.body, self._size(self.across)
         rest = tuple(a for a in range(len(body.shape)) if a not in self.along + self.across)
         body.group(rest, self.across, self.along)
-        grid = [self._size(rest)], self._size(self.along), self.side
-        for (place,), start, span in k.vector_tasks(*grid, cost=width * 8, chunk=16):
-            for first, part in k.vectors(k.dim(width), self.side):
+        length, others = self._size(self.along), self._size(rest)
+        grid = others, ceil_div(length, BLOCK_LENGTH), ceil_div(width, BLOCK_WIDTH)
+        for place, i, j in k.tasks(*grid, work=others * ceil_div(length, self.side) * width * 8):
+            for first, part in k.vectors_of_piece(width, self.side, j, BLOCK_WIDTH):
                 last = self.side - 1 if part.count is None else part.count - 1
-                places = [(place, first + minimum(last, i), start) for i in range(part.reach)]
-                rows = [body.compute(body.graph.outputs[0], at, span, {}) for at in places]
-                corner = body.result.at(place, first, start)
-                if self._is_packed():
-                    self._store_packed(corner, rows, span)
-                else:
-                    self._store_transposed(corner, rows, span, part)
+                for start, span in k.vectors_of_piece(length, self.side, i, BLOCK_LENGTH):
+                    places = [(place, first + minimum(last, n), start) for n in range(part.reach)]
+                    rows = [body.compute(body.graph.outputs[0], at, span, {}) for at in places]
+                    corner = body.result.at(place, first, start)
+                    if self._is_packed():
+                        self._store_packed(corner, rows, span)
+                    else:
+                        self._store_transposed(corner, rows, span, part)
 
     def _store_packed(self, corner: Pointer, rows: list[Vec], span: Span) -> None:
         side, mixed = self.side, interleave(rows, len(rows))

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from ferrule.graph import (
     Array,
     Dim,
+    DType,
     Fusion,
     Halves,
     Node,
@@ -22,6 +23,7 @@ from ferrule.graph import (
     apply,
     same,
     size_of,
+    typical,
 )
 from ferrule.graph.dims import larger
 from ferrule.ops.checks import (
@@ -36,6 +38,7 @@ from ferrule.ops.elementwise import as_value, cast, check, clip, minimum, rem, w
 from ferrule.ops.rounding import magnitudes, sum_error
 from ferrule.ops.views import broadcast_to, narrow, reshape, squeeze, unsqueeze, with_rank
 
+LONG_AXIS = 32  # from here on, copying an axis is quicker than gathering it with its borders
 OUT_OF_RANGE = "an index is out of range"
 
 
@@ -214,9 +217,18 @@ def pad_border(x: Value, pads: Sequence[tuple[Dim, Dim]], mode: str) -> Value:
         before, after, size = larger(before, 0), larger(after, 0), x.shape[axis]
         if not same((before, after), (0, 0)):
             expect(size > 0 or before + after == 0, f"cannot pad an empty axis in mode {mode!r}")
-            places = iota(before + size + after) - before
-            x = apply(Gather(axis), x, _fold_back(places, size, mode, larger(before, after)))
+            x = _bordered(x, axis, before, after, mode)
     return x
+
+
+def _bordered(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
+    def entries(first: Dim, count: Dim) -> Value:
+        places = _fold_back(iota(count) + first, size, mode, larger(before, after))
+        return apply(Gather(axis), x, places)
+
+    if typical(size := x.shape[axis]) < LONG_AXIS:
+        return entries(-before, before + size + after)
+    return concat([entries(-before, before), x, entries(size, after)], axis)
 
 
 def _crop(x: Value, pads: Sequence[tuple[Dim, Dim]]) -> Value:
@@ -247,15 +259,20 @@ def gather(x: Value, indices: Value, axis: int = 0, *, negative: bool = True) ->
     return reshape(picked, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
+def place_dtype(size: Dim) -> DType:
+    """The type to count so many elements in. Vectors hold twice as many of the narrow one."""
+    return np.dtype(np.int32 if isinstance(size, int) and size < 2**31 else np.int64)
+
+
 def flat_index(x: Value, coordinates: Sequence[Value], negative: bool) -> tuple[Value, Value]:
     """`x` with the indexed axes merged, and the checked coordinates as an index into that."""
     count = len(coordinates)
     expect(0 < count <= x.rank, f"{count} coordinates for a tensor of rank {x.rank}")
-    flat = as_value(0, np.int64)
+    flat = as_value(0, dtype := place_dtype(size_of(x.shape[:count])))
     for index, size in zip(coordinates, x.shape, strict=False):
         expect_kind("an index", index, "iu")
         index = _from_start(index, size) if negative else cast(index, np.int64)
-        flat = check(index, (index >= 0) & (index < size), OUT_OF_RANGE) + flat * size
+        flat = cast(check(index, (index >= 0) & (index < size), OUT_OF_RANGE), dtype) + flat * size
     return reshape(x, (size_of(x.shape[:count]), *x.shape[count:])), flat
 
 

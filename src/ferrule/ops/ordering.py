@@ -10,8 +10,8 @@ from ferrule.graph import Array, Dim, Halves, Op, Operand, Type, Value, apply, s
 from ferrule.ops.checks import common_dtype, expect, expect_kind, wrap_axis
 from ferrule.ops.elementwise import FUNCTIONS, as_value, cast, rem, where
 from ferrule.ops.known import dims
-from ferrule.ops.movement import OUT_OF_RANGE, flat_index, full, gather, iota, stack
-from ferrule.ops.reductions import place_dtype, reduce
+from ferrule.ops.movement import OUT_OF_RANGE, flat_index, full, gather, iota, place_dtype, stack
+from ferrule.ops.reductions import reduce
 from ferrule.ops.rounding import reduction_error
 from ferrule.ops.views import broadcast_to, move_axis, narrow, reshape
 

@@ -23,7 +23,7 @@ from ferrule.graph import (
 from ferrule.graph.primitive import APPROXIMATION
 from ferrule.ops.checks import expect, expect_kind, wrap_axes, wrap_axis
 from ferrule.ops.elementwise import FUNCTIONS, cast, equal, power, scalar_of, where
-from ferrule.ops.movement import full, iota, pad
+from ferrule.ops.movement import full, iota, pad, place_dtype
 from ferrule.ops.rounding import reduction_error
 from ferrule.ops.views import Broadcast, narrow, reshape, squeeze
 
@@ -211,11 +211,6 @@ def place_of(found: Value, axis: int, keepdims: bool, last: bool) -> Value:
     place = reduce("max" if last else "min", where(found, places, 0 if last else size), axis, True)
     place = cast(where(place < size, place, 0), np.int64)
     return place if keepdims else squeeze(place, axis)
-
-
-def place_dtype(size: Dim) -> DType:
-    """The type to count an axis in. Vectors hold twice as many of the narrow one."""
-    return np.dtype(np.int32 if size < 2**31 else np.int64)
 
 
 def softmax(x: Value, axis: int = -1, beta: float = 1.0) -> Value:

@@ -17,7 +17,7 @@ from ferrule.graph import Array
 from ferrule.runtime.memory import aligned_empty, immortalize
 
 IDLE_SPINS = 20_000  # a worker goes to sleep after this many with no job: under 1 ms
-PATIENT_SPINS = 1024  # a spinning thread gives way to others this often
+PATIENT_SPINS = 64  # a spinning thread gives way to others this often
 LOW = 2**32 - 1
 
 
