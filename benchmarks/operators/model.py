@@ -32,7 +32,10 @@ class Tensors:
 
 @dataclass(frozen=True)
 class Operator:
-    """Tensors whose names start with x are inputs, y outputs, and the others constants."""
+    """Tensors whose names start with x are inputs, y outputs, and the others constants.
+
+    A number after a $ grows with the scale.
+    """
 
     name: str
     nodes: str
@@ -41,7 +44,8 @@ class Operator:
     def model(self, scale: int) -> tuple[bytes, Feeds]:
         arrays = {name: _array(x) for name, x in self.tensors(Tensors(scale)).items()}
         feeds = {name: x for name, x in arrays.items() if name.startswith("x")}
-        model = onnx.parser.parse_model(f"{HEADER} g () => () {{ {self.nodes} }}")
+        nodes = re.sub(r"\$(\d+)", lambda size: str(int(size[1]) * scale), self.nodes)
+        model = onnx.parser.parse_model(f"{HEADER} g () => () {{ {nodes} }}")
         for name, x in arrays.items():
             if name in feeds:
                 dtype = helper.np_dtype_to_tensor_dtype(x.dtype)

@@ -1,5 +1,7 @@
 """The operators of the sweep, at sizes that real models have."""
 
+import json
+
 import numpy as np
 
 from benchmarks.operators.model import Operator, Tensors
@@ -55,10 +57,35 @@ def recurrent(gates: int, t: Tensors) -> Named:
     return {"x": t.floats(50 * t.n, 1, 256), "w": w, "r": r}
 
 
-def blocks(rows: int, t: Tensors) -> Named:
-    columns = 768 * t.n
-    codes, scales = t.integers(256, columns, 24, 16, dtype="uint8"), t.floats(columns, 24)
-    return {"x": t.floats(rows, 768), "w": codes, "s": scales}
+def forest(trees: int = 50, depth: int = 5) -> str:
+    """Full trees on 20 features, whose node i has the children 2i + 1 and 2i + 2."""
+    random, size = np.random.default_rng(0), 2 ** (depth + 1) - 1
+    tree, node = np.divmod(np.arange(trees * size), size)
+    is_leaf = node >= size // 2
+    lists = {
+        "nodes_treeids": tree,
+        "nodes_nodeids": node,
+        "nodes_featureids": random.integers(20, size=node.size),
+        "nodes_values": random.uniform(-1, 1, node.size).round(3),
+        "nodes_modes": np.where(is_leaf, "LEAF", "BRANCH_LEQ"),
+        "nodes_truenodeids": (2 * node + 1) * ~is_leaf,
+        "nodes_falsenodeids": (2 * node + 2) * ~is_leaf,
+        "target_treeids": tree[is_leaf],
+        "target_nodeids": node[is_leaf],
+        "target_ids": 0 * node[is_leaf],
+        "target_weights": random.uniform(1, 2, is_leaf.sum()).round(3),
+    }
+    attributes = ", ".join(f"{name}={json.dumps(x.tolist())}" for name, x in lists.items())
+    return f"y = ai.onnx.ml.TreeEnsembleRegressor<n_targets=1, {attributes}>(x)"
+
+
+def in_blocks(name: str, rows: int, level: int) -> Operator:
+    def tensors(t: Tensors) -> Named:
+        codes = t.integers(256, columns := 768 * t.n, 24, 16, dtype="uint8")
+        return {"x": t.floats(rows, 768), "w": codes, "s": t.floats(columns, 24)}
+
+    sizes = f"K=768, N=$768, bits=4, block_size=32, accuracy_level={level}"
+    return Operator(name, f"y = com.microsoft.MatMulNBits<{sizes}>(x, w, s)", tensors)
 
 
 def on(source, name: str, nodes: str = "", **constants: object) -> Operator:
@@ -206,11 +233,20 @@ PRODUCTS = [
     on(
         heads, "MultiHeadAttention", "y = com.microsoft.MultiHeadAttention<num_heads=12>(x, x2, x3)"
     ),
+    on(
+        lambda t: heads(t) | {"x": t.floats(1, 1, 768)},
+        "MultiHeadAttention, one token",
+        "y = com.microsoft.MultiHeadAttention<num_heads=12>(x, x2, x3)",
+    ),
+    on(shaped(100, 20), "TreeEnsembleRegressor", forest()),
     on(lambda t: recurrent(4, t), "LSTM", "y = LSTM<hidden_size=256>(x, w, r)"),
     on(lambda t: recurrent(3, t), "GRU", "y = GRU<hidden_size=256>(x, w, r)"),
     on(shaped(1, 16000, 1), "STFT", "y = STFT(x, h, w)", h=160, w=np.hanning(400)),
 ]
 QUANTIZED = [
+    in_blocks("MatMulNBits, one row", 1, 4),
+    in_blocks("MatMulNBits, 64 rows", 64, 4),
+    in_blocks("MatMulNBits, in floats", 64, 0),
     on(tokens, "QuantizeLinear", "y = QuantizeLinear(x, s, z)", **BYTES),
     on(in_bytes(128, 768), "DequantizeLinear", "y = DequantizeLinear(x, s, z)"),
     on(tokens, "DynamicQuantizeLinear", "y, y2, y3 = DynamicQuantizeLinear(x)"),

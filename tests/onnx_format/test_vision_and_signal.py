@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ferrule
-from tests.onnx_format.helpers import (
+from tests.onnx_format.helpers import parse, (
     apply,
     assert_close,
     assert_like_peer,
@@ -185,3 +185,13 @@ def test_one_program_pools_any_regions():
     model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "regions"
     calls = [feeds | {"x1": regions(count, count)} for count in (9, 4, 20)]
     assert compiles_for(model, "native", calls) == 1
+
+
+def test_a_phase_spelled_as_pytorch_does_is_never_nan(engine):
+    """The last bin of a constant signal cancels exactly."""
+    text = """g (float[1, 8, 1] x) => (float[] y) {
+        bins = STFT(x, four, , four)  real, imaginary = Split<axis=3, num_outputs=2>(bins)
+        ratio = Div(imaginary, real)  y = Atan(ratio)
+    }"""
+    (y,) = run(parse(text, four=np.int64(4)), {"x": np.ones((1, 8, 1), "f4")}, engine)
+    assert np.isfinite(y).all()

@@ -31,6 +31,8 @@ def select_convolution(node: Node, target: Target) -> Algorithm:
         algorithm = select_depthwise(x, weights, target)
     elif scheme := winograd.choose_scheme(op, node, target):
         algorithm = winograd.select_winograd(node, scheme, target)
+    elif winograd.suits_lines(op, node, target):
+        algorithm = winograd.select_lines(node, target)
     else:
         algorithm = _select_patches(op, node, target)
     return replace(algorithm, contiguous=node.inputs, overread=overread(x, weights))

@@ -34,6 +34,8 @@ NARROW = (np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int16))
 # The error that Winograd's convolution may add, in epsilons. The smaller bound holds.
 WINOGRAD = 64  # times the magnitudes near a window
 WINOGRAD_IN_WINDOW = 1024  # times `Conv.window_norms`
+WINOGRAD_ON_A_LINE = 256  # likewise, in one dimension
+LONGEST_LINE_FILTER = 20
 
 
 def _sum_dtype(a: DType, b: DType) -> DType:
@@ -143,6 +145,8 @@ class Conv(Op):
     def error(self, inputs: Sequence[Array], size: Array) -> Array:
         x, weights = map(magnitudes, inputs)
         direct = sum_error(self, math.prod(weights.shape[:-1]), size, x, weights)
+        if self.is_along_a_line:
+            return np.asarray(direct + WINOGRAD_ON_A_LINE * self.window_norms(x, weights))
         return direct + self._winograd_error(x, weights) if self.suits_winograd else direct
 
     def _winograd_error(self, x: Array, weights: Array) -> Array:
@@ -157,10 +161,10 @@ class Conv(Op):
 
     def window_norms(self, x: Array, weights: Array) -> Array:
         """For each output, its window's L2 norm times its filter's, with channels scaled alike."""
-        squares = np.square(weights, dtype=np.float64)
-        scales = np.maximum(squares.sum((0, 1, 3)), np.finfo(np.float32).tiny)[:, None]
+        squares = np.square(weights, dtype=np.float64).reshape(-1, *weights.shape[-2:])
+        scales = np.maximum(squares.sum((0, 2)), np.finfo(np.float32).tiny)[:, None]
         energies = Pool("add", self.window).evaluate(np.square(x, dtype=np.float64) @ scales)
-        return np.asarray(np.sqrt(energies * (squares / scales).sum((0, 1, 2))))
+        return np.asarray(np.sqrt(energies * (squares / scales).sum((0, 1))))
 
     @property
     def suits_winograd(self) -> bool:
@@ -171,6 +175,12 @@ class Conv(Op):
             and window.dilations == (1, 1)
             and self.groups == 1
         )
+
+    @property
+    def is_along_a_line(self) -> bool:
+        """Whether Winograd's convolution in one dimension applies."""
+        is_short = 2 <= self.window.size[0] <= LONGEST_LINE_FILTER
+        return self.window.strides == (1,) and self.groups == 1 and is_short
 
     def is_depthwise(self, weights: Value) -> bool:
         """Whether each channel has one constant filter of its own."""

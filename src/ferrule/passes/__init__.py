@@ -40,6 +40,7 @@ def pipeline(target: Target) -> dict[str, Pass]:
         "expand_power": _rewrite(simplify.expand_power),
         "find_rsqrt": _rewrite(simplify.find_rsqrt),
         "reshape_convolution": _rewrite(lower.reshape_convolution),
+        "single_output": _rewrite(lower.single_output),
         "fold_padding": _rewrite(simplify.fold_padding),
         "narrow_product": _rewrite(partial(narrow_product, target=target)),
         "shorten_sum": _rewrite(shorten_sum),

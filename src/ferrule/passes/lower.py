@@ -9,6 +9,7 @@ from ferrule.ops.views import Transpose
 from ferrule.passes.patterns import AnyValue, call, rule
 
 CONV = call(Conv, AnyValue("x"), AnyValue("weights"))
+FEWEST_SUMMED = 16
 
 
 @rule(CONV)
@@ -22,6 +23,23 @@ def reshape_convolution(op: Conv, x: Value, weights: Value) -> Value | None:
     copies = ops.broadcast_to(ops.unsqueeze(x, -1), (*x.shape, outputs // op.groups))
     image = ops.reshape(copies, (*x.shape[:-1], outputs))
     return apply(replace(op, groups=outputs), image, weights)
+
+
+@rule(CONV)
+def single_output(op: Conv, x: Value, weights: Value) -> Value | None:
+    """One output channel would fill one lane. It is the sum of a depthwise convolution's."""
+    *size, depth, outputs = map(int, weights.shape)
+    if (
+        outputs > 1
+        or max(size) == 1
+        or depth < FEWEST_SUMMED
+        or x.dtype.kind != "f"
+        or not weights.constant
+    ):
+        return None
+    filters = ops.reshape(weights, [*size, 1, depth])
+    terms = apply(replace(op, groups=depth), x, filters)
+    return ops.reduce("add", terms, -1, True)
 
 
 @rule(CONV)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import starmap
@@ -21,6 +21,7 @@ from ferrule.runtime.program import Extra, Plan, Program, Slot, Stage, Status, W
 
 Runner = Callable[[list[Array]], list[Array]]
 FIRST_ROOM, ROOM_GROWTH = 64, 4
+MOST_PREPARED = 64
 
 
 class Mismatch(Exception):
@@ -168,6 +169,7 @@ class StagedCall:
     results: list[Array] = field(default_factory=list)  # of the stages that have run
     seen: list[list[int]] = field(default_factory=list)  # what those measured
     calls: list[Call] = field(default_factory=list)
+    prepared: dict[Hashable, Call] = field(default_factory=dict)  # shared by all its copies
     is_certain = False
 
     def __call__(self, arrays: list[Array]) -> list[Array]:
@@ -219,9 +221,13 @@ class StagedCall:
         return state
 
     def _prepare(self, stage: Stage) -> Call:
-        options = self.sizes, self.threads, self.workspaces
-        self.calls.append(Call(self.executable, stage, *options, is_whole=False))
-        return self.calls[-1]
+        if (call := self.prepared.get(key := (id(stage), *self.sizes.items()))) is None:
+            options = {**self.sizes}, self.threads, self.workspaces
+            if len(self.prepared) >= MOST_PREPARED:
+                self.prepared.clear()
+            call = self.prepared[key] = Call(self.executable, stage, *options, is_whole=False)
+        self.calls.append(call)
+        return call
 
     def _run(self, stage: Stage, arrays: list[Array]) -> list[Array]:
         values = arrays + self.results

@@ -17,6 +17,7 @@ from ferrule.formats.onnx.resize import cubic
 from ferrule.formats.onnx.windows import filter_size, plain_window, with_bias
 from ferrule.graph import Dim, Value, size_of
 from ferrule.ops.halves import widened
+from ferrule.ops.movement import flat_index
 
 MOST_SAMPLES = 1024  # along one side of a bin of a region
 
@@ -43,9 +44,10 @@ def _terms(
     image: Value, leading: Sequence[Value], axes: Sequence[list[Tap]], zeros: bool = True
 ) -> Iterator[Value]:
     """The weighted pixels around each place. `leading` indexes the axes before the spatial ones."""
+    pixels = ops.reshape(image, [size_of(image.shape[:-1]), image.shape[-1]])  # it may be a copy
     for corner in itertools.product(*axes):
         indices, weights, insides = zip(*corner, strict=True)
-        term = ops.gather_at(image, [*leading, *indices], negative=False)
+        term = ops.gather(pixels, flat_index(image, [*leading, *indices], False)[1], negative=False)
         if zeros:
             term = ops.where(ops.unsqueeze(functools.reduce(operator.and_, insides), -1), term, 0)
         if len(axes[0]) > 1:

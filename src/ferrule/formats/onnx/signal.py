@@ -48,9 +48,10 @@ def stft(
         ops.expect(window.size == size, f"a window of {window.size} for frames of {size}")
         framed *= along(window, 2, 4)
     y = fourier.dft(framed, size, onesided=bool(onesided))
-    # PyTorch's exporter spells a phase so that an exactly real, negative bin gets -pi, not pi.
-    # ONNX Runtime's rounding hides that, and so does this, which is far below any rounding.
-    return y - ops.narrow(y, -1, 0, 1) * np.array([0, 2.0**-70])
+    # PyTorch's exporter spells a phase so that an exactly real, negative bin gets -pi, not pi, and
+    # a bin that cancels exactly gets NaN. ONNX Runtime's rounding hides both, and so does this
+    # imaginary part, which is far below any rounding.
+    return y + ops.reduce("add", abs(framed), (2, 3), True) * np.array([0, 2.0**-70])
 
 
 @importer("MelWeightMatrix")

@@ -1,4 +1,4 @@
-"""3x3 convolution by Winograd's minimal filtering.
+"""3x3 and one-dimensional convolution by Winograd's minimal filtering.
 
 F(m, 3) makes an m x m patch of outputs from (m + 2)^2 multiplications per channel pair, not 9 m^2:
 transform a patch of inputs, multiply it pointwise by the transformed filter, and transform back.
@@ -12,11 +12,12 @@ from ferrule.codegen import Target
 from ferrule.codegen.dot import byte_dot
 from ferrule.codegen.fitting import byte_speed
 from ferrule.graph import Array, Node, ceil_div, typical
-from ferrule.kernels.winograd.kernel import select_winograd
+from ferrule.kernels.winograd.images import select_winograd
+from ferrule.kernels.winograd.lines import pays, select_lines
 from ferrule.kernels.winograd.schemes import SCHEMES, Scheme
 from ferrule.ops.products import Conv
 
-__all__ = ["SCHEMES", "choose_scheme", "select_winograd"]
+__all__ = ["SCHEMES", "choose_scheme", "select_lines", "select_winograd", "suits_lines"]
 
 # In the time of one 64-byte multiply-add, about this many bytes of weights arrive from memory.
 WEIGHT_BYTES_PER_STEP = 6
@@ -50,6 +51,13 @@ def choose_scheme(op: Conv, node: Node, target: Target) -> Scheme | None:
         return float(max(steps, fetch) + min(steps, fetch) / 4) / (1 if scheme else plain_speed)
 
     return min([None, *schemes], key=cost)
+
+
+def suits_lines(op: Conv, node: Node, target: Target) -> bool:
+    x, filters = node.inputs[0], node.inputs[1].constant
+    if not op.is_along_a_line or not filters or x.dtype != np.float32 or target.is_microcontroller:
+        return False
+    return pays(node, target) and filters.fact(_look_trained)
 
 
 def _look_trained(weights: Array) -> bool:

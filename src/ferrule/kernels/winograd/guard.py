@@ -16,7 +16,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.codegen import Index, Pointer, Span, Target, Variable, Vec, minimum
 from ferrule.codegen.dot import Dot
-from ferrule.graph import Array, Constant, Value
+from ferrule.graph import Array, Constant, Value, size_of
 from ferrule.graph.constants import Folded
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.packed import PanelLayout
@@ -83,7 +83,7 @@ class Importance(Packing):
     padding: int
 
     def evaluate(self, filters: Array) -> Array:
-        squares = np.einsum("ijco,ijco->c", filters, filters)
+        squares = np.einsum("tco,tco->c", *[filters.reshape(-1, *filters.shape[-2:])] * 2)
         return np.pad(
             np.maximum(squares / (squares.max() or 1), LEAST_IMPORTANCE), (0, self.padding)
         )
@@ -93,7 +93,7 @@ def pack_for_guard(
     target: Target, dot: Dot, tile: Tile, filters: Value
 ) -> tuple[PanelLayout, dict[str, Constant]]:
     matrix = ops.reshape(filters, [-1, filters.shape[-1]])
-    layout = PanelLayout.choose(target, dot, tile, matrix, 1, 9)
+    layout = PanelLayout.choose(target, dot, tile, matrix, 1, int(size_of(filters.shape[:-2])))
     importance = Folded(Importance(target.lanes), (filters,), filters.dtype)
     return layout, {"direct": layout.pack(matrix), "importance": importance}
 

@@ -99,6 +99,19 @@ for scheme in winograd.SCHEMES:  # the cost model would seldom choose one for so
     CASES.append(Case(name, partial(three_by_three, scheme.stride), 8, forced))
 
 
+@case(16)
+def winograd_convolution_along_a_line(t: Trial) -> list[Value]:
+    taps, step = t.pick([2, 3, 4, 5, 7, 11, 20]), t.pick([1, 1, 3, 12])
+    channels, outputs = t.pick([64, 67, 72]), t.pick([64, 67, 81])
+    x = t.tensor(
+        "f4", [t.size([1, 2]), t.size([7, 64, 77, 130], empty=0), channels], between(-1, 1)
+    )
+    w = t.constant("f4", [taps, channels, outputs], between(-1, 1))
+    sliding = ops.Window.of([taps], dilations=[step], pads=[(step * (taps - 1), t.pick([0, 2]))])
+    t.allow("f4", 4, absolute=32 * (channels * taps) ** 0.5)
+    return t.finish(ops.conv(x, w, sliding))
+
+
 @case(40)
 def pool(t: Trial) -> list[Value]:
     function, dtype, sliding = t.pick(["max", "add"]), t.pick(NUMBERS), window(t)
