@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ferrule
-from tests.onnx_format.helpers import parse, (
+from tests.onnx_format.helpers import (
     apply,
     assert_close,
     assert_like_peer,
@@ -16,6 +16,7 @@ from tests.onnx_format.helpers import parse, (
     compiling_nothing,
     f32,
     noise,
+    parse,
     peer,
     run,
     single,
