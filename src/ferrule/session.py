@@ -42,15 +42,9 @@ class Session:
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in the model's order. They are the caller's to keep."""
         try:
-            if (shortcut := self._shortcut) is None:
-                results = None
-            elif shortcut.state:
-                with self._turn:
-                    results = shortcut(feeds) if shortcut.state is self._state else None
-                    if results:
-                        self._state = shortcut.advance()
-            else:
-                results = shortcut(feeds)
+            results = None
+            if shortcut := self._shortcut:
+                results = self._step(shortcut, feeds) if shortcut.state else shortcut(feeds)
             results = results or self._run_checked(feeds)
             for name, finish in self._finishes:
                 results[name] = finish(results[name])
@@ -73,6 +67,12 @@ class Session:
         """A shortcut writes over the arrays of earlier states."""
         with self._turn:
             return [x.copy() for x in self._state]
+
+    def _step(self, shortcut: Shortcut, feeds: Mapping[str, Any]) -> dict[str, Array] | None:
+        with self._turn:
+            if results := shortcut(feeds) if shortcut.state is self._state else None:
+                self._state = shortcut.advance()
+            return results
 
     def _run_checked(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         arrays, state = self.network.interface.check(feeds), self._state

@@ -9,8 +9,8 @@ import ferrule
 from ferrule import ops
 from ferrule.codegen import Target
 from ferrule.compiler import compile_graph
-from ferrule.graph import Graph, constant, placeholder
-from tests.onnx_format.helpers import noise, parse, peer
+from ferrule.graph import Graph, Scope, constant, placeholder
+from tests.onnx_format.helpers import noise, parse, peer, run
 from tests.passes.test_rewrites import names
 
 
@@ -80,3 +80,33 @@ def test_one_output_channel_is_a_sum_of_depthwise_ones():
     graph = Graph([x], [layer(x)])
     (y,) = compile_graph(graph, Target.host()).run([sound])
     np.testing.assert_allclose(y, graph.evaluate([sound])[0], atol=2e-5)
+
+
+def test_a_bias_never_makes_large_integers_wrap(engine):
+    text = """g (int32[3] x) => (int8[3] y) {
+        a = Cast<to=1>(x)  b = Mul(a, step)  c = Add(b, bias)  y = QuantizeLinear(c, s, z)
+    }"""
+    numbers = {"step": np.float32(2**-31), "bias": np.float32(2**-10), "s": np.float32(0.01)}
+    (y,) = run(parse(text, **numbers, z=np.int8(0)), {"x": np.int32([2**31 - 1, 2**30, 0])}, engine)
+    assert y.tolist() == [100, 50, 0]
+
+
+def test_a_chain_that_reads_each_value_twice_is_tabulated_quickly():
+    def squarings(x):
+        y = ops.cast(x, "f4") / 255
+        for _ in range(30):
+            y = y * y
+        return ops.cast(y * 100, "u1")
+
+    assert names(squarings, (64,), "u1") == ["lookup"]
+
+
+@pytest.mark.parametrize("columns", [16, 21])
+def test_a_long_epilogue_checks_no_lane_past_the_end(columns):
+    scope = Scope()
+    shape = (12, scope.symbol("n", 9))
+    a, b, valid = placeholder("f4", (12, 12)), placeholder("f4", shape), placeholder("?", shape)
+    graph = Graph([a, b, valid], [ops.check(ops.tanh(ops.matmul(a, b)), valid, "it is wrong")])
+    arrays = [noise(12, 12), noise(12, columns), np.ones((12, columns), bool)]
+    (y,) = compile_graph(graph, Target.host(), scope).run(arrays)
+    np.testing.assert_allclose(y, np.tanh(arrays[0] @ arrays[1]), atol=1e-5)

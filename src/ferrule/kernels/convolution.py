@@ -83,7 +83,9 @@ def emit_patches(
         return row, group * width + column
 
     out.group(range(last), [last])
-    product = Product(k, out, op.groups, size_of(out.shape[:-1]), depth, width, locate, True)
+    product = Product(
+        k, out, op.groups, size_of(out.shape[:-1]), depth, width, locate, are_interleaved=True
+    )
     if weights:
         product.emit(left, weights.open(k, depth, product.tile))
     else:

@@ -195,6 +195,7 @@ class Epilogue(FusedBody):
         """As one wide vector, whose parts hide each other's latency. Several must be whole."""
         if len(xs) == 1:
             return self.store(places[0], span, xs[0])
+        assert span.count is None
         known = {
             x: concatenate([tensor.load(at, span) for at in places])
             for x, tensor in self.operands.items()

@@ -147,7 +147,7 @@ class Product:
         top: Index,
         column: Index,
     ) -> None:
-        k, lanes = self.k, self.tile.lanes
+        lanes = self.tile.lanes
         # Join vectors in pairs: packing two to a narrower type costs the same as one, and in a long
         # epilogue they hide each other's latency.
         gains = self.out.result.dtype.itemsize < 4 or self.out.cost >= LONG_EPILOGUE
@@ -157,28 +157,37 @@ class Product:
             lanes *= 2
             spans = [Span(lanes)] * len(accumulators[0])
 
-        def store(i: Index, j: int, x: Vec) -> None:
-            self.out.store(self.locate(matrix, self._row(top, i), column + j * lanes), spans[j], x)
+        def place(i: Index, j: int) -> Sequence[Index]:
+            return self.locate(matrix, self._row(top, i), column + j * lanes)
 
         is_deep = not isinstance(self.depth.steps, int) or self.depth.steps >= LONG_DEPTH
         if self.out.cost < LONG_EPILOGUE and not is_deep:
             for j in range(len(spans)):  # by column, so that a bias is loaded once
                 for i, row in enumerate(accumulators):
-                    store(i, j, row[j])
+                    self.out.store(place(i, j), spans[j], row[j])
             return
-        spilled = k.stack(accumulators[0][0].dtype, len(accumulators) * len(spans) * lanes)
-        for place, x in enumerate(x for row in accumulators for x in row):
-            spilled[place * lanes] = x
-        is_long = self.out.cost >= LONG_EPILOGUE and spans[-1].reach == lanes
-        each = 2 if is_long and len(accumulators) % 2 == 0 and not k.target.has_masks else 1
-        each = int(__import__("os").environ.get("E", each)) if is_long else each
-        for first, j in (
-            (n, j) for n in k.range(0, len(accumulators), each) for j in range(len(spans))
-        ):
+        self._store_in_a_loop(accumulators, spans, lanes, place)
+
+    def _store_in_a_loop(
+        self,
+        accumulators: list[list[Vec]],
+        spans: list[Span],
+        lanes: int,
+        place: Callable[[Index, int], Sequence[Index]],
+    ) -> None:
+        k, height = self.k, len(accumulators)
+        spilled = k.stack(accumulators[0][0].dtype, height * len(spans) * lanes)
+        for i, x in enumerate(x for row in accumulators for x in row):
+            spilled[i * lanes] = x
+        is_long = (
+            self.out.cost >= LONG_EPILOGUE and spans[-1].count is None and spans[-1].lanes == lanes
+        )
+        each = 2 if is_long and height % 2 == 0 and 1 < k.target.lanes < 16 else 1
+        for first in k.range(0, height, each):
             rows = [first + i for i in range(each)]
-            places = [self.locate(matrix, self._row(top, n), column + j * lanes) for n in rows]
-            xs = [(spilled + (n * len(spans) + j) * lanes).load(Span(spans[j].lanes)) for n in rows]
-            self.out.store_together(places, spans[j], xs)
+            for j, span in enumerate(spans):
+                xs = [(spilled + (n * len(spans) + j) * lanes).load(Span(span.lanes)) for n in rows]
+                self.out.store_together([place(n, j) for n in rows], span, xs)
 
 
 Weights = PanelLayout | EncodedLayout | None  # how a constant right-hand side is packed

@@ -54,6 +54,7 @@ def pipeline(target: Target) -> dict[str, Pass]:
         "expose_padding": _rewrite(lower.expose_padding),
         "halve_exact_weights": partial(halve_exact_weights, target=target),
         "gather_stored_rows": partial(gather_stored_rows, target=target),
+        "extremes_by_rows": _rewrite(lower.extremes_by_rows),
         "sink_reshapes": sink_reshapes,
         "optimize_bodies": _rewrite(optimize_body),
         "fuse": fuse,

@@ -1,12 +1,12 @@
 """Cheaper forms, with the same results, of the float arithmetic between 8-bit tensors."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterable
 
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph import Array, Graph, Node, Value, apply, same
+from ferrule.graph import Graph, Node, Value, apply, same
 from ferrule.ops.elementwise import (
     FUNCTIONS,
     Cast,
@@ -18,6 +18,7 @@ from ferrule.ops.elementwise import (
     scalar_of,
     tabulate,
 )
+from ferrule.passes.magnitudes import reach
 from ferrule.passes.patterns import AnyValue, Number, OpPattern, call, rule
 from ferrule.passes.quantization import BYTES
 
@@ -25,12 +26,6 @@ LOOKUP_COST = 12  # in instructions for each vector
 LONGEST_CHAIN = 40
 
 X = AnyValue("x")
-REACHES: dict[str, Callable[[list[float]], float]] = {
-    **dict.fromkeys(["add", "sub"], sum),
-    **dict.fromkeys(["max", "min", "cast"], max),
-    "mul": math.prod,
-    "round": lambda parts: parts[0] + 1,
-}
 
 
 def tabulate_chains(graph: Graph) -> Graph:
@@ -43,7 +38,7 @@ def tabulate_chains(graph: Graph) -> Graph:
         root = _root(y, chain, LONGEST_CHAIN)
         if root is None or sum(map(_cost, chain)) < LOOKUP_COST:
             return None
-        return tabulate(root, lambda every: _replayed(y, root, every))
+        return tabulate(root, lambda every: _replayed(chain, {root: every})[y])
 
     return graph.rewrite(look_up)
 
@@ -66,10 +61,11 @@ def _cost(node: Node) -> int:
     return {"div": 4, "rescale": 8}.get(node.op.name, 6 if isinstance(node.op, Lookup) else 1)
 
 
-def _replayed(x: Value, root: Value, every: Value) -> Value:
-    if x is root or not x.op:
-        return every if x is root else ops.reshape(x, ())
-    return pointwise(x.op, *(_replayed(y, root, every) for y in x.operands))
+def _replayed(chain: Iterable[Node], new: dict[Value, Value]) -> dict[Value, Value]:
+    for node in chain:
+        operands = (new[x] if x in new else ops.reshape(x, ()) for x in node.inputs)
+        new[node.output] = pointwise(node.op, *operands)
+    return new
 
 
 @rule(call(Cast, call("add", call("round", X), AnyValue("zero"))))
@@ -79,33 +75,13 @@ def round_to(op: Cast, x: Value, zero: Value) -> Value | None:
         return None
     if not _is_small_integer(zero):
         return None
-    return apply(RoundTo(op.dtype, _reach(x, LONGEST_CHAIN)), x, ops.cast(zero, np.int32))
+    return apply(RoundTo(op.dtype, reach(x)), x, ops.cast(zero, np.int32))
 
 
 def _is_small_integer(x: Value) -> bool:
     if (known := x.data) is not None:
         return bool(((known == np.rint(known)) & (abs(known) < 2**16)).all())
     return isinstance(x.op, Cast) and x.operands[0].dtype in BYTES
-
-
-def _reach(x: Value, depth: int) -> float:
-    """A bound on the magnitudes in `x`, which is infinite if they may be, or may be NaN."""
-    if x.constant:
-        most = x.constant.fact(_largest)
-    elif depth and isinstance(x.op, Cast | Elementwise) and x.op.name in REACHES:
-        parts = [_reach(y, depth - 1 if i == 0 else depth // 2) for i, y in enumerate(x.operands)]
-        most = REACHES[x.op.name](parts) * 1.001  # with room for rounding
-    else:
-        most = math.inf
-    if x.dtype.kind in "iu":
-        limits = np.iinfo(x.dtype.name)
-        is_exact = x.dtype.kind == "i" and most <= limits.max  # or else it may have wrapped
-        return most if is_exact else limits.max + 1.0
-    return most if x.dtype == np.float32 and most < 1e38 else math.inf
-
-
-def _largest(x: Array) -> float:
-    return float(abs(x.astype(np.float64)).max(initial=0))
 
 
 def _widened(zero: Number | int) -> OpPattern:
@@ -124,7 +100,7 @@ def skip_round_trips(graph: Graph) -> Graph:
         found = next(filter(None, (form.match(inputs[0]) for form in CENTERED)), None)
         if not found or found["widening"].dtype != np.int32 or math.isinf(found["rounding"].reach):
             return None
-        old = node.inputs[0]
+        old = node.inputs[0]  # if another node reads the integers, they are made anyway
         while len(graph.readers[old]) == 1 and not isinstance(old.op, RoundTo):
             old = old.operands[0]
         if len(graph.readers[old]) > 1:

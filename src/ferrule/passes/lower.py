@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 from ferrule import ops
-from ferrule.graph import Operand, Value, apply, same
+from ferrule.graph import Operand, Value, apply, same, size_of, typical
 from ferrule.ops.products import Conv, MatMul
+from ferrule.ops.reductions import Reduce
 from ferrule.ops.views import Transpose
 from ferrule.passes.patterns import AnyValue, call, rule
 
 CONV = call(Conv, AnyValue("x"), AnyValue("weights"))
-FEWEST_SUMMED = 16
+FEWEST_SUMMED = 16  # channels
+LONG_ROW, MANY_ROWS = 256, 32
 
 
 @rule(CONV)
@@ -29,13 +31,9 @@ def reshape_convolution(op: Conv, x: Value, weights: Value) -> Value | None:
 def single_output(op: Conv, x: Value, weights: Value) -> Value | None:
     """One output channel would fill one lane. It is the sum of a depthwise convolution's."""
     *size, depth, outputs = map(int, weights.shape)
-    if (
-        outputs > 1
-        or max(size) == 1
-        or depth < FEWEST_SUMMED
-        or x.dtype.kind != "f"
-        or not weights.constant
-    ):
+    if outputs != 1 or max(size) == 1 or depth < FEWEST_SUMMED:
+        return None
+    if x.dtype.kind != "f" or not weights.constant:
         return None
     filters = ops.reshape(weights, [*size, 1, depth])
     terms = apply(replace(op, groups=depth), x, filters)
@@ -68,6 +66,18 @@ def row_by_rows(row: Value, rows: Value, flip: Transpose) -> Value | None:
     if not is_flipped or not same(row.shape[-2], 1) or row.dtype.kind != "f":
         return None
     return ops.unsqueeze(ops.reduce("add", row * rows, -1), -2)
+
+
+@rule(call(Reduce, AnyValue("x")))
+def extremes_by_rows(op: Reduce, x: Value) -> Value | None:
+    """The largest of a whole tensor is one task. Threads can share out those of its rows."""
+    if op.function not in ("max", "min") or len(op.axes) < x.rank:
+        return None
+    for axis in reversed(range(1, x.rank)):
+        rows, length = (typical(size_of(dims)) for dims in (x.shape[:axis], x.shape[axis:]))
+        if length >= LONG_ROW and rows >= MANY_ROWS:
+            return apply(op, ops.reduce(op.function, x, range(axis, x.rank), True))
+    return None
 
 
 def padded_apart(op: Conv, x: Value, weights: Value, fill: Operand) -> Value:

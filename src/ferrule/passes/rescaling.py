@@ -41,13 +41,10 @@ def simplify_rescales(graph: Graph, target: Target) -> Graph:
         if (q < 0).any() or (reach > LIMIT).any() or (bare > LIMIT).any():
             return None
         if is_rectified and ((n > 0) | (q == 0)).all():
-            n, has_few_levels = np.maximum(n, 1), zero < top < zero + 256
-            line = (
-                target.has_fma
-                and has_few_levels
-                and as_line(base, bias, q, n, (low, high), zero, top)
-            )
-            return line - zero if isinstance(line, Value) else _merged(base, bias, q, n, zero)
+            n, line = np.maximum(n, 1), None
+            if target.has_fma and zero < top < zero + 256:
+                line = as_line(base, bias, q, n, (low, high), zero, top)
+            return _merged(base, bias, q, n, zero) if line is None else line - zero
         if (q == 2**30).all() and not n.any() and q.size == 1:
             return (inputs[0] + 1) >> 1
         if (bare >= 2**30).any() or (reach * q / 2**31 + 2.0 ** (n - 1) >= LIMIT).any():

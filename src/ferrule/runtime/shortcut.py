@@ -1,6 +1,7 @@
 """Repeating a call with almost no Python, which would take longer than a small model does.
 
 `native.py` has the machine code. In any doubt it declines, and the usual path does the call.
+That also repeats a call that fails, to say why.
 """
 
 from __future__ import annotations
