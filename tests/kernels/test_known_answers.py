@@ -157,3 +157,11 @@ def test_a_few_large_weights_among_small_ones_never_saturate(outlier, target):
         target=target,
     )
     assert (y == 255 * weights.sum(0)).all()
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric", "wrap"])
+@pytest.mark.parametrize("pads", [[(1, 2), (3, 0)], [(0, 39), (32, 1)], [(41, 0), (0, 33)]])
+def test_long_axes_are_padded_with_their_borders(mode, pads):
+    x = np.arange(40 * 33, dtype="f4").reshape(40, 33)
+    y = run(lambda x: ops.pad_border(x, pads, mode), x)
+    np.testing.assert_array_equal(y, np.pad(x, pads, mode))

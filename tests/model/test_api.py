@@ -144,7 +144,8 @@ def test_inputs_like_the_last_are_not_checked_again(monkeypatch):
     """An unpickled array has a dtype object of its own."""
     text = "g (float[2] x) => (float[2] y) {y = Neg(x)}"
     model, feeds = ferrule.load(parse(text).SerializeToString()), {"x": np.float32([1, 2])}
-    model.run(feeds)
+    for _ in range(2):
+        model.run(feeds)
     monkeypatch.delattr(Interface, "check")
     assert model.run(pickle.loads(pickle.dumps(feeds)))["y"].tolist() == [-1, -2]
 

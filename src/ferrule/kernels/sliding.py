@@ -106,7 +106,7 @@ class Slider:
 
     def _depth(self, lanes: int) -> int:
         """The channels of one task: all of them, unless the image has too few rows to share out."""
-        *rows, _, channels = map(typical, self.out.shape)
+        rows, channels = map(typical, self.out.shape[:-2]), int(self.out.shape[-1])
         parts = range(1, ceil_div(FEWEST_TASKS, max(math.prod(rows), 1)) + 1)
         depths = [channels // n for n in parts if channels % (n * lanes) == 0]
         return min((n for n in depths if n >= FEWEST_VECTORS * lanes), default=channels)
@@ -116,7 +116,7 @@ class Slider:
         k, length, (batch, *outer, width, channels) = self.k, self.length, self.out.shape
         cost = self.bands * self.across + self.out.cost
         work = batch * size_of(outer) * width * ceil_div(channels, lanes) * cost
-        grid = batch, ceil_div(width, length), *outer, channels // depth
+        grid = batch, ceil_div(width, length), *outer, int(channels) // depth
         for image, piece, *row, part in k.tasks(*grid, work=work):
             place = image, *row
             end = minimum((piece + 1) * length, k.dim(width))

@@ -36,7 +36,15 @@ from ferrule.ops.checks import (
 )
 from ferrule.ops.elementwise import as_value, cast, check, clip, minimum, rem, where
 from ferrule.ops.rounding import magnitudes, sum_error
-from ferrule.ops.views import broadcast_to, narrow, reshape, squeeze, unsqueeze, with_rank
+from ferrule.ops.views import (
+    broadcast_to,
+    narrow,
+    reshape,
+    slice_axis,
+    squeeze,
+    unsqueeze,
+    with_rank,
+)
 
 LONG_AXIS = 32  # from here on, copying an axis is quicker than gathering it with its borders
 OUT_OF_RANGE = "an index is out of range"
@@ -222,13 +230,20 @@ def pad_border(x: Value, pads: Sequence[tuple[Dim, Dim]], mode: str) -> Value:
 
 
 def _bordered(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
-    def entries(first: Dim, count: Dim) -> Value:
-        places = _fold_back(iota(count) + first, size, mode, larger(before, after))
-        return apply(Gather(axis), x, places)
+    size, reach = x.shape[axis], larger(before, after)
+    is_long = typical(size) >= LONG_AXIS and isinstance(before, int) and isinstance(after, int)
+    if not is_long or not (mode == "edge" or reach < size):
+        places = iota(before + size + after) - before
+        return apply(Gather(axis), x, _fold_back(places, size, mode, reach))
 
-    if typical(size := x.shape[axis]) < LONG_AXIS:
-        return entries(-before, before + size + after)
-    return concat([entries(-before, before), x, entries(size, after)], axis)
+    def border(count: Dim, is_first: bool) -> Value:
+        length, skipped = 1 if mode == "edge" else count, int(mode == "reflect")
+        is_from_start = is_first != (mode == "wrap")
+        part = narrow(x, axis, skipped if is_from_start else size - skipped - length, length)
+        part = part if mode == "wrap" else slice_axis(part, axis, None, None, -1)
+        return broadcast_to(part, replace_dim(x.shape, axis, count))
+
+    return concat([border(before, True), x, border(after, False)], axis)
 
 
 def _crop(x: Value, pads: Sequence[tuple[Dim, Dim]]) -> Value:
