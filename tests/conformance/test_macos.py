@@ -22,8 +22,8 @@ CPU_TYPES = {"arm64": 0x0100000C, "x86_64": 0x01000007}
 # Of libSystem, by Apple's manual pages, and of Python's C interface.
 PROVIDED = re.compile(
     r"_(pthread_(create|mutex_(init|lock|unlock)|cond_(init|wait|broadcast))|sched_yield"
-    r"|mem(cpy|move|set)|(__)?bzero|(sin|cos|tanh?|erf|exp|expm1|log|log1p|pow|atan2|fmod)f?"
-    r"|Py(Eval|Err|Long|GILState|Object|)_\w+)"
+    r"|mem(cmp|cpy|move|set)|(__)?bzero|(sin|cos|tanh?|erf|exp|expm1|log|log1p|pow|atan2|fmod)f?"
+    r"|Py(Dict|Eval|Err|List|Long|GILState|Object|)_\w+)"
 )
 WORKER_STACK = 512 << 10  # of a thread that is started with no attributes
 
