@@ -5,6 +5,8 @@ import statistics
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks import report
 from benchmarks.engines import Job, ferrule, judge, onnxruntime
 from benchmarks.operators.model import Operator
@@ -24,6 +26,9 @@ def race(operator: Operator, scale: int, rounds: int) -> tuple[float, float]:
         (path := Path(scratch, "model.onnx")).write_bytes(model)
         ours, theirs, right = (load(Job(path, feeds)) for load in (ferrule, onnxruntime, judge))
         error = distance([ours(feeds)], [expected := right(feeds)])
+    pairs = zip(theirs(feeds).values(), expected.values(), strict=True)
+    if any(b.dtype == np.int32 and (a != b).any() for a, b in pairs):
+        theirs = right  # by default its 8-bit sums saturate, and a wrong answer does not count
     are_bytes = any(y.dtype.itemsize == 1 for y in expected.values())
     if not error <= (QUANTIZED_LIMIT if are_bytes else FLOAT_LIMIT):
         raise RuntimeError(f"{operator.name} is far off: relative error {error:.2g}")
