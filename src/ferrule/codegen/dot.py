@@ -38,7 +38,7 @@ class Dot:
 
     def join(self, parts: Sequence[Vec]) -> Vec:
         """Interleave up to `group` vectors into words. Weights for missing ones must be zero."""
-        if self.group == 1:
+        if len(parts) == 1:  # widening it leaves it in the lowest place
             return parts[0].to(self.word)
         return interleave(parts, self.group).to(self.left).view(self.word)
 

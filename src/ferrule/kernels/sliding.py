@@ -90,7 +90,8 @@ class Slider:
                 for band in self._bands(totals, is_sum):
                     update = updater(channel, band, span.lanes)
                     for i, column in enumerate(self.table.offsets):
-                        rows = (band * self.members + m for m in range(self.members))
+                        rows = [band * self.members + m for m in range(self.members)]
+                        rows = [row for row in rows if isinstance(row, Vec) or row < self.rows]
                         x = join([self.table.load(row, i, channel, span) for row in rows])
                         for pixel, tap in self.seen_by[column]:
                             totals[pixel].value = update(totals[pixel].value, x, tap)
@@ -99,7 +100,8 @@ class Slider:
     def _bands(self, totals: list[Variable], is_sum: bool) -> Iterator[Index]:
         k, each = self.k, MOST_TERMS // self.across
         if not (is_sum and needs_blocks(totals[0], self.bands * self.across)):
-            yield from k.loop(self.bands)
+            is_uneven = self.bands == 2 and self.rows % 2  # unrolled, it skips the missing row
+            yield from k.loop(self.bands, 2 if is_uneven else 1)
             return
         for block in blocks(k, totals, ceil_div(self.bands, each)):
             yield from k.range(block * each, minimum((block + 1) * each, self.bands))
