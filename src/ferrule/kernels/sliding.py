@@ -162,8 +162,11 @@ class Slider:
         k, width = self.k, self.k.dim(self.out.shape[-2])
         for is_whole in k.branches(width >= self.pixels):
             if is_whole:
-                for pixel, total in enumerate(totals):
-                    self.out.store((*place, first + pixel, channel), span, total)
+                # Narrowing two vectors costs little more than narrowing one.
+                each = 2 if self.out.result.dtype.itemsize < 4 and span.count is None else 1
+                places = [(*place, first + pixel, channel) for pixel in range(len(totals))]
+                for i in range(0, len(totals), each):
+                    self.out.store_together(places[i : i + each], span, totals[i : i + each])
                 continue
             spilled = k.stack(totals[0].dtype, len(totals) * span.lanes)
             for pixel, total in enumerate(totals):
