@@ -1,0 +1,1 @@
+"""`ferrule.quantize` beside the quantizers of ONNX Runtime and of its GenAI builder."""

@@ -1,0 +1,69 @@
+"""ONNX Runtime's static quantizer. Its errors are measured once, and kept."""
+
+import json
+import logging
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnxruntime import quantization
+
+from benchmarks.cases import Array, Feeds
+from benchmarks.engines import Job, judge
+from benchmarks.quantize.subjects import FOLDER, Subject, error
+from benchmarks.text.models import made
+
+METHODS = ("MinMax", "Percentile", "Entropy")
+
+
+class Reader(quantization.CalibrationDataReader):
+    """Read in ranges, or the calibrators would hold every tensor of every sample at once."""
+
+    def __init__(self, samples: list[Feeds]) -> None:
+        self.samples = samples
+        self.left: Iterator[Feeds] = iter(samples)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def set_range(self, start_index: int, end_index: int) -> None:
+        self.left = iter(self.samples[start_index:end_index])
+
+    def get_next(self) -> Feeds | None:
+        return next(self.left, None)
+
+
+def expected(subject: Subject) -> Array:
+    """The float model's answers."""
+
+    def write(path: Path) -> None:
+        np.save(path, subject.answers(judge(Job(subject.path(), {}, 1))))
+
+    return np.load(made(FOLDER / subject.name / "expected.npy", write))
+
+
+def errors(subject: Subject) -> dict[str, float]:
+    folder = FOLDER / subject.name
+    paths = {x: made(folder / f"{x}.json", partial(measure, subject, x)) for x in METHODS}
+    return {method: json.loads(path.read_text()) for method, path in paths.items()}
+
+
+def measure(subject: Subject, method: str, path: Path) -> None:
+    """With a scale for each channel, and run with the option that keeps its sums exact."""
+    logging.disable(logging.WARNING)
+    model, file = onnx.load(subject.path()), path.with_name("model.onnx")
+    if model.opset_import[0].version < 13:  # which brought scales for each channel
+        model = onnx.version_converter.convert_version(model, 13)
+    onnx.save(model, file)
+    quantization.quant_pre_process(file, file, skip_symbolic_shape=True)
+    quantization.quantize_static(
+        file,
+        file,
+        Reader(subject.samples(0)),
+        per_channel=True,
+        calibrate_method=quantization.CalibrationMethod[method],
+        extra_options={"CalibStridedMinMax": 1},
+    )
+    path.write_text(json.dumps(error(subject.answers(judge(Job(file, {}, 1))), expected(subject))))
