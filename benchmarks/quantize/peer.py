@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnxruntime import quantization
 
 from benchmarks.cases import Array, Feeds
-from benchmarks.engines import Job, judge
+from benchmarks.engines import Job, Run, judge
 from benchmarks.quantize.subjects import FOLDER, Subject, error
 from benchmarks.text.models import made
 
@@ -51,7 +52,7 @@ def errors(subject: Subject) -> dict[str, float]:
 
 
 def measure(subject: Subject, method: str, path: Path) -> None:
-    """With a scale for each channel, and run with the option that keeps its sums exact."""
+    """QDQ with a scale for each channel, and otherwise the quantizer's defaults."""
     logging.disable(logging.WARNING)
     model, file = onnx.load(subject.path()), path.with_name("model.onnx")
     if model.opset_import[0].version < 13:  # which brought scales for each channel
@@ -66,4 +67,13 @@ def measure(subject: Subject, method: str, path: Path) -> None:
         calibrate_method=quantization.CalibrationMethod[method],
         extra_options={"CalibStridedMinMax": 1},
     )
-    path.write_text(json.dumps(error(subject.answers(judge(Job(file, {}, 1))), expected(subject))))
+    path.write_text(json.dumps(error(subject.answers(as_written(file)), expected(subject))))
+
+
+def as_written(path: Path) -> Run:
+    """With no fusing, since the fused kernels would saturate on these weights without VNNI."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda feeds: dict(enumerate(session.run(None, feeds)))

@@ -17,6 +17,7 @@ from ferrule.cli.generate import generate
 from ferrule.cli.inspect import inspect
 from ferrule.cli.manual import manual
 from ferrule.cli.profile import profile
+from ferrule.cli.quantize import quantize
 from ferrule.cli.run import run
 from ferrule.cli.selftest import selftest
 from ferrule.cli.terminal import printable
@@ -32,7 +33,8 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (run, generate, bench, profile, inspect, check, selftest, compile, export, convert):
+WRITERS = compile, export, convert, quantize
+for command in (run, generate, bench, profile, inspect, check, selftest, *WRITERS):
     app.command()(command)
 app.command("exec", context_settings=execute.SETTINGS)(execute.execute)
 app.add_typer(cache.app, name="cache")

@@ -1,6 +1,6 @@
 """What each layer reads on the samples, kept in a fixed amount of memory."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,9 +11,10 @@ from ferrule.graph import Array
 from ferrule.quantizer.draft import Draft, attributes
 from ferrule.quantizer.layers import Layer
 from ferrule.quantizer.measuring import compiled
-from ferrule.quantizer.samples import Feeds
+from ferrule.quantizer.samples import Samples
 
 ROWS = 2048  # kept for each layer, and drawn evenly from the samples
+FOLDS = 16  # of the samples, each of which keeps its own extremes
 
 
 @dataclass(frozen=True)
@@ -21,27 +22,30 @@ class Seen:
     """The input of a layer."""
 
     rows: Array  # [rows, taps, channels], in random order: what one output position reads
-    low: Array  # [channels], over every element of every sample
-    high: Array
+    extremes: Array  # [folds, 2, channels]: the least and the greatest of all elements
     positions: float  # in a sample's output, on average
+
+    @property
+    def bounds(self) -> Array:
+        """[2, channels]"""
+        return np.stack([self.extremes[:, 0].min(0), self.extremes[:, 1].max(0)])
 
 
 @dataclass
 class Watcher:
     layer: Layer
     parts: list[Array] = field(default_factory=list)
-    low: Array | float = np.inf
-    high: Array | float = -np.inf
+    extremes: dict[int, Array] = field(default_factory=dict)
     positions: int = 0
 
-    def see(self, x: Array, quota: int, random: np.random.Generator) -> None:
+    def see(self, x: Array, fold: int, quota: int, random: np.random.Generator) -> None:
         if not x.size:
             return
         name, axis = self.layer.input
         others = tuple(i for i in range(x.ndim) if i != axis % x.ndim)
-        self.low = np.minimum(self.low, x.min(others))
-        self.high = np.maximum(self.high, x.max(others))
-        expect(np.isfinite([self.low, self.high]).all(), f"a sample makes {name!r} not finite")
+        ends = np.stack([x.min(others), x.max(others), *self.extremes.get(fold, ())])
+        expect(np.isfinite(ends).all(), f"a sample makes {name!r} not finite")
+        self.extremes[fold] = np.stack([ends.min(0), ends.max(0)])
         windows = _windows(self.layer, x) if self.layer.is_conv else x.reshape(-1, 1, x.shape[-1])
         places = windows.shape[: x.ndim - 1 if self.layer.is_conv else 1]
         self.positions += (count := int(np.prod(places)))
@@ -52,11 +56,11 @@ class Watcher:
     def seen(self, samples: int, random: np.random.Generator) -> Seen:
         rows = random.permutation(np.concatenate(self.parts))
         self.parts.clear()
-        return Seen(rows, np.asarray(self.low), np.asarray(self.high), self.positions / samples)
+        return Seen(rows, np.stack([*self.extremes.values()]), self.positions / samples)
 
 
 def calibrate(
-    draft: Draft, layers: Sequence[Layer], samples: Iterable[Feeds], count: int, threads: int | None
+    draft: Draft, layers: Sequence[Layer], samples: Samples, threads: int
 ) -> dict[Layer, Seen]:
     """For each product that the samples give any rows."""
     keys = {layer: _view(layer) for layer in layers if layer.is_product}
@@ -65,10 +69,11 @@ def calibrate(
         return {}
     names = list(dict.fromkeys(layer.input[0] for layer in keys))
     model, random = compiled(draft.model(draft.nodes, {}, names), threads), np.random.default_rng(0)
-    for number, feeds in enumerate(samples):
+    count = samples.calibrating
+    for number, feeds in enumerate(samples.calibration("Calibrating")):
         tensors, quota = model.run(feeds), (number + 1) * ROWS // count - number * ROWS // count
         for watcher in watchers.values():
-            watcher.see(tensors[watcher.layer.input[0]], quota, random)
+            watcher.see(tensors[watcher.layer.input[0]], number % FOLDS, quota, random)
     seen = {key: each.seen(count, random) for key, each in watchers.items() if each.parts}
     return {layer: seen[key] for layer, key in keys.items() if key in seen}
 

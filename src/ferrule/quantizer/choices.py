@@ -25,12 +25,15 @@ class Mode(StrEnum):
 
 
 BYTES = dict.fromkeys(Mode, 1.0) | {Mode.BLOCKS_4: 0.64, Mode.BLOCKS_8: 1.16, Mode.FLOAT: 4}
+NEGLIGIBLE = 0.01  # of all weights. The smallest layers stay float, unless bytes are quicker.
 
 # Times, in float multiply-adds. They are constants so that every machine writes the same file.
-INTEGER_PRODUCT = 0.5
-QUANTIZING = {Mode.STATIC: 4, Mode.DYNAMIC: 16}  # one element of the input
+INTEGER_PRODUCT = 0.45
+QUANTIZING = {Mode.STATIC: 6, Mode.DYNAMIC: 24}  # one element of the input
+RESCALING = {Mode.STATIC: 2, Mode.DYNAMIC: 6}  # one element of the output
+RANGING = 200  # one row of a dynamic layer
 READING = 2  # one byte of weights
-DYNAMIC_GAIN = 1.5  # dynamic ranges come first where static ones have this much more noise
+NOISE_PER_TIME = 4  # from the start, 1% more time for a layer is worth 4% less of its noise
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,9 @@ class Choices:
     ) -> None:
         self.layers, self._seen, self._bits = layers, seen, bits
         self.of, self._encoding = cache(self._choice), cache(self._best_encoding)
+        sizes = np.sort([layer.weights.size for layer in layers])
+        # The layers of fewer weights than this total less than the share.
+        self._negligible = sizes[np.argmax(sizes.cumsum() > NEGLIGIBLE * sizes.sum())]
 
     def ladder(self, layer: Layer) -> list[Mode]:
         """The modes that suit a layer, from the first to try up to float."""
@@ -57,14 +63,28 @@ class Choices:
             is_whole = layer.depth % BLOCK == 0 or (layer.taps == 1 and layer.depth > BLOCK)
             blocks = [Mode.BLOCKS_4, Mode.BLOCKS_8][self._bits == 8 :]
             return [*(blocks if is_whole else [Mode.WEIGHTS]), Mode.FLOAT]
+        modes = self._integer_modes(layer)
+        if not modes and layer.weights.size < self._negligible:
+            return [Mode.FLOAT]
+        return [*modes, Mode.WEIGHTS, Mode.FLOAT]
+
+    def _integer_modes(self, layer: Layer) -> list[Mode]:
+        """Those that save time. A depthwise layer has no neighbours to sum at once, so none do."""
+        if not layer.is_product or layer.is_depthwise:
+            return []
         modes = [Mode.STATIC] if layer in self._seen else []
-        if layer.is_product and (layer.is_pointwise or not (modes or layer.is_depthwise)):
+        if layer.is_pointwise or not modes:
             modes.append(Mode.DYNAMIC)
         modes = [mode for mode in modes if self.time(layer, mode) < self.time(layer, Mode.WEIGHTS)]
-        if len(modes) == 2:
-            static, dynamic = (self._encoding(layer.input, mode).noise for mode in modes)
-            modes = modes[static > DYNAMIC_GAIN * dynamic :]
-        return [*modes, Mode.WEIGHTS, Mode.FLOAT]
+        if len(modes) < 2:
+            return modes
+
+        def price(mode: Mode) -> float:
+            return (
+                self._encoding(layer.input, mode).noise * self.time(layer, mode) ** NOISE_PER_TIME
+            )
+
+        return modes[modes.index(min(modes, key=price)) :]
 
     def size(self, layer: Layer, mode: Mode) -> float:
         return layer.weights.size * BYTES[mode]
@@ -76,6 +96,7 @@ class Choices:
         row: float = layer.weights.size
         if mode in QUANTIZING:
             row = row * INTEGER_PRODUCT + QUANTIZING[mode] * layer.groups * layer.depth
+            row += RESCALING[mode] * layer.channels + RANGING * (mode == Mode.DYNAMIC)
         return rows * row + READING * self.size(layer, mode)
 
     def _best_encoding(self, tensor: tuple[str, int], mode: Mode) -> Encoding:

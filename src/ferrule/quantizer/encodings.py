@@ -18,6 +18,7 @@ from ferrule.quantizer.rounding import TINY
 TRIAL_ROWS = 256
 WEIGHT_STEPS = 100  # about as many lie between zero and a channel's largest weight
 SHARES = np.float32([1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4])  # of the range, tried as the one to keep
+MOST_HEADROOM = 2
 EXTRA_NODE = 1.15  # a shift or a gain must cut the noise by this factor
 
 
@@ -55,15 +56,17 @@ class Reader:
         self.variance = self.rows.var((0, 1), np.float64)
 
     def input_noise(self, encoding: Encoding) -> float:
-        def squared_error(x: Array) -> Array:
-            return np.square(encoding.rounded(moved := encoding.moved(x)) - moved, dtype=np.float64)
+        def squared_error(moved: Array) -> Array:
+            return np.square(encoding.rounded(moved) - moved, dtype=np.float64)
 
-        errors = squared_error(self.rows).mean((0, 1))
+        errors = squared_error(encoding.moved(self.rows)).mean((0, 1))
         if encoding.step is not None:
-            # The rows can miss rare outliers, so assume that each sample has the worst ones seen.
-            worst = squared_error(np.stack([self.seen.low, self.seen.high])).sum(0)
+            # The rows can miss rare outliers, so assume that each sample has the worst ones.
+            worst = squared_error(_foreseen(encoding, self.seen)).sum(0)
             errors += worst / max(self.seen.positions, 16)
-        return float(errors @ (self.energy / np.square(1.0 if encoding.gain is None else encoding.gain)))
+        return float(
+            errors @ (self.energy / np.square(1.0 if encoding.gain is None else encoding.gain))
+        )
 
     def weight_noise(self, gain: Array | None) -> float:
         by_group = self.layer.groups, self.layer.depth
@@ -84,7 +87,9 @@ def best_encoding(layers: Mapping[Layer, Seen], is_static: bool) -> Encoding:
         return replace(encoding, noise=noise + weight_noise)
 
     def price(encoding: Encoding) -> float:
-        return encoding.noise * EXTRA_NODE ** sum(x is not None for x in (encoding.shift, encoding.gain))
+        return encoding.noise * EXTRA_NODE ** sum(
+            x is not None for x in (encoding.shift, encoding.gain)
+        )
 
     in_weights = {x: sum(r.weight_noise(x.gain) for r in readers) for x in _candidates(readers)}
     best = min(in_weights, key=lambda x: price(judged(x, in_weights[x])))
@@ -96,10 +101,10 @@ def _candidates(readers: list[Reader]) -> Iterator[Encoding]:
     seen = readers[0].seen
     norms = np.sqrt(sum(reader.energy for reader in readers))
     # Padding is zeros after the shift, which no bias could undo at the edges alone.
-    may_shift = seen.low.any() and not any(any(reader.layer.pads) for reader in readers)
+    may_shift = seen.bounds[0].any() and not any(any(reader.layer.pads) for reader in readers)
     for shift in [None, seen.rows.mean((0, 1))][: 1 + may_shift]:
         yield Encoding(shift)
-        reach = np.maximum(*abs(Encoding(shift).moved(np.stack([seen.low, seen.high]))))
+        reach = abs(Encoding(shift).moved(seen.bounds)).max(0)
         for of_reach, of_norm in ((0.25, 0.25), (0.5, 0), (0.5, 0.5), (0.75, 0.25), (1, 0)):
             gain = _floored(norms) ** of_norm / _floored(reach) ** of_reach
             yield Encoding(shift, np.asarray(gain / np.median(gain), np.float32))
@@ -110,9 +115,21 @@ def _floored(x: Array) -> Array:
     return np.asarray(x / (x.mean(dtype=np.float64) + 1e-300) + 0.1)
 
 
+def _foreseen(encoding: Encoding, seen: Seen) -> Array:
+    """The bounds of the moved channels, with headroom for inputs that are yet to come.
+
+    Where the samples' peaks differ, others will pass them all. Where they agree, as after a clip,
+    none will.
+    """
+    peaks = abs(encoding.moved(seen.extremes)).max((1, 2))
+    headroom = np.clip(peaks.max() / max(np.quantile(peaks, 0.25), TINY), 1, MOST_HEADROOM)
+    return np.asarray(encoding.moved(seen.bounds) * headroom, np.float32)
+
+
 def _with_range(encoding: Encoding, seen: Seen, share: float) -> Encoding:
     """The longer side of the range is cut to `share` of its length, and the other to no more."""
-    low, high = min(encoding.moved(seen.low).min(), 0), max(encoding.moved(seen.high).max(), 0)
+    ends = _foreseen(encoding, seen)
+    low, high = ends.min(initial=0), ends.max(initial=0)
     reach = share * max(-low, high)
     low, high = max(low, -reach), min(high, reach)
     step = np.float32((high - low) / 255 if high - low > TINY else 1)

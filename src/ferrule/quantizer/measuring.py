@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from onnx import ModelProto
@@ -56,13 +56,13 @@ def _squares(actual: Array, expected: Array) -> tuple[float, float]:
     return float(wrong) if is_sound and np.isfinite(wrong) else np.inf, whole
 
 
-def seconds(models: Sequence[Model], feeds: Feeds) -> list[float]:
+def seconds(before: Model, after: Model, feeds: Feeds) -> tuple[float, float]:
     """The median time of a call. The models take turns, so that they meet the same disturbances."""
-    times: list[list[float]] = [[] for _ in models]
+    times: list[list[float]] = [[], []]
     end = time.perf_counter() + SECONDS
     while len(times[0]) < FEWEST_CALLS or time.perf_counter() < end:
-        for model, own in zip(models, times, strict=True):
+        for model, own in zip((before, after), times, strict=True):
             start = time.perf_counter()
             model.run(feeds)
             own.append(time.perf_counter() - start)
-    return [statistics.median(own) for own in times]
+    return statistics.median(times[0]), statistics.median(times[1])

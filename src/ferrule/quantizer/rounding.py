@@ -137,7 +137,11 @@ def _round(
             if feedback is not None:
                 target = target + (feedback[:, k, None, start:k] @ errors[:, start:k])[:, 0]
             code = np.rint(target / scale[:, k])
-            code = _afford(code, k, budget, spent) if budget else code.clip(-zero[:, k], top - zero[:, k])
+            code = (
+                _afford(code, k, budget, spent)
+                if budget
+                else code.clip(-zero[:, k], top - zero[:, k])
+            )
             codes[:, k], errors[:, k] = code, w[:, k] - code * scale[:, k]
     return codes.reshape(groups, -1, channels)[:, :depth]
 

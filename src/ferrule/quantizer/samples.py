@@ -32,6 +32,7 @@ class Samples:
         few = f"{self.count} given, but one must calibrate and another judge the result"
         expect(self.count >= 2, f"there are too few samples: {few}")
         self.held = max(self.count // HOLD_OUT, 1)
+        self.calibrating = self.count - self.held
         for _ in self._taken("Checking samples", range(self.count)):  # before any long work
             pass
 

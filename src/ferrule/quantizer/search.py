@@ -12,6 +12,7 @@ from ferrule.quantizer.choices import Choice, Choices, Mode
 from ferrule.quantizer.draft import Draft
 from ferrule.quantizer.layers import Layer
 from ferrule.quantizer.measuring import Errors, compiled
+from ferrule.quantizer.report import LayerReport
 from ferrule.quantizer.samples import Samples
 from ferrule.quantizer.writer import write, write_switched
 
@@ -32,7 +33,7 @@ class Search:
         self._draft, self._choices, self._threads = draft, choices, threads
         # What each layer may yet become. Its present mode comes first.
         self._ladders = {x: choices.ladder(x) for x in progress.track("Ranging", choices.layers)}
-        self.gains: dict[Layer, float] = {}  # the outputs' error, over the layer's own
+        self._gains: dict[Layer, float] = {}  # the outputs' error, over the layer's own
 
     def trial(self) -> Trial:
         layers = progress.track("Rounding", self._choices.layers)
@@ -50,19 +51,28 @@ class Search:
             if errors.worst <= bound:
                 return trial, errors
             least = min(least, errors.worst)
-            self.gains = self.gains or self._probe(trial.choices, samples)
+            self._gains = self._gains or self._probe(trial.choices, samples)
             if not self._climb(max(bound * MARGIN**rounds / errors.worst, 0.1) ** 2):
                 break
         reached = f"the least reached with any layer quantized was {least:.3g}"
         raise FerruleError(f"its error cannot be held to {bound:g}: {reached}")
 
+    def reports(self, trial: Trial) -> list[LayerReport]:
+        def report(x: Layer, choice: Choice) -> LayerReport:
+            harm = self._gains.get(x, 0) * choice.error if self._gains else None
+            mode = choice.mode.value
+            return LayerReport(x.name, x.node.op_type, x.weights.size, mode, choice.error, harm)
+
+        return [report(*pair) for pair in trial.choices.items()]
+
     def _probe(self, choices: dict[Layer, Choice], samples: Samples) -> dict[Layer, float]:
         """Run the model with each layer alone quantized. It is compiled once, with a switch."""
+        choices = {layer: choice for layer, choice in choices.items() if choice.weights}
         model = compiled(write_switched(self._draft, choices), self._threads)
         switch, errors = model.inputs[-1].name, {layer: Errors() for layer in choices}
         work = len(choices) * sum(self._choices.time(layer, Mode.FLOAT) for layer in choices)
         affordable = int(np.clip(PROBING / (work + 1), 1, MOST_PROBES))
-        stride = max((samples.count - samples.held) // affordable, 1)
+        stride = max(samples.calibrating // affordable, 1)
         for feeds in islice(samples.calibration("Probing"), 0, stride * affordable, stride):
             expected = model.run(feeds | {switch: np.float32(-1)})
             for number, layer in enumerate(progress.track("Probing layers", list(choices))):
@@ -73,7 +83,7 @@ class Search:
         """Cut the expected harm to a share of itself, at the least cost. False if nothing can."""
         ladders, choices = self._ladders, self._choices
         harms = {
-            (layer, mode): (self.gains[layer] * choices.of(layer, mode).error) ** 2
+            (layer, mode): (self._gains.get(layer, 0) * choices.of(layer, mode).error) ** 2
             for layer in progress.track("Weighing", choices.layers)
             for mode in ladders[layer]
         }

@@ -35,16 +35,14 @@ An error is the largest difference from the reference, over the largest referenc
 
 def page(report: Json) -> str:
     """`report` is what `ferrule check --json` prints."""
-    title, steps = escape(f"Check of {report['model']}"), report["steps"]
+    title, steps = f"Check of {report['model']}", report["steps"]
     verdict = "verdict" if report["passed"] else "verdict wrong"
     inputs = (
         f"{x['name']} {x['dtype']}{list(x['shape'])} ({x['values']})" for x in report["inputs"]
     )
     setting = f"Compiled for {report['target']}. Inputs: {', '.join(inputs) or 'none'}."
     parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>{title}</title><style>{STYLE}</style><h1>{title}</h1>",
+        head(title),
         *(f'<p class="{verdict}">{escape(line)}</p>' for line in report["findings"]),
         f"<p>{escape(setting)}</p><h2>Error by step</h2>{LEGEND}",
         *_plot([step for step in steps if step["launches"]]),
@@ -52,11 +50,19 @@ def page(report: Json) -> str:
         *(_outputs(peer["name"], peer["outputs"]) if (peer := report["peer"]) else ()),
         *([f"<p>{escape(peer['note'])}</p>"] if peer and peer["note"] else ()),
         "<h2>Steps</h2><table>",
-        _row(["step", "own", "of tolerance", "inherited"], ["kernel", "output", "sources"], "th"),
+        row(["step", "own", "of tolerance", "inherited"], ["kernel", "output", "sources"], "th"),
         *map(_step_row, steps),
         "</table></html>",
     ]
     return "\n".join(parts)
+
+
+def head(title: str) -> str:
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f"<title>{escape(title)}</title><style>{STYLE}</style><h1>{escape(title)}</h1>"
+    )
 
 
 def figure(number: float) -> str:
@@ -71,7 +77,7 @@ def step_figures(step: Json) -> list[str]:
     return [str(step["number"]), figure(step["own"]), taken, figure(step["inherited"])]
 
 
-def _row(numbers: Iterable[str], texts: Iterable[str], tag: str = "td", kind: str = "") -> str:
+def row(numbers: Iterable[str], texts: Iterable[str], tag: str = "td", kind: str = "") -> str:
     cells = [f"<{tag}>{escape(x)}</{tag}>" for x in numbers]
     cells += [f'<{tag} class="text">{_folded(x)}</{tag}>' for x in texts]
     return f'<tr class="{kind}">{"".join(cells)}</tr>'
@@ -85,14 +91,14 @@ def _folded(text: str) -> str:
 
 def _step_row(step: Json) -> str:
     texts = step["name"], step["output"], ", ".join(step["sources"])
-    return _row(step_figures(step), texts, kind="wrong" if step["fault"] else "")
+    return row(step_figures(step), texts, kind="wrong" if step["fault"] else "")
 
 
 def _outputs(other: str, outputs: Sequence[Json]) -> Iterator[str]:
     yield f"<h2>Outputs, against {escape(other)}</h2><table>"
-    yield _row(["error", "elements that differ"], ["output"], "th")
+    yield row(["error", "elements that differ"], ["output"], "th")
     for y in outputs:
-        yield _row([figure(y["error"]), f"{y['differing']} of {y['size']}"], [y["name"]])
+        yield row([figure(y["error"]), f"{y['differing']} of {y['size']}"], [y["name"]])
     yield "</table>"
 
 
