@@ -72,12 +72,12 @@ def tflite_model():
     return "m.tflite"
 
 
-def saved_model():
+def saved_model(w=W, operator="Mul"):
     g = Graph()
-    weight = g.ReadVariableOp(g.VarHandleOp(name="w", dtype=FLOAT, shape=Shape(W.shape)))
-    y = g.Mul(g.input("x"), weight)
+    weight = g.ReadVariableOp(g.VarHandleOp(name="w", dtype=FLOAT, shape=Shape(w.shape)))
+    y = getattr(g, operator)(g.input("x"), weight)
     Path("saved").mkdir()
-    return save(Path("saved"), g, {"serving_default": ({"x": "x"}, {"y": y})}, {"w": W})
+    return save(Path("saved"), g, {"serving_default": ({"x": "x"}, {"y": y})}, {"w": w})
 
 
 def is_right(model):
@@ -135,7 +135,7 @@ def test_the_versions_are_the_lowest():
 
 def test_every_command_is_listed():
     names = {command.name or command.callback.__name__ for command in app.registered_commands}
-    assert names == {*COMMANDS, "generate", "exec", "help"}
+    assert names == {*COMMANDS, "generate", "quantize", "exec", "help"}
     groups = ((g.name, g.typer_instance.registered_commands) for g in app.registered_groups)
     assert {f"{g} {c.name or c.callback.__name__}" for g, cs in groups for c in cs} == set(OTHERS)
 
@@ -158,13 +158,38 @@ def test_the_cache_is_filled_listed_and_cleared(cli, make):
     assert "Removed" in cli("cache clear --cache shipped").out and not listed()
 
 
+def dense_onnx(w):
+    model = onnx.parser.parse_model(
+        """<ir_version: 6, opset_import: ["": 11]>
+        m (float[1, 128] x) => (float[1, 128] y) { y = MatMul(x, w) }"""
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="weights")
+    return "m.onnx"
+
+
+def dense_saved_model(w):
+    return saved_model(w, "MatMul")
+
+
+@pytest.mark.parametrize("make", [dense_onnx, dense_saved_model])
+@pytest.mark.parametrize(("options", "bound"), [("", 0.05), ("--weights 4", 0.25)])
+def test_quantize(cli, make, options, bound):
+    w, x = np.random.default_rng(0).standard_normal((2, 128, 128), np.float32)
+    np.savez("x.npz", x=x[1:, None])
+    cli(f"quantize {make(w)} --data x.npz {options} -o q.onnx --html q.html")
+    y = ferrule.load("q.onnx").run({"x": x[:1]})["y"]
+    assert 0 < np.linalg.norm(y - x[0] @ w) < bound * np.linalg.norm(y)
+    assert Path("q.onnx").stat().st_size < 0.3 * w.nbytes
+
+
 def test_generate(cli):
     speaking(Path("lm"), "?né!", chat_template="{{ messages[0].content }}?")
     assert cli("generate lm hello").out == "né!\n"
     assert "--max-tokens" in cli("generate --help").out
 
 
-@pytest.mark.parametrize("command", [*COMMANDS, *OTHERS])
+@pytest.mark.parametrize("command", [*COMMANDS, "quantize", *OTHERS])
 def test_help_and_mistakes(cli, command):
     assert "Print JSON" in cli(f"{command} --help").out
     assert cli(f"{command} -h").out == cli(f"{command} --help").out

@@ -128,7 +128,7 @@ class Choices:
 
 def _rounded(layer: Layer, mode: Mode, w: Array, rows: Array | None) -> Rounded:
     if mode in (Mode.BLOCKS_4, Mode.BLOCKS_8):
-        return rounding.by_block(w, rows, 4 if mode == Mode.BLOCKS_4 else 8)
+        return rounding.by_block(w, rows, 4 if mode == Mode.BLOCKS_4 else 8, layer.input_gains)
     return rounding.by_channel(w, rows, ANY_BYTE if mode == Mode.WEIGHTS else _budget(layer))
 
 

@@ -1,6 +1,7 @@
 """Finding the weights to quantize, and seeing each layer as a matrix product."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from ferrule.graph import Array
 from ferrule.quantizer.draft import Draft, attributes, kind, walk
 
 FEWEST_WEIGHTS = 256  # the nodes that decode fewer take more room than they save
+SCALING = re.compile("^Mul$|(Layer|RMS)Normalization$")  # operators that end a normalization
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,7 @@ class Layer:
     depth_axis: int  # which a product sums over, and along which blocks run
     channel_axis: int  # of the outputs, each of which gets a scale
     is_product: bool  # whether its input can be quantized too
+    input_gains: Array | None  # of a normalization before it: a hint of each input's size
 
     @property
     def name(self) -> str:
@@ -95,6 +98,7 @@ class Layer:
 
 def find_layers(draft: Draft) -> list[Layer]:
     readers, outer = draft.readers(), set(map(id, draft.nodes))
+    gains = _input_gains(draft)
     layers: dict[str, Layer] = {}
     for node in walk(draft.nodes):
         for index, depth, channel in _weight_inputs(node, draft):
@@ -105,8 +109,21 @@ def find_layers(draft: Draft) -> list[Layer]:
             is_product = is_plain and readers[key] == 1 and id(node) in outer
             is_product &= all(name in draft.floats for name in node.input[2:] if name)
             if np.isfinite(w).all():
-                layers[key] = Layer(node, key, w, depth % w.ndim, channel % w.ndim, is_product)
+                axes, hint = (depth % w.ndim, channel % w.ndim), gains.get(key)
+                hint = hint if hint is not None and hint.shape == (w.shape[depth],) else None
+                layers[key] = Layer(node, key, w, *axes, is_product, hint)
     return list(layers.values())
+
+
+def _input_gains(draft: Draft) -> dict[str, Array]:
+    """By the name of a product's weights, or of the table that they are the transpose of."""
+    producers, gains = {y: node for node in draft.nodes for y in node.output[:1]}, {}
+    for x, w in (node.input for node in draft.nodes if kind(node) == "MatMul"):
+        if (before := producers.get(x)) and SCALING.search(kind(before)):
+            key = producers[w].input[0] if w in producers and producers[w].input else w
+            if constants := [draft.floats[name] for name in before.input if name in draft.floats]:
+                gains[key] = constants[0]
+    return gains
 
 
 def _weight_inputs(node: NodeProto, draft: Draft) -> Iterator[tuple[int, int, int]]:

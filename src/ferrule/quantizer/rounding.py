@@ -32,7 +32,7 @@ class Budget:
         return (k // 2 % 2, k % 8 in (0, 2)) if self.members == 4 else (0, k % self.members == 0)
 
     def shared(self, x: Array) -> Array:
-        """[groups, depth, channels] as [groups, sums, channels, members]."""
+        """[groups, depth, channels] as [members, groups, sums, channels]."""
         groups, _, channels = x.shape
         pairs, members = (2, 2) if self.members == 4 else (1, self.members)
         split = x.reshape(groups, -1, pairs, pairs, members, channels)
@@ -60,11 +60,14 @@ def by_channel(w: Array, rows: Array | None, budget: Budget) -> Rounded:
     return Rounded(_round(w, rows, scale, np.array([[[0]]]), budget).astype(np.int8), scale)
 
 
-def by_block(w: Array, rows: Array | None, bits: int) -> Rounded:
-    """Unsigned codes with a zero point, so that a block's range need not be symmetric."""
+def by_block(w: Array, rows: Array | None, bits: int, gains: Array | None = None) -> Rounded:
+    """Unsigned codes with a zero point, so that a block's range need not be symmetric.
+
+    With no rows, `gains` stand for the size of each input along the depth.
+    """
     groups, depth, channels = w.shape
-    padded = (_segments(x, BLOCK) for x in (w, _importance(w, rows)))
-    blocks, importance = padded
+    typical = gains[None, None] if rows is None and gains is not None else rows
+    blocks, importance = (_segments(x, BLOCK) for x in (w, _importance(w, typical)))
     scale, zero = np.empty((2, len(blocks), 1, channels), np.float32)
     width = min(channels, CHUNK // BLOCK)
     height = CHUNK // BLOCK // width
@@ -73,7 +76,7 @@ def by_block(w: Array, rows: Array | None, bits: int) -> Rounded:
         scale[at], zero[at] = _block_scales(blocks[at], importance[at[0]], 2**bits - 1)
     scale, zero = (x.reshape(groups, -1, channels) for x in (scale, zero))
     codes = _round(w, rows, scale, zero, None, 2**bits - 1)
-    return Rounded(codes[:, :depth], scale, zero.astype(np.uint8), bits)
+    return Rounded(codes, scale, zero.astype(np.uint8), bits)
 
 
 def _importance(w: Array, rows: Array | None) -> Array:
