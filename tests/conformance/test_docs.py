@@ -68,6 +68,8 @@ def folder(corpus, tmp_path):
     random = np.random.default_rng(0)
     np.save(tmp_path / "input.npy", random.random((1, 3, 224, 224), np.float32))
     np.save(tmp_path / "audio.npy", random.random((1, 576), np.float32))
+    np.savez(tmp_path / "samples.npz", input=255 * random.random((5, 3, 64, 64), np.float32))
+    shutil.copytree(corpus / "images", tmp_path / "photos")
     with wave.open(str(tmp_path / "speech.wav"), "wb") as sound:
         sound.setparams((1, 2, 16000, 0, "NONE", ""))
         sound.writeframes(random.integers(-9000, 9000, 576, np.int16).tobytes())

@@ -12,13 +12,14 @@ from hypothesis import strategies as st
 import ferrule
 from ferrule import FerruleError
 from ferrule.quantizer.calibration import Watcher
-from ferrule.quantizer.draft import Draft
+from ferrule.quantizer.draft import Draft, float_info
 from ferrule.quantizer.layers import find_layers
 from tests.generation import folders
 from tests.quantize.nets import (
     cnn,
     convolution,
     error,
+    in_ferrule,
     in_onnxruntime,
     judged,
     mlp,
@@ -44,7 +45,7 @@ def test_a_perceptron(opset):
 
 
 def test_a_convolutional_network_keeps_its_open_sizes():
-    result = ferrule.quantize(cnn(), [noise(3, 8, 8 + n, seed=n) for n in range(10)])
+    result = ferrule.quantize(cnn(), [noise(3, 8, 8 + n % 10, seed=n) for n in range(40)])
     assert modes(result) == ["static 8-bit", "8-bit weights", "static 8-bit"]
     assert b"BatchNormalization" not in result.data
     assert judged(cnn(), result, {"x": noise(2, 3, 13, 7)}) < 0.03
@@ -189,6 +190,46 @@ def test_weights_that_are_shared_or_read_in_a_branch():
     result = ferrule.quantize(source, ROWS[:10])
     assert modes(result) == ["8-bit weights"] * 2
     assert judged(source, result, UNSEEN) < 0.02
+
+
+def test_weights_that_a_branch_holds():
+    branch = "{0} () => (float[batch, 128] {0}) {{ {0} = MatMul(x, w) }}".format
+    body = f"""s = ReduceSum<keepdims = 0>(x)  c = Greater(s, zero)
+    y = If(c) <then_branch = {branch("t")}, else_branch = {branch("e")}>"""
+    model = onnx.load_from_string(net(MATRIX, body, zero=np.float32(0)))
+    for seed, side in enumerate(model.graph.node[-1].attribute):
+        side.g.initializer.append(onnx.numpy_helper.from_array(noise(128, 128, seed=seed), "w"))
+    result = ferrule.quantize(source := model.SerializeToString())
+    assert len(result.data) < 0.3 * len(source)
+    assert max(judged(source, result, {"x": sign * ROWS}) for sign in (1, -1)) < 0.02
+
+
+def test_float16_weights_behind_a_cast_in_a_function():
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 8, opset_import: ["": 17, "my": 1]>
+        net {MATRIX} {{ w = Cast<to = 1>(half)  y = my.Dense(x, w) }}
+        <domain: "my", opset_import: ["": 17]> Dense (a, b) => (c) {{ c = MatMul(a, b) }}"""
+    )
+    half = noise(128, 128).astype("f2")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(half, "half"))
+    result = ferrule.quantize(source := model.SerializeToString(), ROWS)
+    assert len(result.data) < 0.6 * len(source)
+    assert judged(source, result, UNSEEN) < 0.03
+
+
+def test_a_file_that_lists_its_weights_as_inputs():
+    model = onnx.load_from_string(mlp(8))
+    model.ir_version = 3
+    model.graph.input.extend(float_info(x.name, x.dims) for x in model.graph.initializer)
+    assert judged(mlp(), ferrule.quantize(model.SerializeToString()), UNSEEN) < 0.03
+
+
+def test_labels_are_right_or_wrong():
+    signature = "(float[batch, 128] x) => (int64[batch, 1] y)"
+    source = net(signature, "s = MatMul(x, w)  y = ArgMax<axis = 1>(s)", w=noise(128, 128))
+    result = ferrule.quantize(source, weights=4, example=UNSEEN)
+    wrong = np.mean(in_ferrule(source, UNSEEN) != in_ferrule(result.data, UNSEEN))
+    assert 0 < result.error == pytest.approx(wrong**0.5)
 
 
 def test_names_like_ours_and_weights_in_a_side_file(tmp_path):

@@ -59,7 +59,7 @@ def test_every_form_gives_each_sample_once(make, tmp_path):
         (lambda path: path, "has no .npz files"),
         (lambda path: table(path, ids=IDS[:9]), "table.npz: .*{'x': 10, 'ids': 9}"),
         (lambda path: table(path, x=X[..., :2]), r"row 0: input 'x': expected shape \[n, 2, 3\]"),
-        (lambda path: table(path, x=np.where(X == X[7, 0, 0], np.nan, X)), "row 7: .*not finite"),
+        (lambda path: table(path, x=np.where(X[7, 0, 0] == X, np.nan, X)), "row 7: .*not finite"),
         (lambda path: table(path, x=X.astype("f8") * 1e60), "row 0: .*not finite"),
         (lambda path: table(path, ids=IDS / 3), "'ids': .*do not fit in int32"),
         (lambda path: table(path, labels=IDS), "unknown input 'labels'"),

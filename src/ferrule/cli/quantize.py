@@ -9,8 +9,8 @@ from typer import Option
 
 from ferrule import formats
 from ferrule.cli import options, terminal
-from ferrule.cli.convert import Output
 from ferrule.cli.check import Html
+from ferrule.cli.convert import Output
 from ferrule.cli.feeds import Feeds
 from ferrule.cli.writing import expect_apart, replacing
 from ferrule.errors import FerruleError, expect

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,12 +71,13 @@ class Draft:
         nodes, used = _needed(nodes, [y.name for y in graph.output])
         used -= {y for node in nodes for y in node.output}
         kept = {name: x for name, x in (self.floats | constants).items() if name in used}
+        remove(graph.initializer, lambda x: x.name not in used)
+        graph.node.extend(nodes)
         size = sum(x.nbytes // (2 if x.dtype.name == "uint4" else 1) for x in kept.values())
         expect(size + model.ByteSize() < LARGEST_FILE, "it needs an ONNX file of more than 2 GiB")
-        graph.node.extend(nodes)
         graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in kept.items())
         least = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
-        model.ir_version = max(model.ir_version, least)
+        model.ir_version = max(model.ir_version, least, 4)  # before 4, weights were inputs too
         return model
 
     def _upgraded(self, opset: int, file: ModelFile) -> "Draft":
@@ -124,6 +125,13 @@ def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
         yield node
         for body in bodies(node):
             yield from walk(body.node)
+
+
+def remove(field: Any, is_unwanted: Callable[[Any], bool]) -> None:
+    """From a repeated field of a message, in place."""
+    for number in reversed(range(len(field))):
+        if is_unwanted(field[number]):
+            del field[number]
 
 
 def _needed(nodes: Sequence[NodeProto], outputs: list[str]) -> tuple[list[NodeProto], set[str]]:

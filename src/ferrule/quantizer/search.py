@@ -77,7 +77,8 @@ class Search:
             expected = model.run(feeds | {switch: np.float32(-1)})
             for number, layer in enumerate(progress.track("Probing layers", list(choices))):
                 errors[layer].add(model.run(feeds | {switch: np.float32(number)}), expected)
-        return {x: min(errors[x].worst, 10) / max(choices[x].error, 1e-9) for x in choices}
+        # No harm counts as zero, since labels may change only when several layers are quantized.
+        return {x: min(max(errors[x].worst, 1e-6), 10) / (choices[x].error or 1) for x in choices}
 
     def _climb(self, share: float) -> bool:
         """Cut the expected harm to a share of itself, at the least cost. False if nothing can."""

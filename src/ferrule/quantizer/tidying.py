@@ -1,19 +1,43 @@
 """Rewrites that keep a model's meaning, and bring each layer's weights into one plain form."""
 
+import math
 from collections import Counter
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from ferrule.graph import Array
-from ferrule.quantizer.draft import Draft, attributes, kind
+from ferrule.quantizer.draft import LARGE, Draft, attributes, bodies, kind, remove, walk
 from ferrule.quantizer.nodes import Nodes
 
 
 def tidy(draft: Draft) -> None:
-    for step in (_fold_constants, _split_gemms, _fold_normalizations, _tie_tables):
+    for step in (_hoist_weights, _fold_constants, _split_gemms, _fold_normalizations, _tie_tables):
         step(draft)
         draft.prune()
+
+
+def _hoist_weights(draft: Draft) -> None:
+    """Weights that a branch or loop holds move to the main graph, under new names."""
+    new = Nodes(draft)
+    for body in [body for node in walk(draft.nodes) for body in bodies(node)]:
+        _hoist(body, new)
+    draft.floats |= new.constants
+
+
+def _hoist(body: GraphProto, new: Nodes) -> None:
+    held = {x.name: x for x in body.initializer}
+    held |= {x.output[0]: x.attribute[0].t for x in body.node if kind(x) == "Constant"}
+    ends = {x.name for x in (*body.input, *body.output)}
+    names = {
+        name: new.constant(numpy_helper.to_array(x))
+        for name, x in held.items()
+        if x.data_type == TensorProto.FLOAT and math.prod(x.dims) > LARGE and name not in ends
+    }
+    remove(body.initializer, lambda x: x.name in names)
+    remove(body.node, lambda x: x.output[0] in names)
+    for node in walk(body.node):
+        node.input[:] = [names.get(name, name) for name in node.input]
 
 
 def _fold_constants(draft: Draft) -> None:

@@ -69,7 +69,8 @@ class Writer(Nodes):
         x, axis = layer.input
         rows: list[str] = []
         if choice.encoding:
-            x, *rows = self._encoded(x, axis, choice.encoding, layer.is_pointwise)
+            by_row = layer.is_pointwise and choice.encoding.step is None
+            x, *rows = self._encoded(x, axis, choice.encoding, by_row)
         biases = [self._draft.floats[name] for name in layer.node.input[2:] if name]
         biases += [] if choice.bias is None else [choice.bias]
         bias = [np.sum(biases, 0)] if biases else []
