@@ -16,10 +16,10 @@ from benchmarks import engines, report
 from benchmarks.quantize import language, peer
 from benchmarks.quantize.subjects import SUBJECTS, Subject, error
 
-FEWEST_ROUNDS, SECONDS = 5, 2  # of timing, for each model
+FEWEST_ROUNDS, SECONDS = 3, 2  # of timing, for each model
 LANGUAGE = "smollm2"
 COLUMNS = ["Model", "Samples", "Error", "In ONNX Runtime", "Its own quantizer", "Ratio"]
-COLUMNS += ["Size", "Speed", "Seconds"]
+COLUMNS += ["Size", "Speed", "In ONNX Runtime", "Seconds"]
 
 
 class Figures(NamedTuple):
@@ -49,12 +49,14 @@ def print_row(subject: Subject, scratch: Path) -> Figures:
     path.write_bytes(result.data)
     onnx.checker.check_model(path, full_check=True)
     before, after = (ferrule.load(file, 1, cache=False).run for file in (source, path))
-    elsewhere = engines.onnxruntime(engines.Job(path, {}, varies=True))
+    jobs = (engines.Job(file, {}, varies=True) for file in (source, path))
+    float_elsewhere, elsewhere = map(engines.onnxruntime, jobs)
     here, there = (error(subject.answers(run), expected) for run in (after, elsewhere))
     best = min(theirs, key=theirs.__getitem__)
     figures = Figures(here / theirs[best], speed(before, after, subject))
     errors = f"{here:.1%}", f"{there:.1%}", f"{theirs[best]:.1%} ({best})", f"{figures.ratio:.2f}"
-    costs = f"{result.sizes[1] / result.sizes[0]:.0%}", f"{figures.speed:.2f}x", f"{seconds:.0f}"
+    speeds = (f"{x:.2f}x" for x in (figures.speed, speed(float_elsewhere, elsewhere, subject)))
+    costs = f"{result.sizes[1] / result.sizes[0]:.0%}", *speeds, f"{seconds:.0f}"
     print(report.row(subject.title, str(subject.counts[0]), *errors, *costs), flush=True)
     return figures
 
@@ -71,7 +73,9 @@ def main() -> None:
             print(report.row(*COLUMNS), "|---|" + "---:|" * (len(COLUMNS) - 1), sep="\n")
             rows = [print_row(subject, Path(scratch)) for subject in subjects]
             ratio, gain = map(statistics.geometric_mean, zip(*rows, strict=True))
-            print(report.row("Geometric mean", *[""] * 4, f"{ratio:.2f}", "", f"{gain:.2f}x", ""))
+            print(
+                report.row("Geometric mean", *[""] * 4, f"{ratio:.2f}", "", f"{gain:.2f}x", "", "")
+            )
             print()
         if LANGUAGE in names:
             language.print_table(Path(scratch))

@@ -16,7 +16,10 @@ from benchmarks.engines import Job, Run, judge
 from benchmarks.quantize.subjects import FOLDER, Subject, error
 from benchmarks.text.models import made
 
-METHODS = ("MinMax", "Percentile", "Entropy")
+PRODUCTS = ["Conv", "Gemm", "MatMul"]
+# Each calibration method, and the operators to quantize. By default that is all that it can.
+METHODS = {name: (name, None) for name in ("MinMax", "Percentile", "Entropy")}
+METHODS |= {f"{name}, products": (name, PRODUCTS) for name in ("MinMax", "Percentile")}
 
 
 class Reader(quantization.CalibrationDataReader):
@@ -53,6 +56,7 @@ def errors(subject: Subject) -> dict[str, float]:
 
 def measure(subject: Subject, method: str, path: Path) -> None:
     """QDQ with a scale for each channel, and otherwise the quantizer's defaults."""
+    calibration, operators = METHODS[method]
     logging.disable(logging.WARNING)
     model, file = onnx.load(subject.path()), path.with_name("model.onnx")
     if model.opset_import[0].version < 13:  # which brought scales for each channel
@@ -64,7 +68,8 @@ def measure(subject: Subject, method: str, path: Path) -> None:
         file,
         Reader(subject.samples(0)),
         per_channel=True,
-        calibrate_method=quantization.CalibrationMethod[method],
+        calibrate_method=quantization.CalibrationMethod[calibration],
+        op_types_to_quantize=operators,
         extra_options={"CalibStridedMinMax": 1},
     )
     path.write_text(json.dumps(error(subject.answers(as_written(file)), expected(subject))))

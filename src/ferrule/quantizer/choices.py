@@ -27,12 +27,13 @@ class Mode(StrEnum):
 BYTES = dict.fromkeys(Mode, 1.0) | {Mode.BLOCKS_4: 0.64, Mode.BLOCKS_8: 1.16, Mode.FLOAT: 4}
 NEGLIGIBLE = 0.01  # of all weights. The smallest layers stay float, unless bytes are quicker.
 
-# Times, in float multiply-adds. They are constants so that every machine writes the same file.
+# Times, in float multiply-adds. They are fixed, so that no timing decides what is written.
 INTEGER_PRODUCT = 0.45
 QUANTIZING = {Mode.STATIC: 6, Mode.DYNAMIC: 24}  # one element of the input
 RESCALING = {Mode.STATIC: 2, Mode.DYNAMIC: 6}  # one element of the output
 RANGING = 200  # one row of a dynamic layer
 READING = 2  # one byte of weights
+RISK = {Mode.STATIC: 1.5, Mode.DYNAMIC: 1}  # on noise: new inputs may pass a static range
 NOISE_PER_TIME = 4  # from the start, 1% more time for a layer is worth 4% less of its noise
 
 
@@ -80,9 +81,8 @@ class Choices:
             return modes
 
         def price(mode: Mode) -> float:
-            return (
-                self._encoding(layer.input, mode).noise * self.time(layer, mode) ** NOISE_PER_TIME
-            )
+            noise = self._encoding(layer.input, mode).noise * RISK[mode]
+            return noise * self.time(layer, mode) ** NOISE_PER_TIME
 
         return modes[modes.index(min(modes, key=price)) :]
 

@@ -17,7 +17,7 @@ from ferrule.quantizer.rounding import TINY
 
 TRIAL_ROWS = 256
 WEIGHT_STEPS = 100  # about as many lie between zero and a channel's largest weight
-SHARES = np.float32([1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4])  # of the range, tried as the one to keep
+SHARES = (1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4)  # of the range, tried as the one to keep
 MOST_HEADROOM = 2
 EXTRA_NODE = 1.15  # a shift or a gain must cut the noise by this factor
 
@@ -39,7 +39,8 @@ class Encoding:
     def rounded(self, moved: Array) -> Array:
         """What the layer gets for these numbers."""
         if self.step is not None:
-            return np.rint(moved / self.step).clip(-self.zero, 255 - self.zero) * self.step
+            steps = np.rint(moved / self.step).clip(-self.zero, 255 - self.zero)
+            return np.asarray(steps * self.step)
         low = moved.min(-1, keepdims=True)
         step = np.maximum((moved.max(-1, keepdims=True) - low) / 255, TINY)
         return np.asarray(np.rint((moved - low) / step) * step + low)
@@ -57,7 +58,7 @@ class Reader:
 
     def input_noise(self, encoding: Encoding) -> float:
         def squared_error(moved: Array) -> Array:
-            return np.square(encoding.rounded(moved) - moved, dtype=np.float64)
+            return np.asarray(encoding.rounded(moved) - moved, np.float64) ** 2
 
         errors = squared_error(encoding.moved(self.rows)).mean((0, 1))
         if encoding.step is not None:
@@ -93,7 +94,7 @@ def best_encoding(layers: Mapping[Layer, Seen], is_static: bool) -> Encoding:
 
     in_weights = {x: sum(r.weight_noise(x.gain) for r in readers) for x in _candidates(readers)}
     best = min(in_weights, key=lambda x: price(judged(x, in_weights[x])))
-    shares = SHARES if is_static else [1]
+    shares = SHARES if is_static else (1,)
     return min((judged(best, in_weights[best], share) for share in shares), key=price)
 
 

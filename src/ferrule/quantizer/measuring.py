@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -23,8 +23,8 @@ class Errors:
     """Each output's relative L2 error, over all the samples that are added."""
 
     def __init__(self) -> None:
-        self._wrong: dict[str, float] = Counter()
-        self._whole: dict[str, float] = Counter()
+        self._wrong: dict[str, float] = defaultdict(float)
+        self._whole: dict[str, float] = defaultdict(float)
 
     def add(self, actual: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
         floats = {name: y for name, y in expected.items() if y.dtype.kind == "f"}

@@ -57,7 +57,8 @@ class Rounded:
 
 def by_channel(w: Array, rows: Array | None, budget: Budget) -> Rounded:
     scale = _channel_scales(w, _importance(w, rows), budget)
-    return Rounded(_round(w, rows, scale, np.array([[[0]]]), budget).astype(np.int8), scale)
+    high = np.full((1, 1, 1), 127, np.int8)
+    return Rounded(_round(w, rows, scale, -high, high, budget).astype(np.int8), scale)
 
 
 def by_block(w: Array, rows: Array | None, bits: int, gains: Array | None = None) -> Rounded:
@@ -65,7 +66,7 @@ def by_block(w: Array, rows: Array | None, bits: int, gains: Array | None = None
 
     With no rows, `gains` stand for the size of each input along the depth.
     """
-    groups, depth, channels = w.shape
+    groups, _, channels = w.shape
     typical = gains[None, None] if rows is None and gains is not None else rows
     blocks, importance = (_segments(x, BLOCK) for x in (w, _importance(w, typical)))
     scale, zero = np.empty((2, len(blocks), 1, channels), np.float32)
@@ -75,7 +76,8 @@ def by_block(w: Array, rows: Array | None, bits: int, gains: Array | None = None
         at = np.s_[i * height : (i + 1) * height, :, j * width : (j + 1) * width]
         scale[at], zero[at] = _block_scales(blocks[at], importance[at[0]], 2**bits - 1)
     scale, zero = (x.reshape(groups, -1, channels) for x in (scale, zero))
-    codes = _round(w, rows, scale, zero, None, 2**bits - 1)
+    low = -zero.astype(np.int16)
+    codes = _round(w, rows, scale, low, low + 2**bits - 1, None)
     return Rounded(codes, scale, zero.astype(np.uint8), bits)
 
 
@@ -117,7 +119,7 @@ def _block_scales(w: Array, importance: Array, top: int) -> tuple[Array, Array]:
 
 
 def _round(
-    w: Array, rows: Array | None, scale: Array, zero: Array, budget: Budget | None, top: int = 0
+    w: Array, rows: Array | None, scale: Array, low: Array, high: Array, budget: Budget | None
 ) -> Array:
     """Round the depth in order. Each weight first takes on what it can of the errors before it.
 
@@ -127,7 +129,8 @@ def _round(
     count = ceil_div(depth, BLOCK if rows is None else SEGMENT)
     size = depth if count == 1 else ceil_div(depth, count * BLOCK) * BLOCK
     feedback = None if rows is None else _feedback(_segments(rows.swapaxes(1, 2), size))
-    scale, zero = (_segments(_repeated(x, depth, w.shape), size, 1) for x in (scale, zero))
+    spread = (np.broadcast_to(_repeated(x, depth), w.shape) for x in (scale, low, high))
+    scale, low, high = (_segments(x, size, 1) for x in spread)
     w = _segments(w, size)
     codes, errors = np.empty(w.shape, np.int16), np.zeros_like(w)
     spent = np.zeros((2, 2, len(w), channels), np.float32)  # by open sum and by sign
@@ -139,12 +142,9 @@ def _round(
             target = wanted[:, k - start]
             if feedback is not None:
                 target = target + (feedback[:, k, None, start:k] @ errors[:, start:k])[:, 0]
-            code = np.rint(target / scale[:, k])
-            code = (
-                _afford(code, k, budget, spent)
-                if budget
-                else code.clip(-zero[:, k], top - zero[:, k])
-            )
+            code = np.minimum(np.maximum(np.rint(target / scale[:, k]), low[:, k]), high[:, k])
+            if budget:
+                code = _afford(code, k, budget, spent)
             codes[:, k], errors[:, k] = code, w[:, k] - code * scale[:, k]
     return codes.reshape(groups, -1, channels)[:, :depth]
 
@@ -154,10 +154,10 @@ def _afford(code: Array, k: int, budget: Budget, spent: Array) -> Array:
     if is_first:
         spent[slot] = 0
     up, down = spent[slot]
-    code = np.minimum(np.maximum(code, -budget.total - down), np.minimum(budget.total - up, 127))
+    code = np.minimum(np.maximum(code, -budget.total - down), budget.total - up)
     up += np.maximum(code, 0)
     down += np.minimum(code, 0)
-    return code
+    return np.asarray(code)
 
 
 def _feedback(inputs: Array) -> Array:
@@ -167,7 +167,7 @@ def _feedback(inputs: Array) -> Array:
     hessian = np.array([x @ x.T for x in inputs], np.float64)
     diagonal = np.einsum("sii->si", hessian)
     # Few rows show correlations that are only chance, so those are trusted less.
-    diagonal += diagonal * min(0.1 * depth / count, 1) + 0.002 * diagonal.mean(1)[:, None] + 1e-9
+    diagonal += diagonal * min(0.1 * depth / count, 1) + 0.01 * diagonal.mean(1)[:, None] + 1e-9
     upper = np.linalg.cholesky(hessian[:, ::-1, ::-1])[:, ::-1, ::-1]
     unit = upper / np.einsum("sii->si", upper)[:, None]
     return np.ascontiguousarray(unit.swapaxes(1, 2), np.float32)
@@ -180,7 +180,6 @@ def _segments(x: Array, size: int, fill: int = 0) -> Array:
     return x.reshape(-1, size, x.shape[2])
 
 
-def _repeated(x: Array, depth: int, shape: tuple[int, ...] | None = None) -> Array:
+def _repeated(x: Array, depth: int) -> Array:
     """Entries for channels or blocks, as one for each weight."""
-    x = x if x.shape[1] == 1 else x.repeat(BLOCK, 1)[:, :depth]
-    return np.broadcast_to(x, shape) if shape else x
+    return x if x.shape[1] == 1 else x.repeat(BLOCK, 1)[:, :depth]

@@ -103,7 +103,10 @@ def _opened(given: Given) -> tuple[int, Callable[[], Named]]:
         expect(files, f"{path} has no .npz files")
         return len(files), lambda: ((str(file), _load(file)) for file in files)
     if isinstance(given, Mapping):
-        counts = {name: len(x) if np.iterable(x) else 0 for name, x in given.items()}
+        counts = {
+            name: len(x) if np.iterable(x) and isinstance(x, Sized) else 0
+            for name, x in given.items()
+        }
         return _common(counts), lambda: _rows("sample", dict(given))
     expect(np.iterable(given), f"samples cannot be of type {type(given).__name__}")
     samples = given if isinstance(given, Sized) else list(given)
