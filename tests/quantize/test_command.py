@@ -34,7 +34,7 @@ def test_it_lists_float_layers_and_keeps_their_names_text(quantize):
     text = quantize("m.onnx --data x.npz -o q.onnx --max-error 0.007 --html q.html").out
     for words in ("of the size", "the speed", "at most 0.7%", "Left in float", "<script>\\x1b"):
         assert words in text
-    assert "Calibrated on 16 samples. The error is on 4 others." in text
+    assert "16 to calibrate, and 4 held out" in text
     page = Path("q.html").read_text()
     assert page.count("<rect") == 2 and "<script>" not in page
 

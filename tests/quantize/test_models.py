@@ -178,6 +178,19 @@ def test_a_language_model_still_decodes(make, tmp_path):
     assert 0 < error(ferrule.Decoder(folder).logits(prompt), expected) < 0.05
 
 
+@pytest.mark.parametrize("weights", [None, 4])
+def test_samples_may_have_empty_inputs(weights):
+    source = net(
+        "(float[n, 128] x, float[m, 128] past) => (float[?, 128] y)",
+        "a = MatMul(x, u)  b = MatMul(past, v)  y = Concat<axis = 0>(b, a)",
+        u=noise(128, 128),
+        v=noise(128, 128, seed=1),
+    )
+    samples = [{"x": x, "past": x[:0]} for x in ROWS.reshape(10, 20, 128)]
+    result = ferrule.quantize(source, samples, weights=weights)
+    assert judged(source, result, UNSEEN | {"past": ROWS}) < (0.12 if weights else 0.025)
+
+
 def test_weights_that_are_shared_or_read_in_a_branch():
     source = net(
         MATRIX,

@@ -149,7 +149,7 @@ def _made_up(model: Model, shapes: list[str] | None) -> tuple[dict[str, Array] |
 def _basis(result: "Quantized", failure: str | None) -> str:
     calibrating, held = result.samples
     if calibrating:
-        return f"Calibrated on {calibrating} samples. The error is on {held} others."
+        return f"Samples: {calibrating} to calibrate, and {held} held out to measure the error."
     if failure:
         return f"Nothing was calibrated or measured. Made-up inputs need a --shape: {failure}"
     return "Nothing was calibrated. The error is on made-up inputs: give --data for a true one."
