@@ -75,6 +75,7 @@ def test_images_are_read_as_run_reads_them(quantize):
         ("--data x.npz -o x.npz", "same file as the input"),
         ("--data . -o q.onnx --html x.npz", "same file as the input"),
         ("-o nowhere/q.onnx", "its folder does not exist"),
+        ("--shape 1,5 -o q.onnx", "128"),
         ("--data absent -o q.onnx", "No such file"),
         ("--data x.npz --mean 1 -o q.onnx", "apply to a folder of images"),
     ],

@@ -59,7 +59,7 @@ def test_the_same_samples_give_the_same_file():
 def test_with_no_samples_each_row_has_its_own_range():
     result = ferrule.quantize(mlp(), None)
     assert modes(result) == ["dynamic 8-bit"] * 2
-    assert (result.error, result.seconds, result.samples) == (None, None, (0, 0))
+    assert result.samples == (0, 0)
     x = UNSEEN["x"] * np.logspace(-3, 6, 50, dtype="f4")[:, None]
     x[0] = 0
     assert judged(mlp(), result, {"x": x}) < 0.03
@@ -135,6 +135,30 @@ def test_the_harmful_layer_goes_back_to_float():
     assert tight.error <= tight.max_error == 0.05
     assert judged(fragile(), tight, UNSEEN) < 0.05
     assert tight.layers[1].harm > 0
+
+
+def test_with_no_samples_made_up_inputs_find_the_harmful_layer():
+    result = ferrule.quantize(fragile())
+    assert modes(result)[0] == "float" and result.error <= result.max_error == 0.05
+    assert judged(fragile(), result, UNSEEN) < 0.05
+
+
+def lopsided():
+    """Small channels meet large weights, as after a depthwise layer with its norm folded in."""
+    sizes = np.logspace(-3, 0, 32, dtype="f4")[:, None, None]
+    return net(
+        "(float[1, 32, 8, 8] x) => (float[1, 32, 8, 8] y)",
+        "a = Conv(x, u)  b = Conv(a, v)  y = Conv(b, w)",
+        u=noise(32, 32, 1, 1) * sizes[..., None],
+        v=noise(32, 32, 1, 1, seed=1) / sizes,
+        w=noise(32, 32, 1, 1, seed=2),
+    )
+
+
+@pytest.mark.parametrize(("weights", "bound"), [(None, 0.05), (8, 0.05), (4, 0.25)])
+def test_with_no_samples_convolutions_are_not_ruined(weights, bound):
+    result = ferrule.quantize(lopsided(), weights=weights)
+    assert judged(lopsided(), result, {"x": noise(1, 32, 8, 8)}) < bound
 
 
 def test_a_bound_that_cannot_hold_says_what_was_reached():
@@ -261,6 +285,7 @@ def test_names_like_ours_and_weights_in_a_side_file(tmp_path):
         (mlp(), {"weights": 5}, "4 or 8 bits, not 5"),
         (mlp(), {"max_error": 0.1}, "needs samples"),
         (mlp(), {"samples": ROWS, "max_error": np.nan}, "positive number, not nan"),
+        (cnn(), {}, "judging its convolutions needs samples"),
         (b"nonsense", {}, "not an ONNX"),
         (
             net(MATRIX, "r = Log(x)  y = MatMul(r, w)", w=noise(128, 128)),

@@ -136,12 +136,14 @@ def _pictures(
 
 
 def _made_up(model: Model, shapes: list[str] | None) -> tuple[dict[str, Array] | None, str | None]:
-    """Inputs to time the model on, or else why there are none. It can be quantized either way."""
+    """Inputs to judge the model on, or else why there are none."""
     feeds = Feeds(model.inputs, None, shapes)
     try:
         feeds.make_up_the_rest()
         model.run(feeds.arrays)
     except FerruleError as error:
+        if shapes:  # the user's own sizes are wrong
+            raise
         return None, str(error)
     return feeds.arrays, None
 
@@ -150,7 +152,7 @@ def _basis(result: "Quantized", failure: str | None) -> str:
     calibrating, held = result.samples
     if calibrating:
         return f"Samples: {calibrating} to calibrate, and {held} held out to measure the error."
-    if failure:
+    if result.errors is None:
         return f"Nothing was calibrated or measured. Made-up inputs need a --shape: {failure}"
     return "Nothing was calibrated. The error is on made-up inputs: give --data for a true one."
 

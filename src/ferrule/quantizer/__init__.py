@@ -28,6 +28,7 @@ __all__ = ["Quantized", "open_model", "quantize", "quantize_model"]
 
 MAX_ERROR = {None: 0.05, 8: 0.05, 4: 0.25}  # by the bits of `weights`
 CHANNEL_OPSET, BLOCK_OPSET = 13, 21  # the first with scales for channels, and for blocks
+SIZES = "samples (--data), or an example of inputs that it accepts (--shape)"
 
 
 def quantize(
@@ -47,7 +48,7 @@ def quantize(
     error will pass `max_error`. With no samples, activations are quantized at run time.
 
     `weights=4` or `8` quantizes only the weights, in blocks. `example` is one call's inputs, on
-    which speed and error are reported when there are no samples. It calibrates nothing.
+    which the result is judged when there are no samples. By default it is made up.
     """
     original = open_model(source, formats.Selection(signature=signature), threads)
     return quantize_model(original, samples, max_error, weights, example)
@@ -70,29 +71,29 @@ def quantize_model(
     bits: int | None,
     example: Mapping[str, Any] | None,
 ) -> Quantized:
-    network, errors = original.network, Errors()
-    bound = _bound(max_error, bits, given is not None)
+    network = original.network
+    _check_options(max_error, bits, given is not None)
     samples = None if given is None else Samples(given, network.interface)
-    feeds = None if example is None else checked(example, network.interface)
-    feeds = next(samples.held_out("Reading")) if samples else feeds
+    feeds = _example(original, samples, example)
     file, notes = _as_onnx(original, feeds)
     with blame(network.name):
         expect(not network.interface.state, "it draws random numbers, so errors cannot be measured")
         search = _search(file, samples, bits, original.threads)
-        if samples and bound:
+        bound: float | None
+        bound = float(max_error or MAX_ERROR[bits])
+        if samples:
             trial, errors = search.within(bound, original, samples)
+        elif feeds is not None and (search.has_convolutions or not bits):
+            trial, errors = search.within_on_example(bound, original, feeds)
         else:
-            trial = search.trial()
+            # Rounding alone ruins many convolutional networks, and their weights do not show which.
+            expect(not search.has_convolutions, f"judging its convolutions needs {SIZES}")
+            trial, errors, bound = search.trial(), Errors(), None
             if feeds is not None:
                 errors.add(trial.model.run(feeds), original.run(feeds))
-    size = (
-        sum(path.stat().st_size for path in original.files)
-        if network.file.path
-        else network.file.size
-    )
     return Quantized(
         trial.data,
-        (size, len(trial.data)),
+        (_size(original), len(trial.data)),
         None if feeds is None else seconds(original, trial.model, feeds),
         errors.by_output() or None,
         bound,
@@ -102,14 +103,42 @@ def quantize_model(
     )
 
 
-def _bound(max_error: float | None, bits: int | None, has_samples: bool) -> float | None:
+def _check_options(max_error: float | None, bits: int | None, has_samples: bool) -> None:
     expect(bits in (None, 4, 8), f"weights take 4 or 8 bits, not {bits!r}")
-    if max_error is None:
-        return MAX_ERROR[bits] if has_samples else None
-    is_valid = isinstance(max_error, Real) and 0 < float(max_error) < math.inf
-    expect(is_valid, f"the bound on the error must be a positive number, not {max_error!r}")
-    expect(has_samples, "a bound on the error needs samples to measure it on")
-    return float(max_error)
+    if max_error is not None:
+        is_valid = isinstance(max_error, Real) and 0 < float(max_error) < math.inf
+        expect(is_valid, f"the bound on the error must be a positive number, not {max_error!r}")
+        expect(has_samples, "a bound on the error needs samples to measure it on")
+
+
+def _example(
+    model: Model, samples: Samples | None, given: Mapping[str, Any] | None
+) -> Feeds | None:
+    """One call's inputs, to trace and time the model with."""
+    if samples:
+        return next(samples.held_out("Reading"))
+    return _made_up(model) if given is None else checked(given, model.network.interface)
+
+
+def _made_up(model: Model) -> Feeds | None:
+    """Only an open batch axis is guessed. None if other sizes vary, or the model refuses them."""
+    feeds, random = {}, np.random.default_rng(0)
+    for x in model.inputs:
+        if x.shape is None or not all(isinstance(size, int) for size in x.shape[1:]):
+            return None
+        shape = [size if isinstance(size, int) else 1 for size in x.shape]
+        values = random.random(shape) if x.dtype.kind == "f" else np.ones(shape)
+        feeds[x.name] = np.asarray(values, x.dtype)
+    try:
+        model.run(feeds)
+    except FerruleError:
+        return None
+    return feeds
+
+
+def _size(model: Model) -> int:
+    file = model.network.file
+    return sum(path.stat().st_size for path in model.files) if file.path else file.size
 
 
 def _search(
@@ -129,19 +158,11 @@ def _as_onnx(original: Model, feeds: Feeds | None) -> tuple[formats.ModelFile, l
     selection = formats.Selection(options.inputs, options.outputs, options.signature)
     if original.format == "onnx" and selection == formats.Selection():
         return file, []
-    result = Converter(file, selection).convert(_ones(original) if feeds is None else feeds)
+    if feeds is None:
+        raise FerruleError(f"{file.name}: converting it to ONNX needs {SIZES}")
+    result = Converter(file, selection).convert(feeds)
     if result.renamed:
         raise FerruleError(f"{file.name}: in ONNX, {[*result.renamed]} cannot name outputs too")
     notes = [f"{size} no longer varies: it is {value}." for size, value in result.fixed.items()]
     notes += [f"It fails to run unless {condition}." for condition in result.conditions]
     return formats.fetch(result.data), notes
-
-
-def _ones(model: Model) -> Feeds:
-    """Inputs to trace a model with. Only an open batch axis is guessed."""
-    feeds = {}
-    for x in model.inputs:
-        is_known = x.shape is not None and all(isinstance(size, int) for size in x.shape[1:])
-        expect(is_known, f"the shape of {x.name!r} varies, so converting it needs an example")
-        feeds[x.name] = np.ones([n if isinstance(n, int) else 1 for n in x.shape or ()], x.dtype)
-    return feeds

@@ -6,14 +6,14 @@ from itertools import count, islice
 import numpy as np
 
 from ferrule import progress
-from ferrule.errors import FerruleError
+from ferrule.errors import FerruleError, blame
 from ferrule.model import Model, load
 from ferrule.quantizer.choices import Choice, Choices, Mode
 from ferrule.quantizer.draft import Draft
 from ferrule.quantizer.layers import Layer
 from ferrule.quantizer.measuring import Errors, compiled
 from ferrule.quantizer.report import LayerReport
-from ferrule.quantizer.samples import Samples
+from ferrule.quantizer.samples import Feeds, Samples
 from ferrule.quantizer.writer import write, write_switched
 
 MARGIN = 0.9  # of the bound, which each round aims under by one more such factor
@@ -34,6 +34,10 @@ class Search:
         # What each layer may yet become. Its present mode comes first.
         self._ladders = {x: choices.ladder(x) for x in progress.track("Ranging", choices.layers)}
         self._gains: dict[Layer, float] = {}  # the outputs' error, over the layer's own
+
+    @property
+    def has_convolutions(self) -> bool:
+        return any(x.node.op_type in ("Conv", "ConvTranspose") for x in self._ladders)
 
     def trial(self) -> Trial:
         layers = progress.track("Rounding", self._choices.layers)
@@ -56,6 +60,13 @@ class Search:
                 break
         reached = f"the least reached with any layer quantized was {least:.3g}"
         raise FerruleError(f"its error cannot be held to {bound:g}: {reached}")
+
+    def within_on_example(
+        self, bound: float, original: Model, feeds: Feeds
+    ) -> tuple[Trial, Errors]:
+        """With no samples, one call's inputs both find the harmful layers and judge the result."""
+        with blame("with no samples (--data) to calibrate it"):
+            return self.within(bound, original, Samples([feeds] * 2, original.network.interface))
 
     def reports(self, trial: Trial) -> list[LayerReport]:
         def report(x: Layer, choice: Choice) -> LayerReport:
