@@ -215,6 +215,17 @@ def test_samples_may_have_empty_inputs(weights):
     assert judged(source, result, UNSEEN | {"past": ROWS}) < (0.12 if weights else 0.025)
 
 
+def test_a_state_that_is_zero_in_all_samples_gets_no_range_from_them():
+    source = net(
+        "(float[n, 128] x, float[n, 128] state) => (float[n, 128] y)",
+        "a = MatMul(x, u)  b = MatMul(state, v)  y = Add(a, b)",
+        u=noise(128, 128),
+        v=noise(128, 128, seed=1),
+    )
+    result = ferrule.quantize(source, {"x": ROWS, "state": 0 * ROWS})
+    assert judged(source, result, UNSEEN | {"state": noise(50, 128, seed=2)}) < 0.025
+
+
 def test_weights_that_are_shared_or_read_in_a_branch():
     source = net(
         MATRIX,

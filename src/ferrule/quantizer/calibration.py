@@ -30,6 +30,10 @@ class Seen:
         """[2, channels]"""
         return np.stack([self.extremes[:, 0].min(0), self.extremes[:, 1].max(0)])
 
+    @property
+    def varies(self) -> bool:
+        return bool(np.ptp(self.bounds, axis=0).any())
+
 
 @dataclass
 class Watcher:
@@ -62,7 +66,7 @@ class Watcher:
 def calibrate(
     draft: Draft, layers: Sequence[Layer], samples: Samples, threads: int
 ) -> dict[Layer, Seen]:
-    """For each product that the samples give any rows."""
+    """For each product whose input varies. One that never does, as a zero state, has no range."""
     keys = {layer: _view(layer) for layer in layers if layer.is_product}
     watchers = {key: Watcher(layer) for layer, key in keys.items()}
     if not watchers:
@@ -75,7 +79,7 @@ def calibrate(
         for watcher in watchers.values():
             watcher.see(tensors[watcher.layer.input[0]], number % FOLDS, quota, random)
     seen = {key: each.seen(count, random) for key, each in watchers.items() if each.parts}
-    return {layer: seen[key] for layer, key in keys.items() if key in seen}
+    return {layer: seen[key] for layer, key in keys.items() if key in seen and seen[key].varies}
 
 
 def _view(layer: Layer) -> Hashable:
