@@ -55,10 +55,15 @@ def errors(subject: Subject) -> dict[str, float]:
 
 
 def measure(subject: Subject, method: str, path: Path) -> None:
-    """QDQ with a scale for each channel, and otherwise the quantizer's defaults."""
-    calibration, operators = METHODS[method]
     logging.disable(logging.WARNING)
     model, file = onnx.load(subject.path()), path.with_name("model.onnx")
+    run = quantized(model, subject.samples(0), method, file)
+    path.write_text(json.dumps(error(subject.answers(run), expected(subject))))
+
+
+def quantized(model: onnx.ModelProto, samples: list[Feeds], method: str, file: Path) -> Run:
+    """QDQ with a scale for each channel, and otherwise the quantizer's defaults."""
+    calibration, operators = METHODS[method]
     if model.opset_import[0].version < 13:  # which brought scales for each channel
         model = onnx.version_converter.convert_version(model, 13)
     onnx.save(model, file)
@@ -66,13 +71,13 @@ def measure(subject: Subject, method: str, path: Path) -> None:
     quantization.quantize_static(
         file,
         file,
-        Reader(subject.samples(0)),
+        Reader(samples),
         per_channel=True,
         calibrate_method=quantization.CalibrationMethod[calibration],
         op_types_to_quantize=operators,
         extra_options={"CalibStridedMinMax": 1},
     )
-    path.write_text(json.dumps(error(subject.answers(as_written(file)), expected(subject))))
+    return as_written(file)
 
 
 def as_written(path: Path) -> Run:

@@ -8,7 +8,10 @@ import onnxruntime
 import pytest
 
 import ferrule
-from benchmarks.quantize import inputs
+from benchmarks.quantize import inputs, peer
+from ferrule.convert import Converter
+from ferrule.formats import Selection, fetch
+from ferrule.quantizer.samples import Samples
 from tests.quantize.nets import error
 
 
@@ -42,8 +45,16 @@ def interface(model):
     ]
 
 
+def answers(run, examples):
+    return np.array([[*run(x).values()] for x in examples])
+
+
+def as_onnx(path, feeds):
+    return onnx.load_from_string(Converter(fetch(path), Selection()).convert(feeds).data)
+
+
 @pytest.mark.parametrize("name", MODELS)
-def test_a_published_model(name, corpus):
+def test_a_published_model(name, corpus, tmp_path):
     samples, unseen = (list(islice(MODELS[name](half), 60)) for half in (0, 1))
     result = ferrule.quantize(corpus / name, samples)
     onnx.checker.check_model(onnx.load_from_string(result.data), full_check=True)
@@ -51,11 +62,23 @@ def test_a_published_model(name, corpus):
     assert interface(quantized) == interface(original)
     assert "static 8-bit" in result.modes()
 
-    session = onnxruntime.InferenceSession(result.data)
-    theirs = np.array([session.run(None, x) for x in unseen])
-    expected, ours = (
-        np.array([[*m.run(x).values()] for x in unseen]) for m in (original, quantized)
+    held = list(Samples(samples, original.network.interface).held_out(""))
+    promised = error(answers(quantized.run, held), answers(original.run, held))
+    assert promised == pytest.approx(result.error, rel=1e-3) and promised <= 0.05
+
+    # No bound is promised for the photos' other halves, so there the peer's error is the bound.
+    theirs = peer.quantized(
+        as_onnx(corpus / name, samples[0]), samples, "MinMax", tmp_path / "m.onnx"
     )
-    assert result.error <= 0.05
-    assert error(ours, expected) < 0.1  # the bound is not promised for the photos' other halves
-    assert error(theirs, expected) < 1.5 * error(ours, expected)
+    expected, session = answers(original.run, unseen), onnxruntime.InferenceSession(result.data)
+    ours = error(answers(quantized.run, unseen), expected)
+    assert ours <= error(answers(theirs, unseen), expected)
+    assert error(np.array([session.run(None, x) for x in unseen]), expected) < 1.5 * ours
+
+
+def test_with_no_samples_a_sensitive_network_survives_photos(corpus):
+    """Rounding all of this one's weights to 8 bits leaves its outputs far off."""
+    original = ferrule.load(path := corpus / "tflite/support_mobilenet_v1_0.25_224_float.tflite")
+    quantized = ferrule.load(ferrule.quantize(path).data)
+    unseen = list(islice(photos(1, original.inputs[0].name, 224, axes=(0, 2, 3, 1)), 20))
+    assert error(answers(quantized.run, unseen), answers(original.run, unseen)) < 0.05
