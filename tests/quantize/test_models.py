@@ -180,6 +180,12 @@ def test_block_weights_climb_to_meet_a_bound():
     assert judged(cnn(), result, {"x": noise(1, 3, 8, 8, seed=1)}) < 0.02
 
 
+def test_a_convolution_gets_four_bits_only_with_samples():
+    source, x = convolution(noise(64, 32, 1, 1)), noise(5, 32, 8, 8)
+    assert modes(ferrule.quantize(source, x, weights=4)) == ["4-bit blocks"]
+    assert modes(ferrule.quantize(source, weights=4, example={"x": x})) == ["8-bit blocks"]
+
+
 def test_a_copy_of_the_table_of_tokens_is_stored_once():
     table = noise(300, 72)
     source = net(

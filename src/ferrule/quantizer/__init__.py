@@ -72,23 +72,22 @@ def quantize_model(
     example: Mapping[str, Any] | None,
 ) -> Quantized:
     network = original.network
-    _check_options(max_error, bits, given is not None)
+    bound = _bound(max_error, bits, given is not None)
     samples = None if given is None else Samples(given, network.interface)
     feeds = _example(original, samples, example)
     file, notes = _as_onnx(original, feeds)
     with blame(network.name):
         expect(not network.interface.state, "it draws random numbers, so errors cannot be measured")
         search = _search(file, samples, bits, original.threads)
-        bound: float | None
-        bound = float(max_error or MAX_ERROR[bits])
+        is_bounded = bool(samples) or (feeds is not None and (search.has_convolutions or not bits))
         if samples:
             trial, errors = search.within(bound, original, samples)
-        elif feeds is not None and (search.has_convolutions or not bits):
+        elif feeds is not None and is_bounded:
             trial, errors = search.within_on_example(bound, original, feeds)
         else:
             # Rounding alone ruins many convolutional networks, and their weights do not show which.
             expect(not search.has_convolutions, f"judging its convolutions needs {SIZES}")
-            trial, errors, bound = search.trial(), Errors(), None
+            trial, errors = search.trial(), Errors()
             if feeds is not None:
                 errors.add(trial.model.run(feeds), original.run(feeds))
     return Quantized(
@@ -96,19 +95,20 @@ def quantize_model(
         (_size(original), len(trial.data)),
         None if feeds is None else seconds(original, trial.model, feeds),
         errors.by_output() or None,
-        bound,
+        bound if is_bounded else None,
         (samples.calibrating, samples.held) if samples else (0, 0),
         search.reports(trial),
         notes,
     )
 
 
-def _check_options(max_error: float | None, bits: int | None, has_samples: bool) -> None:
+def _bound(max_error: float | None, bits: int | None, has_samples: bool) -> float:
     expect(bits in (None, 4, 8), f"weights take 4 or 8 bits, not {bits!r}")
     if max_error is not None:
         is_valid = isinstance(max_error, Real) and 0 < float(max_error) < math.inf
         expect(is_valid, f"the bound on the error must be a positive number, not {max_error!r}")
         expect(has_samples, "a bound on the error needs samples to measure it on")
+    return float(max_error or MAX_ERROR[bits])
 
 
 def _example(

@@ -62,7 +62,9 @@ class Choices:
         """The modes that suit a layer, from the first to try up to float."""
         if self._bits:
             is_whole = layer.depth % BLOCK == 0 or (layer.taps == 1 and layer.depth > BLOCK)
-            blocks = [Mode.BLOCKS_4, Mode.BLOCKS_8][self._bits == 8 :]
+            # Four bits ruin uncalibrated convolutions, in ways that made-up inputs may not show.
+            needs_bytes = self._bits == 8 or (layer.is_conv and layer not in self._seen)
+            blocks = [Mode.BLOCKS_8] if needs_bytes else [Mode.BLOCKS_4, Mode.BLOCKS_8]
             return [*(blocks if is_whole else [Mode.WEIGHTS]), Mode.FLOAT]
         modes = self._integer_modes(layer)
         if not modes and layer.weights.size < self._negligible:
