@@ -165,8 +165,8 @@ class Slider:
                 # Narrowing two vectors costs little more than narrowing one.
                 each = 2 if self.out.result.dtype.itemsize < 4 and span.count is None else 1
                 places = [(*place, first + pixel, channel) for pixel in range(len(totals))]
-                for i in range(0, len(totals), each):
-                    self.out.store_together(places[i : i + each], span, totals[i : i + each])
+                for n in range(0, len(totals), each):
+                    self.out.store_together(places[n : n + each], span, totals[n : n + each])
                 continue
             spilled = k.stack(totals[0].dtype, len(totals) * span.lanes)
             for pixel, total in enumerate(totals):
