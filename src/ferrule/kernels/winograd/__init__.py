@@ -57,7 +57,7 @@ def suits_lines(op: Conv, node: Node, target: Target) -> bool:
     x, filters = node.inputs[0], node.inputs[1].constant
     if not op.is_along_a_line or not filters or x.dtype != np.float32 or target.is_microcontroller:
         return False
-    return pays(node, target) and filters.fact(_look_trained)
+    return pays(node) and filters.fact(_look_trained)
 
 
 def _look_trained(weights: Array) -> bool:

@@ -28,7 +28,7 @@ OUTPUTS = 4
 POINTS = (0, 1, -1, 2, -0.5, 0.5, -2)  # of interpolation, besides infinity
 SHORTEST = 32  # outputs. Fewer do not repay reading the larger weights.
 FEWEST_TERMS = 128  # channels times taps. Fewer do not repay the transforms.
-MOST_WEIGHTS = 16  # level 2 caches. Past that, the memory that they take is not worth the time.
+MOST_BYTES = 4 << 20  # of a layer's transformed weights, which it holds besides the plain ones
 OUTSIDE = 1 << 40  # an offset that no input has
 
 
@@ -71,12 +71,12 @@ class Parts(Packing):
         return np.asarray(points, np.float32).reshape(-1, filters.shape[2])
 
 
-def pays(node: Node, target: Target) -> bool:
+def pays(node: Node) -> bool:
     taps, channels, outputs = map(int, node.inputs[1].shape)
     parts, length = Parts.of(taps), typical(node.output.shape[1])
     size = 4 * parts.points * parts.count * channels * outputs
     is_wide = min(channels, outputs) * taps >= FEWEST_TERMS
-    return is_wide and length >= 2 * SHORTEST and size <= MOST_WEIGHTS * target.cache_bytes
+    return is_wide and length >= 2 * SHORTEST and size <= MOST_BYTES
 
 
 def select_lines(node: Node, target: Target) -> Algorithm:
