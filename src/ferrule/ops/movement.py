@@ -243,7 +243,8 @@ def _bordered(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
         part = part if mode == "wrap" else slice_axis(part, axis, None, None, -1)
         return broadcast_to(part, replace_dim(x.shape, axis, count))
 
-    return concat([border(before, True), x, border(after, False)], axis)
+    parts = border(before, True), x, border(after, False)
+    return concat([part for part in parts if not same(part.shape[axis], 0)], axis)
 
 
 def _crop(x: Value, pads: Sequence[tuple[Dim, Dim]]) -> Value:
