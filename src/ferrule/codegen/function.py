@@ -134,8 +134,11 @@ class Function:
         return f"@{name}"
 
     def address_of(self, name: str, parameters: int) -> Vec:
-        """The address of another `Function`."""
-        symbol = self.external(name, "hidden i64", *["i64"] * parameters)
+        """The address of a function of this process that takes and gives integers or pointers.
+
+        Not even another `Function` is declared hidden, which would promise that it is within 2 GB.
+        """
+        symbol = self.external(name, "i64", *["i64"] * parameters)
         return Pointer(self, symbol, INDEX).address
 
     def opaque(self, index: Index) -> Index:
@@ -152,9 +155,7 @@ class Function:
         return Vec(self, self.fresh(f"call i64 {Pointer.at(address, INDEX).ref}({listed})"), INDEX)
 
     def call_c(self, name: str, *arguments: Index) -> Vec:
-        """Call a function of this process that takes and gives integers or pointers."""
-        symbol = self.external(name, "i64", *["i64"] * len(arguments))
-        return self.call(Pointer(self, symbol, INDEX).address, *arguments)
+        return self.call(self.address_of(name, len(arguments)), *arguments)
 
     def pause(self) -> None:
         """Tell the CPU that this is a spin loop."""
