@@ -21,7 +21,7 @@ from ferrule.graph import Graph, Scope, Value, constant, placeholder
 from ferrule.ops.block_products import matmul_in_bytes
 
 MULTIPLY = re.compile(r"\s(vfmadd\w+ps|vpdp\w+|vpmadd\w+|fmla|[su]dot|smlal2?)\s")
-FEWEST_MULTIPLIES, ITERATIONS = 16, 200
+FEWEST_MULTIPLIES, ITERATIONS = 8, 200
 RANDOM = np.random.default_rng(0)
 
 
@@ -63,6 +63,7 @@ def blocks(x: Value) -> Value:
 
 LAYERS: dict[str, Callable[[Value], Value]] = {
     "Float product": lambda x: convolution(x, size=1),
+    "Float product that skips zeros": lambda x: convolution(ops.maximum(x, 0), size=1),
     "Float 3x3 convolution": convolution,
     "Float depthwise": lambda x: convolution(x, 256),
     "Attention": lambda x: ops.attention(x, x, x, scale=0.1),

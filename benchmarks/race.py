@@ -12,6 +12,7 @@ from benchmarks.engines import BASELINE, FERRULE, Engine, Job, judge
 from benchmarks.worker import EngineError, Worker, answers, latency
 
 SAMPLES = 4  # inputs to check: on any single one a classifier may saturate
+SMALL = 0.02  # seconds for a call
 ROUND_SECONDS = 0.1
 MODEL_SECONDS, FEWEST_ROUNDS = 30, 5  # a slow model gets fewer rounds
 PAUSE_SECONDS = 0.05  # lets the last engine's threads stop spinning
@@ -68,11 +69,13 @@ def race(case: Case, engines: list[Engine], threads: int, rounds: int) -> Result
                 workers[engine.name] = worker
             else:
                 result.faults[engine.name] = f"far off: relative error {error:.2g}"
+        # On one input over and over, a CPU would learn the branches of a small model by heart.
+        is_small = any(w.ask(latency, samples[:1], PAUSE_SECONDS) < SMALL for w in workers.values())
         deadline = time.perf_counter() + MODEL_SECONDS
         for done in range(rounds):
             if done >= FEWEST_ROUNDS and time.perf_counter() > deadline:
                 break
-            time_round(workers, samples if case.varies else samples[:1], result)
+            time_round(workers, samples if case.varies or is_small else samples[:1], result)
             workers = dict(reversed(workers.items()))  # nobody always goes first
     return result
 

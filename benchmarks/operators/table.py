@@ -222,6 +222,7 @@ WINDOWS = [
 ]
 PRODUCTS = [
     on(tokens, "MatMul", "y = MatMul(x, w)", w=drawn(768, 768)),
+    on(tokens, "Relu and MatMul", "r = Relu(x) y = MatMul(r, w)", w=drawn(768, 768)),
     on(shaped(1, 2048), "Gemm, few rows", "y = Gemm<transB=1>(x, w)", w=drawn(1000, 2048)),
     on(
         shaped(12, 128, 64),

@@ -49,6 +49,16 @@ def leading_zeros(x: Vec) -> Vec:
     return x.intrinsic("ctlz", flags=", i1 false")
 
 
+def trailing_zeros(x: Vec) -> Vec:
+    """`x` must not be zero."""
+    return x.intrinsic("cttz", flags=", i1 true")
+
+
+def bit_mask(flags: Vec) -> Vec:
+    """64 flags as the bits of one integer, the first of them lowest."""
+    return flags.emit(f"bitcast {flags} to i64", np.int64, 1)
+
+
 def high_mul(a: Vec, b: Vec) -> Vec:
     high = high_word(a, b, a.f.constant(2**30, np.int64), shift=1)
     return select(high.equals(-(2**31)), 2**31 - 1, high)  # saturate: only an overflow gives -2^31

@@ -19,6 +19,7 @@ from ferrule.kernels.panels import InPlace
 from ferrule.kernels.pointwise import Epilogue
 from ferrule.kernels.products import Product, Weights, choose_product, overread
 from ferrule.kernels.sliding import select_depthwise
+from ferrule.kernels.sparse import SparseProduct
 from ferrule.kernels.tiles import Depth
 from ferrule.ops.products import Conv
 
@@ -51,8 +52,7 @@ def _select_patches(op: Conv, node: Node, target: Target) -> Algorithm:
         if op.groups > 1:
             filters = ops.move_axis(ops.reshape(filters, [-1, op.groups, width]), 1, 0)
         matrices = ops.reshape(filters, [-1, width])
-        rows = size_of(node.output.shape[:-1])
-        dot, weights, packed = choose_product(target, x, matrices, rows, op.groups, runs)
+        dot, weights, packed = choose_product(target, node, matrices, op.groups, runs)
     else:
         dot, weights, packed = choose_dot(target, x.dtype, filters.dtype), None, {}
     joined = (x,) if _run_shape(op) != op.window.size else ()
@@ -83,8 +83,11 @@ def emit_patches(
         return row, group * width + column
 
     out.group(range(last), [last])
-    product = Product(
-        k, out, op.groups, size_of(out.shape[:-1]), depth, width, locate, are_interleaved=True
+    rows = size_of(out.shape[:-1])
+    product = (
+        SparseProduct(k, out, rows, depth, width, locate)
+        if op.is_sparse
+        else Product(k, out, op.groups, rows, depth, width, locate, are_interleaved=True)
     )
     if weights:
         product.emit(left, weights.open(k, depth, product.tile))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ferrule.codegen import SCALAR, Function, Index, Pointer, Span, Target, Vec, minimum
+from ferrule.codegen import SCALAR, Function, Index, Pointer, Span, Target, Variable, Vec, minimum
 from ferrule.codegen.memory import CACHE_LINE
 from ferrule.codegen.python import Callback
 from ferrule.graph import Array, Constant, Dim, DType, Shape, Sym, Value, ceil_div, same, size_of
@@ -86,6 +86,19 @@ class Kernel(Function):
         for task in self.range(self.parameters[2], self.parameters[3]):
             yield self.unravel(task, counts)
         self.in_task = False
+
+    def merged_tasks(self, *counts: Dim, work: Dim) -> Iterator[tuple[list[Index], Index]]:
+        """As `tasks`, but one pass takes all the neighbours along the last axis that a thread has.
+
+        It gives the first of them and their count. So tasks can be small at no cost to few threads.
+        """
+        self.task_count, self.work = size_of(counts), work
+        task, end = Variable(self.parameters[2]), self.parameters[3]
+        with self.when(task.value < end), self.repeat() as again:
+            place = self.unravel(first := task.value, counts)
+            yield place, (count := minimum(end - first, self.dim(counts[-1]) - place[-1]))
+            task.value = first + count
+            again.value = first + count < end
 
     def vector_tasks(
         self, outer: Sequence[Dim], count: Dim, lanes: int, *, cost: Dim, chunk: int = 256

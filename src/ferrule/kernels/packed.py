@@ -125,6 +125,17 @@ class Packed:
     tile: Tile
     start: Pointer
 
+    @property
+    def is_large(self) -> bool:
+        """Whether the weights tend to have left the cache since their last use."""
+        size, target = self.layout.words * self.layout.storage.dot.word.itemsize, self.k.target
+        return size > target.cache_bytes // 8 and not target.is_microcontroller
+
+    def step(self, column: Index, step: Index) -> Pointer:
+        """The words of one step of the panel at `column`, where there is only one matrix."""
+        words = self.start.view(self.layout.storage.dot.word)
+        return words + (column * self.layout.steps + step * self.layout.width)
+
     def uses(
         self, matrix: Index, column: Index, spans: Sequence[Span], count: int
     ) -> Callable[[Index], Panel]:
@@ -138,21 +149,15 @@ class Packed:
         Large weights come from main memory, and the first tile would stall on them. So each tile
         also prefetches its share of the next panel.
         """
-        layout, storage, target = self.layout, self.layout.storage, self.k.target
+        layout, storage = self.layout, self.layout.storage
         lanes, each, group = self.tile.lanes, self.tile.panel_vectors, storage.dot.group
         number, size = column // layout.width * layout.count + matrix, layout.steps * layout.width
         first, share = self.start + number * (size * group), ceil_div(layout.width, count)
         ahead = first + (size + use * (layout.steps * share)) * group
-        is_large = layout.words * storage.dot.word.itemsize > target.cache_bytes // 8
 
         def vectors(run: Index, word: Index) -> list[Vec]:
             step = run * (layout.steps // layout.runs) + word
-            if (
-                is_large
-                and count > 1
-                and each == self.tile.vectors
-                and not target.is_microcontroller
-            ):
+            if self.is_large and count > 1 and each == self.tile.vectors:
                 for offset in range(0, share, CACHE_LINE // storage.dot.word.itemsize):
                     (ahead + (step * share + offset) * group).prefetch()
             row = first + step * (layout.width * group)

@@ -14,13 +14,12 @@ from ferrule.kernels.kernel import FEWEST_TASKS, Kernel, Tensor
 from ferrule.kernels.packed import PanelLayout
 from ferrule.kernels.panels import InPlace, Right
 from ferrule.kernels.pointwise import Epilogue
-from ferrule.kernels.tiles import Depth, Tile, are_few, multiply
-from ferrule.ops.products import NARROW, MatMul
+from ferrule.kernels.sparse import SparseProduct, sparse_tile
+from ferrule.kernels.tiles import LONG_EPILOGUE, Depth, Tile, are_few, multiply
+from ferrule.ops.products import NARROW, Conv, MatMul
 from ferrule.ops.weight_formats import encoded
 
-# From either limit on, the epilogue loops over a tile's rows. Unrolled, it compiles slowly.
-LONG_EPILOGUE = 24  # instructions for each vector
-LONG_DEPTH = 192  # micro-kernel steps
+LONG_DEPTH = 192  # micro-kernel steps. From there on, an unrolled epilogue gains nothing.
 MANY_COLUMNS = 128
 
 
@@ -194,18 +193,20 @@ Weights = PanelLayout | EncodedLayout | None  # how a constant right-hand side i
 
 
 def choose_product(
-    target: Target, x: Value, matrices: Value, rows: Dim, count: int = 1, runs: int = 1
+    target: Target, node: Node, matrices: Value, count: int = 1, runs: int = 1
 ) -> tuple[Dot, Weights, dict[str, Constant]]:
     """The dot instruction, the weights' layout and the packed weights, for a constant right side.
 
     `matrices` is `count` matrices stacked vertically. Each left row is `runs` contiguous pieces.
     """
-    assert matrices.constant
+    assert matrices.constant and isinstance(node.op, MatMul | Conv)
+    x, rows, columns = node.inputs[0], size_of(node.output.shape[:-1]), int(matrices.shape[1])
     dot = choose_dot(target, x.dtype, matrices.dtype)
     if x.dtype.itemsize == 1:
         dot, *others = byte_dots(target)
         dot = matrices.constant.fact(best_byte_dot, count * runs, target) if others else dot
-    tile = Tile.choose(target, dot, rows, matrices.shape[1])
+    is_sparse = node.op.is_sparse
+    tile = sparse_tile(target, columns) if is_sparse else Tile.choose(target, dot, rows, columns)
     if (parts := encoded(matrices)) and (
         found := EncodedLayout.choose(parts, tile, not are_few(rows))
     ):
@@ -222,15 +223,16 @@ def overread(x: Value, weights: Value) -> tuple[Value, ...]:
 
 @selector(MatMul)
 def select_matmul(node: Node, target: Target) -> Algorithm:
-    (a, b), (*rows, columns) = node.inputs, node.output.shape
+    assert isinstance(node.op, MatMul)
+    (a, b), columns = node.inputs, node.output.shape[-1]
     if b.constant and b.rank == 2:
-        dot, weights, packed = choose_product(target, a, b, size_of(rows))
+        dot, weights, packed = choose_product(target, node, b)
     else:
         dot, weights, packed = choose_dot(target, a.dtype, b.dtype), None, {}
     # Rows of `a` must be contiguous if they are 8-bit or 16-bit, since the dot instruction loads 32
     # bits at once; or if there are many columns, since each panel would repeat the strided loads.
     is_reread = a.dtype in NARROW or (isinstance(columns, int) and columns >= MANY_COLUMNS)
-    contiguous = (a, b) if is_reread else (b,)
+    contiguous = (a, b) if is_reread or node.op.is_sparse else (b,)
     return Algorithm(emit_matmul, (dot, weights), packed, contiguous, overread=overread(a, b))
 
 
@@ -251,8 +253,11 @@ def emit_matmul(
     count, rows = (size_of(out.shape[axis] for axis in group) for group in groups[:2])
     left = k.tensor(a).broadcast((*out.shape[:-1], length)).grouped(*groups)
     depth = Depth(dot, length, left.stride(last))
-    product = Product(k, out, count, rows, depth, columns, lambda *at: at)
+    if op.is_sparse and weights:
+        sparse = SparseProduct(k, out, rows, depth, int(columns), lambda *at: at)
+        return sparse.emit(left, weights.open(k, depth, sparse.tile))
 
+    product = Product(k, out, count, rows, depth, columns, lambda *at: at)
     if weights and are_few(rows) and columns >= MANY_COLUMNS:
         product.emit_for_few_rows(left, weights)
     elif weights:

@@ -18,6 +18,7 @@ from ferrule.kernels.blocked import MOST_TERMS, blocks, needs_blocks
 from ferrule.kernels.kernel import Kernel
 
 MOST_ROWS = 10  # each row may need an address register
+LONG_EPILOGUE = 24  # instructions for each vector. Unrolled over a tile, it compiles slowly.
 
 
 def even_part(count: Dim, most: int) -> int:

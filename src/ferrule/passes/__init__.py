@@ -17,6 +17,7 @@ from ferrule.passes.integers import narrow_product
 from ferrule.passes.layout import sink_reshapes, sink_transpose
 from ferrule.passes.repeats import multiply_repeats_once
 from ferrule.passes.rescaling import simplify_rescales
+from ferrule.passes.sparsity import skip_zeros
 from ferrule.passes.sums import shorten_sum
 
 Pass = Callable[[Graph], Graph]
@@ -52,6 +53,7 @@ def pipeline(target: Target) -> dict[str, Pass]:
         "pointwise_convolution": _rewrite(lower.pointwise_convolution),
         "multiply_repeats_once": _rewrite(multiply_repeats_once),
         "expose_padding": _rewrite(lower.expose_padding),
+        "skip_zeros": _rewrite(partial(skip_zeros, target=target)),
         "halve_exact_weights": partial(halve_exact_weights, target=target),
         "gather_stored_rows": partial(gather_stored_rows, target=target),
         "extremes_by_rows": _rewrite(lower.extremes_by_rows),

@@ -26,9 +26,11 @@ from ferrule.ops.products import NARROW, Conv, MatMul
 from ferrule.ops.views import Transpose, ViewOp
 from ferrule.passes.lower import padded_apart
 from ferrule.passes.simplify import absorb_padding
+from ferrule.passes.sparsity import suits_skipping
 
 MOST_WEIGHT = 255  # an 8-bit weight less its zero point
 FEWEST_WINOGRAD_CHANNELS = 8
+SPARSE_SPEED = 1.3  # of a 16-bit product that skips pairs of zeros, where a third of them are
 
 
 class Shifted(NamedTuple):
@@ -53,7 +55,11 @@ def narrow_product(node: Node, inputs: tuple[Value, ...], target: Target) -> Val
     if isinstance(op, Conv):
         op, stored = absorb_padding(op, left.stored, _fitting_zero(left))
         left = Shifted(stored, left.zero)
-    operand = _converted(left, _left_dtype(op, left.stored, right.stored, target))
+    if _is_sparse(op, left, right.stored, target):
+        op, lowest = replace(op, is_sparse=True), np.iinfo(left.stored.dtype.name).min
+        operand = Shifted(ops.cast(left.stored, INT16) - lowest, constant(0, dtype))
+    else:
+        operand = _converted(left, _left_dtype(op, left.stored, right.stored, target))
 
     total = ops.cast(_product(op, operand, right.stored), dtype)
     if scalar_of(right.zero) != 0:
@@ -62,6 +68,33 @@ def narrow_product(node: Node, inputs: tuple[Value, ...], target: Target) -> Val
         sums = ops.reduce("add", ops.cast(right.stored, dtype), _depth(op, right), True)
         total -= operand.zero * sums
     return total
+
+
+def _is_sparse(op: Conv | MatMul, x: Shifted, weights: Value, target: Target) -> bool:
+    """Whether to skip pairs of zeros. A ReLU's zero point is the lowest of its type.
+
+    Four bytes are seldom all zeros, so a quick dot product of bytes stays dense. So does a matrix
+    product, which often has one row, and would then wait for weights of twice the size.
+    """
+    dtype = x.stored.dtype
+    is_rectified = dtype.itemsize == 1 and _fitting_zero(x) == np.iinfo(dtype.name).min
+    if not is_rectified or isinstance(op, MatMul) or byte_dot(target):
+        return False
+    if not suits_skipping(op, weights, target) or not _are_bytes(weights):
+        return False
+    return _byte_speed(weights, target) < SPARSE_SPEED
+
+
+def _are_bytes(weights: Value) -> bool:
+    """Whether constant weights are 8-bit ones, less their zero point."""
+    assert weights.constant
+    return weights.dtype != INT16 or max(map(abs, weights.constant.fact(_range))) <= MOST_WEIGHT
+
+
+def _byte_speed(weights: Value, target: Target) -> float:
+    assert weights.constant
+    runs = int(size_of(weights.shape[:-3]))
+    return weights.constant.fact(byte_speed, runs, target) if byte_dots(target) else 1
 
 
 def _left_dtype(op: Conv | MatMul, x: Value, weights: Value, target: Target) -> DType:
@@ -75,14 +108,11 @@ def _left_dtype(op: Conv | MatMul, x: Value, weights: Value, target: Target) -> 
     if x.dtype == INT16 or not weights.constant or (isinstance(op, MatMul) and weights.rank > 2):
         return INT16
     forms = byte_dots(target)
-    if not forms or (
-        weights.dtype == INT16 and max(map(abs, weights.constant.fact(_range))) > MOST_WEIGHT
-    ):
+    if not forms or not _are_bytes(weights):
         return INT16
     if isinstance(op, Conv) and op.suits_winograd and x.shape[-1] >= FEWEST_WINOGRAD_CHANNELS:
         return forms[0].left  # Winograd's transforms fit in 16 bits only for 8-bit inputs
-    runs = int(size_of(weights.shape[:-3]))
-    return forms[0].left if weights.constant.fact(byte_speed, runs, target) > 1 else INT16
+    return forms[0].left if _byte_speed(weights, target) > 1 else INT16
 
 
 def _converted(x: Shifted, dtype: DType) -> Shifted:
