@@ -183,3 +183,21 @@ def test_strided_rows_are_copied_for_a_wide_product(columns, is_copied):
     x, weights = placeholder("f4", [9, 7]), constant(np.ones((9, columns), "f4"))
     graph = optimize(Graph([x], [ops.matmul(ops.transpose(x, [1, 0]), weights)]), Target.host())
     assert len(schedule(graph, Target.host(), Scope())) == 1 + is_copied
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "expected"),
+    [
+        ([1, 16, 9, 56], 3, "planar_conv"),
+        ([1, 3, 9, 56], 7, "planar_conv"),
+        ([1, 16, 9, 56], 7, "transpose conv transpose"),
+        ([1, 16, 9, 14], 3, "transpose conv transpose"),
+    ],
+)
+def test_a_light_window_on_wide_planes_needs_no_transposes(shape, size, expected):
+    def layer(x):
+        filters = constant(np.ones((size, size, 1, shape[1]), "f4"))
+        y = ops.conv(ops.move_axis(x, 1, -1), filters, ops.Window.of([size] * 2), shape[1])
+        return ops.move_axis(y, -1, 1)
+
+    assert " ".join(names(layer, shape)) == expected

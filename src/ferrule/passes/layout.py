@@ -9,13 +9,21 @@ from ferrule.graph import Graph, Node, Op, Shape, Value, apply, same, size_of, t
 from ferrule.ops.composite import Blockwise
 from ferrule.ops.elementwise import Pointwise
 from ferrule.ops.movement import Concat
+from ferrule.ops.planes import Planar
+from ferrule.ops.products import Conv
 from ferrule.ops.views import Reshape, Slice, Transpose
+from ferrule.ops.windows import Pool
+
+NARROWEST_PLANE, WIDEST_WINDOW = 24, 32
+MOST_TAPS, FEW_CHANNELS = 9, 4  # past both, a convolution's shared loads repay the transposes
 
 
 def sink_transpose(node: Node, inputs: tuple[Value, ...]) -> Value | None:
     """op(transpose(x)) -> transpose(op(x)), unless that leaves more data to transpose."""
     if isinstance(node.op, Reshape):
         return _reshape_first(inputs[0], node.op.shape)
+    if isinstance(node.op, Pool | Conv):
+        return _planar(node.op, *inputs)
     count = len(inputs) if isinstance(node.op, Blockwise | Concat | Pointwise) else 1
     moving = [x for x in inputs[:count] if not x.constant]
     transposed = [x for x in moving if isinstance(x.op, Transpose)]
@@ -28,6 +36,21 @@ def sink_transpose(node: Node, inputs: tuple[Value, ...]) -> Value | None:
         return None
     plain = [ops.transpose(x, view.inverse) for x in inputs[:count]]
     return apply(view, apply(op, *plain, *inputs[count:]))
+
+
+def _planar(op: Pool | Conv, x: Value, *filters: Value) -> Value | None:
+    """A window on each channel runs along the width, if that spares a transpose or idle lanes."""
+    window, channels_last = op.window, (0, *range(2, x.rank), 1)
+    if not (x.op == Transpose(channels_last) or same(x.shape[-1], 1)) or x.dtype.kind != "f":
+        return None
+    if isinstance(op, Conv):
+        is_light = size_of(window.size) <= MOST_TAPS or op.groups <= FEW_CHANNELS
+        if not is_light or not op.is_depthwise(*filters):
+            return None
+    is_modest = x.rank <= 4 and window.strides[-1] <= 2 and max(window.extents) <= WIDEST_WINDOW
+    if not is_modest or typical(x.shape[-2]) < NARROWEST_PLANE:
+        return None
+    return ops.move_axis(apply(Planar(op), ops.move_axis(x, -1, 1), *filters), 1, -1)
 
 
 def _reshape_first(x: Value, shape: Shape) -> Value | None:

@@ -125,3 +125,17 @@ def average_pool(t: Trial) -> list[Value]:
     sliding = window(t)
     x = t.tensor(t.pick(FLOATS), image_shape(t, sliding, t.pick(AWKWARD)))
     return [t.placed(ops.average_pool(x, sliding, t.pick([None, sliding.pads])))]
+
+
+@case(50)
+def planar_windows(t: Trial) -> list[Value]:
+    """A pool or a depthwise convolution between two transposes, or on a single channel."""
+    sliding, dtype, channels = window(t), t.pick(["f4", "f4", "f8"]), t.pick(FEW)
+    heights = [t.size([1, 2, 9, 40, 200]) + n - 1 for n in sliding.extents[:-1]][-1:]
+    spatial = [*sliding.extents[:-2], *heights, t.size([1, 7, 232, 600]) + 24]
+    x = ops.move_axis(t.tensor(dtype, [t.size([1, 2]), channels, *spatial]), 1, -1)
+    if t.chance(0.5):
+        y = ops.pool(t.pick(["max", "add"]), x, sliding)
+    else:
+        y = ops.conv(x, t.constant(dtype, [*sliding.size, 1, channels]), sliding, channels)
+    return t.finish(ops.move_axis(y, -1, 1))
