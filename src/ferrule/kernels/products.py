@@ -102,8 +102,17 @@ class Product:
                 top = self._top(first + use * tile.rows)
                 for height in self._heights(end - top, least):
                     rows = self._starts(left, matrix, top, height)
+                    self._prefetch(left, rows)
                     accumulators = multiply(k, self.depth, rows, panel(use), spans)
                     self._store(accumulators, spans, matrix, top, column)
+
+    def _prefetch(self, left: Tensor, rows: list[Pointer]) -> None:
+        """A group reads a piece of each pixel, a pattern that the CPU does not follow."""
+        runs = left.layout.runs((left.groups or ())[1])
+        if self.are_interleaved and not same(self.count, 1) and runs:
+            ahead = self.depth.offset(self.depth.runs - 1) + self.strip * self.k.dim(runs[-1][1])
+            for row in rows if not self.k.target.is_microcontroller else ():
+                (row + ahead).prefetch()
 
     def _heights(self, remaining: Index, height: int) -> Iterator[int]:
         """Branch on a tile's height: if rows tend to be few, each power of two gets its code."""

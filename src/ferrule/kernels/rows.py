@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ferrule.codegen import Index, Pointer, Span, Variable, Vec, minimum
+from ferrule.codegen.memory import CACHE_LINE
 from ferrule.codegen.vec import from_lanes
 from ferrule.graph import Dim, Node, Value, ceil_div, same, size_of
 from ferrule.kernels.kernel import Kernel
 from ferrule.kernels.layout import last_run
-from ferrule.kernels.pointwise import EMITTERS, FusedBody, cost_of
+from ferrule.kernels.pointwise import EMITTERS, FusedBody, Inline, cost_of
 from ferrule.ops.elementwise import scalar_of
 from ferrule.ops.reductions import Reduce, identity
 
@@ -85,6 +86,7 @@ class Rows:
         self.kept, self.swept, self.inner = map(self._size, (kept, swept, inner))
 
         self.cost = cost_of(body.graph.nodes)
+        self.is_costly = any(isinstance(node.op, Inline) for node in body.graph.nodes)  # a softmax
         self.tracks = TRACKS if self.cost < LONG_BODY else 1
         is_long = isinstance(self.inner, int) and self.inner >= LONG_ROW
         is_alone = same(self.kept, 1) and self.cost < 16 and _at_least(self.inner, LONG_ROW)
@@ -149,6 +151,8 @@ class Rows:
             for node, total in zip(nodes, totals[i], strict=True):
                 term = self.body.compute(node.inputs[0], at, span, values)
                 total.add(term, span if self.along else Span(self.lanes))
+            if done == self.rounds[self.body.graph.outputs[0]]:
+                self._prefetch(at, len(tracks))
             saving = [x for x in self._read_later(set(values), nodes) if x not in ready]
             for x in saving:
                 if x not in self.saved:
@@ -166,6 +170,14 @@ class Rows:
             if rounds <= done and self._per_row(x) and x not in tracks[0].known:
                 self._for_each_row(x, tracks)
         return saving
+
+    def _prefetch(self, at: Sequence[Index], rows: int) -> None:
+        """Memory idles during a costly sweep, and the cheap ones around it would wait for it."""
+        if self.along and self.is_costly and not self.k.parts:
+            for offset in range(0, self.lanes, CACHE_LINE // self.body.result.dtype.itemsize):
+                self.body.result.at(at[0], at[1], at[2] + offset).prefetch()
+                for x in self.body.operands.values():
+                    x.at(at[0] + rows, at[1], at[2] + offset).prefetch()
 
     def _for_each_row(self, x: Value, tracks: list[Track]) -> None:
         """Compute a value that has one element per row: if possible, for all tracks at once."""
