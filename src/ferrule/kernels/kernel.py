@@ -92,6 +92,10 @@ class Kernel(Function):
 
         It gives the first of them and their count. So tasks can be small at no cost to few threads.
         """
+        if same(counts[-1], 1):
+            yield from ((place, 1) for place in self.tasks(*counts, work=work))
+            return
+        assert not self.in_task
         self.task_count, self.work = size_of(counts), work
         task, end = Variable(self.parameters[2]), self.parameters[3]
         with self.when(task.value < end), self.repeat() as again:

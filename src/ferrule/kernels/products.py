@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ferrule.codegen import Index, Pointer, Span, Target, Variable, Vec, minimum
 from ferrule.codegen.dot import Dot, byte_dots, choose_dot
@@ -21,14 +22,21 @@ from ferrule.ops.weight_formats import encoded
 
 LONG_DEPTH = 192  # micro-kernel steps. From there on, an unrolled epilogue gains nothing.
 MANY_COLUMNS = 128
+MOST_TILES, TASK_TILES = 34, 8  # in a strip, and in a part of one that threads can share
+
+
+class Task(NamedTuple):
+    """The rows from `first` to `end` of one matrix, by one panel."""
+
+    matrix: Index
+    first: Index
+    end: Index
+    panel: Index
 
 
 @dataclass
 class Product:
-    """`count` GEMMs of [rows, depth] by [depth, columns].
-
-    A task multiplies a strip of left rows by a panel of right columns.
-    """
+    """`count` GEMMs of [rows, depth] by [depth, columns]."""
 
     k: Kernel
     out: Epilogue
@@ -41,64 +49,70 @@ class Product:
 
     def __post_init__(self) -> None:
         self.tile = Tile.choose(self.k.target, self.depth.dot, self.rows, self.columns)
-        self.strip = self._strip_rows()
+        self.strip, self.part = self._strip_rows()
 
-    def _strip_rows(self) -> int:
-        """The rows of one task. Fewer fit the cache better, but each task rereads its weights."""
+    def _strip_rows(self) -> tuple[int, int]:
+        """The rows of a strip and of a task. Fewer fit the cache better, but reread weights."""
         cache, tile = self.k.target.cache_bytes, self.tile.rows
         if self.k.in_task:  # the enclosing kernel has already split the rows among tasks
-            return tile * int(ceil_div(self.rows, tile) if isinstance(self.rows, int) else 32)
+            rows = tile * int(ceil_div(self.rows, tile) if isinstance(self.rows, int) else 32)
+            return rows, rows
         steps, columns = (
             n if isinstance(n, int) else 256 for n in (self.depth.steps, self.columns)
         )
         row_bytes = steps * self.depth.dot.word.itemsize
         budget = cache // 64 if row_bytes * columns <= cache // 4 else cache // 2
         is_huge = row_bytes * columns > 4 * cache  # its weights come from main memory
-        tiles = min(max(budget // (row_bytes * tile), 4) * (1 + is_huge), 32)
+        tiles = MOST_TILES if is_huge else min(max(budget // (row_bytes * tile), 4), MOST_TILES)
         if isinstance(self.rows, int):
             needed, panels = ceil_div(self.rows, tile), ceil_div(columns, self.tile.width)
             strips = ceil_div(needed, tiles)
             if same(self.count, 1) and row_bytes * columns <= cache:
                 strips = max(strips, min(ceil_div(FEWEST_TASKS, panels), ceil_div(needed, 2)))
             tiles = ceil_div(needed, strips)
-        return tiles * tile
+        parts = ceil_div(tiles, TASK_TILES) if is_huge and not are_few(self.rows) else 1
+        return tiles * tile, ceil_div(tiles, parts) * tile
 
     def emit(self, left: Tensor, right: Right) -> None:
         """`left.at(matrix, row)` is where a row starts."""
-        for matrix, strip, number in self._tasks(self.tile.width):
-            self._multiply(left, right, matrix, strip, number)
+        for task in self._tasks(self.tile.width):
+            self._multiply(left, right, task)
 
     def emit_for_few_rows(self, left: Tensor, weights: PanelLayout | EncodedLayout) -> None:
         """If there turns out to be one row, it gets the wide tile that one row needs."""
         k, single = self.k, replace(self, rows=1)
         panels, each = ceil_div(self.columns, self.tile.width), single.tile.width // self.tile.width
         wide, narrow = (weights.open(k, self.depth, p.tile) for p in (single, self))
-        for matrix, strip, number in self._tasks(single.tile.width):
+        for task in self._tasks(single.tile.width):
             for is_single in k.branches(k.dim(self.rows) <= 1):
                 if is_single:
-                    single._multiply(left, wide, matrix, 0, number)
+                    single._multiply(left, wide, task._replace(first=0, end=1))
                     continue
-                for panel in k.range(number * each, minimum((number + 1) * each, k.dim(panels))):
-                    self._multiply(left, narrow, matrix, strip, panel, least=2)
+                first = task.panel * each
+                for panel in k.range(first, minimum(first + each, k.dim(panels))):
+                    self._multiply(left, narrow, task._replace(panel=panel), least=2)
 
-    def _tasks(self, width: int) -> Iterator[list[Index]]:
-        grid = self.count, ceil_div(self.rows, self.strip), ceil_div(self.columns, width)
+    def _tasks(self, width: int) -> Iterator[Task]:
+        k, strips, panels = self.k, ceil_div(self.rows, self.strip), ceil_div(self.columns, width)
         vectors = self.count * self.rows * ceil_div(self.columns, self.tile.lanes)
-        work = vectors * (self.depth.steps + self.out.cost)
-        if not self.are_interleaved:
-            return self.k.tasks(*grid, work=work)
-        tasks = self.k.tasks(grid[1], grid[0], grid[2], work=work)
-        return ([matrix, strip, number] for strip, matrix, number in tasks)
+        work, end = vectors * (self.depth.steps + self.out.cost), k.dim(self.rows)
+        outer = (strips, self.count) if self.are_interleaved else (self.count, strips)
+        parts = ceil_div(self.strip, self.part)
+        for (i, j, panel, part), count in k.merged_tasks(*outer, panels, parts, work=work):
+            matrix, strip = (j, i) if self.are_interleaved else (i, j)
+            top, rows = strip * self.strip, minimum((part + count) * self.part, self.strip)
+            task = Task(matrix, top + part * self.part, minimum(top + rows, end), panel)
+            for has_rows in k.branches(parts == 1 or task.first < end):
+                if has_rows:
+                    yield task
 
-    def _multiply(
-        self, left: Tensor, right: Right, matrix: Index, strip: Index, number: Index, least: int = 1
-    ) -> None:
-        """One strip by one panel. `least` is the lowest tile that gets code of its own."""
+    def _multiply(self, left: Tensor, right: Right, task: Task, least: int = 1) -> None:
+        """`least` is the lowest tile that gets code of its own."""
         assert left.dtype == self.depth.dot.left
-        k, tile, end, first = self.k, self.tile, self.k.dim(self.rows), strip * self.strip
+        k, tile, (matrix, first, end, number) = self.k, self.tile, task
         for column, spans in tile.panels(k, number, self.columns):
             panel = right.uses(matrix, column, spans, self.strip // tile.rows)
-            for use in map(k.opaque, k.loop(ceil_div(minimum(end - first, self.strip), tile.rows))):
+            for use in map(k.opaque, k.loop(ceil_div(end - first, tile.rows))):
                 top = self._top(first + use * tile.rows)
                 for height in self._heights(end - top, least):
                     rows = self._starts(left, matrix, top, height)
@@ -108,10 +122,11 @@ class Product:
 
     def _prefetch(self, left: Tensor, rows: list[Pointer]) -> None:
         """A group reads a piece of each pixel, a pattern that the CPU does not follow."""
-        runs = left.layout.runs((left.groups or ())[1])
-        if self.are_interleaved and not same(self.count, 1) and runs:
-            ahead = self.depth.offset(self.depth.runs - 1) + self.strip * self.k.dim(runs[-1][1])
-            for row in rows if not self.k.target.is_microcontroller else ():
+        k, runs = self.k, left.layout.runs((left.groups or ())[1])
+        is_grouped = self.are_interleaved and not same(self.count, 1)
+        if is_grouped and runs and not k.target.is_microcontroller:
+            ahead = self.depth.offset(self.depth.runs - 1) + self.strip * k.dim(runs[-1][1])
+            for row in rows:
                 (row + ahead).prefetch()
 
     def _heights(self, remaining: Index, height: int) -> Iterator[int]:
