@@ -17,14 +17,16 @@ import ferrule
 from benchmarks import report
 from benchmarks.cases import CASES, SENTENCE, Case, Feeds, each
 from benchmarks.everyday import EVERYDAY, exported
+from ferrule.codegen import Function, Target
 from ferrule.compiler.emit import Probe
+from ferrule.profiling.clock import Clock
+from ferrule.profiling.native import Routine
 from ferrule.runtime import Slot
 
 CORES = (2, 8, 16, 32)
 GATHER_SECONDS = 0.15e-6  # for each thread and step: claiming a share moves a line between cores
 ROUNDS = 7
 
-Kernel = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
 Dispatch = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)
 
 MODELS = [
@@ -39,6 +41,15 @@ def seconds(function: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - start
 
 
+def stopwatch() -> Routine:
+    """Gives a kernel's ticks. From Python, the call would take as long as a small task."""
+    f = Function(Target.host(), 5)
+    start = f.clock()
+    f.call(*f.parameters)
+    f.return_if(True, f.clock() - start)
+    return Routine(f)
+
+
 class Replay:
     """Calls of a model, in which `share` stands in for the pool's `dispatch`."""
 
@@ -46,17 +57,20 @@ class Replay:
         self.threads, self.arrays, self.probe = threads, model.arguments(feeds), Probe()
         self.call = model.network.builder.probed(self.arrays, self.probe, threads)
         self.dispatch = Dispatch(self.share)
-        self.call.template[1 + Slot.DISPATCH] = ctypes.cast(self.dispatch, ctypes.c_void_p).value
+        self.clock, self.ticks = Clock(), stopwatch()
+        self.skip = Routine(Function(Target.host(), 6))
 
     def __call__(self) -> list[float]:
-        """The seconds of each shared step, and last those of all the rest."""
-        self.steps, self.spent = list[float](), 0.0
-        whole = seconds(self.call, self.arrays)
-        return [*self.steps, whole - self.spent]
+        """The seconds of each shared step, and last those of a call that skips them."""
+        self.steps, slots = list[float](), self.call.template[1:]
+        slots[Slot.DISPATCH] = ctypes.cast(self.dispatch, ctypes.c_void_p).value
+        self.call(self.arrays)
+        slots[Slot.DISPATCH] = self.skip.address
+        rest, tick = seconds(self.call, self.arrays), self.clock.seconds_per_tick()
+        return [*(ticks * tick + GATHER_SECONDS * self.threads for ticks in self.steps), rest]
 
     def share(self, _: int, code: int, arguments: int, scratch: int, stride: int, end: int) -> int:
-        start, kernel, clocks, first = time.perf_counter(), Kernel(code), [0.0] * self.threads, 0
-        overhead = min(seconds(kernel, arguments, scratch, 0, 0) for _ in range(3))  # of ctypes
+        clocks, first = [0.0] * self.threads, 0
         for thread in range(self.threads):
             ctypes.c_int64.from_address(scratch + stride * thread).value = -1
         while first < end:
@@ -65,9 +79,8 @@ class Replay:
             low = end - count if thread % 2 else first
             first, end = (first, low) if thread % 2 else (low + count, end)
             own = scratch + stride * thread
-            clocks[thread] += seconds(kernel, arguments, own, low, low + count) - overhead
-        self.steps.append(max(clocks) + GATHER_SECONDS * self.threads)
-        self.spent += time.perf_counter() - start
+            clocks[thread] += self.ticks(code, arguments, own, low, low + count)
+        self.steps.append(max(clocks))
         return 0
 
 

@@ -21,8 +21,8 @@ from ferrule.kernels.tiles import LONG_EPILOGUE, Depth, Tile, even_part
 
 MASK_BITS = 64
 BLOCK_BYTES = 24 << 10  # of weights
-STRIP_ROWS, TASK_ROWS = 112, 14
-MOST_PREFETCHES = 16  # for each row and block
+STRIP_ROWS, TASK_ROWS = 112, 25
+FEW_ROWS = 8  # with fewer, many weights are never read
 
 Weights = Callable[[Index], list[Vec]]  # for each word of a block
 
@@ -100,7 +100,7 @@ class SparseProduct:
         offset = self.depth.offset(run) + first * dot.group
         weights = self._weights(right, run, first, column, spans)
         for i in map(k.opaque, k.loop(count)):
-            self._prefetch(right, column, run * self.words + first + self.length, i)
+            self._prefetch(right, column, run * self.words + first + self.length, i, count)
             row = (Pointer.at(self.starts[i], dot.left) + offset).view(dot.word)
             totals = [Variable(k.constant(0, dot.word, span.lanes)) for span in spans]
             mask = Variable(self.masks[block * self.strip + i])
@@ -125,15 +125,18 @@ class SparseProduct:
                 copy[word * tile.width + j * tile.lanes] = x
         return lambda word: self._load(copy + word * tile.width, spans)
 
-    def _prefetch(self, right: Right, column: Index, step: Index, i: Index) -> None:
-        """Each row fetches its share of the next block, whose loads have no pattern to follow."""
-        line, rows = CACHE_LINE // 4, min(typical(self.rows), self.strip)
-        lines = ceil_div(self.length * self.tile.width, line * max(rows, 1))
-        if isinstance(right, Packed) and right.is_large and rows > 1:
-            share = min(lines, MOST_PREFETCHES) * line
-            ahead = right.step(column, step) + i * share
+    def _prefetch(self, right: Right, column: Index, step: Index, i: Index, count: Index) -> None:
+        """The `count` rows share out fetching the next block, whose loads follow no pattern."""
+        if not isinstance(right, Packed) or not right.is_large or typical(self.rows) < FEW_ROWS:
+            return
+        line, size = CACHE_LINE // 4, self.length * self.tile.width
+        share = ceil_div(size, self.strip * line) * line
+        start = Variable(self.k.index(i * share))
+        with self.k.repeat() as again:
             for offset in range(0, share, line):
-                (ahead + offset).prefetch()
+                (right.step(column, step) + start.value + offset).prefetch()
+            start.value += count * share
+            again.value = start.value < size
 
     def _store(
         self,

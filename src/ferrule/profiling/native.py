@@ -13,7 +13,8 @@ class Routine:
         name, text = f.finish()
         self._library = Library([compile_object(text, f.target)], [name])
         signature = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (1 + len(f.parameters)))
-        self._call = signature(self._library.address(name))
+        self.address = self._library.address(name)
+        self._call = signature(self.address)
 
     def __call__(self, *arguments: int) -> int:
         return int(self._call(*arguments))

@@ -6,6 +6,8 @@ Over many channels, each of those points is a matrix product. The price is large
 few more roundings, so a cost model decides layer by layer, and `guard.py` patch by patch.
 """
 
+import math
+
 import numpy as np
 
 from ferrule.codegen import Target
@@ -22,7 +24,6 @@ __all__ = ["SCHEMES", "choose_scheme", "select_lines", "select_winograd", "suits
 # In the time of one 64-byte multiply-add, about this many bytes of weights arrive from memory.
 WEIGHT_BYTES_PER_STEP = 6
 TRANSFORM_STEPS = 5  # per vector of transformed input or output
-SPARSE_SPEED = 2.3  # of a product that skips zeros, where they are three in four, as is usual here
 FEWEST_MAGNITUDES = 9  # distinct absolute values; a filter with fewer counts as hand-made
 LARGEST_WEIGHT = 1e12  # below this, no input that `guard.py` accepts overflows a transform
 
@@ -33,11 +34,11 @@ def choose_scheme(op: Conv, node: Node, target: Target) -> Scheme | None:
     if not op.suits_winograd or not (filters := weights.constant) or target.is_microcontroller:
         return None
     schemes = [s for s in SCHEMES if op.window.strides == (s.stride, s.stride)]
-    plain_speed, weight_bytes = SPARSE_SPEED if op.is_sparse else 1.0, 4
+    plain_speed, weight_bytes = _sparse_speed(int(x.shape[-1])) if op.is_sparse else 1.0, 4
     has_bytes = x.dtype == np.uint8 or (x.dtype == np.int16 and op.is_sparse)
     if has_bytes and not byte_dot(target):  # with one, the direct GEMM is faster
         schemes, weight_bytes = [s for s in schemes if filters.fact(s.is_exact_for)], 2
-        plain_speed = SPARSE_SPEED if op.is_sparse else filters.fact(byte_speed, 3, target)
+        plain_speed = plain_speed if op.is_sparse else filters.fact(byte_speed, 3, target)
     elif x.dtype != np.float32 or not filters.fact(_look_trained):
         return None
     batch, height, width, outputs = map(typical, node.output.shape)
@@ -53,6 +54,11 @@ def choose_scheme(op: Conv, node: Node, target: Target) -> Scheme | None:
         return float(max(steps, fetch) + min(steps, fetch) / 4) / (1 if scheme else plain_speed)
 
     return min([None, *schemes], key=cost)
+
+
+def _sparse_speed(channels: int) -> float:
+    """Wider layers see more zeros: in ResNets, half at 64 channels and three quarters at 256."""
+    return min(math.sqrt(channels) / 5, 2.8)
 
 
 def suits_lines(op: Conv, node: Node, target: Target) -> bool:

@@ -1,4 +1,4 @@
-"""The loops of Winograd's kernels. A task is a block of patches by a panel of output channels."""
+"""The loops of Winograd's kernels. A task is a tile of patches by panels of output channels."""
 
 from collections.abc import Callable, Iterator
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from ferrule.codegen import Index, Pointer, Span, Vec, minimum
 from ferrule.codegen.memory import CACHE_LINE
-from ferrule.graph import Dim, ceil_div
-from ferrule.kernels.kernel import Kernel
+from ferrule.graph import Dim, ceil_div, typical
+from ferrule.kernels.kernel import FEWEST_TASKS, Kernel
 from ferrule.kernels.packed import PanelLayout
 from ferrule.kernels.pointwise import Epilogue
 from ferrule.kernels.tiles import Depth, Tile, multiply
@@ -54,26 +54,43 @@ class Winograd:
 
     def emit(self, is_wanted: Vec | bool = True) -> None:
         """Unless the transforms are wanted, only `finish` runs."""
-        k, tile = self.k, self.tile
-        grid = ceil_div(self.patches, self.block), ceil_div(self.outputs, tile.width)
+        k, tile, tiles = self.k, self.tile, self.block // self.tile.rows
+        blocks, panels = ceil_div(self.patches, self.block), ceil_div(self.outputs, tile.width)
+        # Each thread transforms its own inputs, so panels are shared out only if tiles are too few.
+        groups = ceil_div(FEWEST_TASKS, max(ceil_div(typical(self.patches), tile.rows), 1))
+        each = ceil_div(panels, min(groups, panels))
         steps = self.points * self.summed.length * ceil_div(self.outputs, tile.lanes)
-        for block, number in k.tasks(*grid, work=self.patches * steps):
-            first = block * self.block
-            count = minimum(k.dim(self.patches) - first, self.block)
-            with k.when(is_wanted), k.once(block):
-                # Pad tiles with the last patch: leftover denormals would slow the multiplies.
-                for i in map(k.opaque, k.loop(ceil_div(count, tile.rows) * tile.rows)):
-                    self.transform_input(first + minimum(i, count - 1), i)
-            for column, spans in tile.panels(k, number, self.outputs):
-                with k.when(is_wanted):
-                    self._multiply(count, column, spans)
-                for i in map(k.opaque, k.loop(count)):
-                    self.finish(first + i, i, column, spans)
+        grid, work = (blocks, ceil_div(panels, each), tiles), self.patches * steps
+        for (block, group, part), parts in k.merged_tasks(*grid, work=work):
+            first, low = block * self.block, part * tile.rows
+            high = minimum(k.dim(self.patches) - first, low + parts * tile.rows)
+            with k.when(is_wanted):
+                self._transform(block, low, high)
+            for number in map(k.opaque, k.range(group * each, minimum((group + 1) * each, panels))):
+                for column, spans in tile.panels(k, number, self.outputs):
+                    with k.when(is_wanted):
+                        self._multiply(low, high, column, spans)
+                    for i in map(k.opaque, k.range(low, high)):
+                        self.finish(first + i, i, column, spans)
 
-    def _multiply(self, count: Index, column: Index, spans: list[Span]) -> None:
+    def _transform(self, block: Index, low: Index, high: Index) -> None:
+        """The tiles of these slots, unless this thread has them from an earlier task."""
+        k, rows = self.k, self.tile.rows
+        are_ready = k.scratch(bool, self.block)
+        with k.once(block):
+            for top in k.range(0, self.block, rows):
+                are_ready[top] = False
+        for top in k.range(low, high, rows):
+            with k.when(~are_ready[top]):
+                are_ready[top] = True
+                # Pad a tile with the last patch: leftover denormals would slow the multiplies.
+                for i in map(k.opaque, k.range(top, top + rows)):
+                    self.transform_input(block * self.block + minimum(i, high - 1), i)
+
+    def _multiply(self, low: Index, high: Index, column: Index, spans: list[Span]) -> None:
         k, tile = self.k, self.tile
         for point in map(k.opaque, k.loop(self.points)):
-            for use in map(k.opaque, k.loop(ceil_div(count, tile.rows))):
+            for use in map(k.opaque, k.range(low // tile.rows, ceil_div(high, tile.rows))):
                 left = self.inputs + point * self.input_plane + use * (tile.rows * self.depth)
                 rows = [left + i * self.depth for i in range(tile.rows)]
                 panel = self.weights.panel(point, column, spans, use, self.block // tile.rows)
