@@ -201,3 +201,13 @@ def test_a_light_window_on_wide_planes_needs_no_transposes(shape, size, expected
         return ops.move_axis(y, -1, 1)
 
     assert " ".join(names(layer, shape)) == expected
+
+
+def test_a_lone_pointwise_convolution_stays_channels_first_with_its_bias():
+    def layer(x):
+        filters = constant(np.ones((1, 1, 16, 5), "f4"))
+        y = ops.conv(ops.move_axis(x, 1, -1), filters, ops.Window.of([1, 1]))
+        return ops.maximum(ops.move_axis(y + constant(np.arange(5), "f4"), -1, 1), 0)
+
+    assert names(layer, [2, 16, 40, 40]) == ["reshape", "matmul+add+max", "reshape"]
+    assert names(layer, [2, 16, 7, 7]) == ["transpose", "matmul+add+max", "transpose"]

@@ -14,7 +14,7 @@ from ferrule.passes.embeddings import gather_stored_rows
 from ferrule.passes.fuse import fuse
 from ferrule.passes.halving import halve_exact_weights
 from ferrule.passes.integers import narrow_product
-from ferrule.passes.layout import sink_reshapes, sink_transpose
+from ferrule.passes.layout import keep_channels_first, sink_reshapes, sink_transpose
 from ferrule.passes.repeats import multiply_repeats_once
 from ferrule.passes.rescaling import simplify_rescales
 from ferrule.passes.sparsity import skip_zeros
@@ -35,6 +35,7 @@ def pipeline(target: Target) -> dict[str, Pass]:
         "find_attention": find_attention,
         "row_by_rows": _rewrite(lower.row_by_rows),
         "sink_transpose": _rewrite(sink_transpose),
+        "keep_channels_first": keep_channels_first,
         "split_by_keys": _rewrite(partial(split_by_keys, target=target)),
         "share_quantized_rows": simplify.share_quantized_rows,
         "fold_beta": _rewrite(simplify.fold_beta),

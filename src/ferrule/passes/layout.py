@@ -9,13 +9,10 @@ from ferrule.graph import Graph, Node, Op, Shape, Value, apply, same, size_of, t
 from ferrule.ops.composite import Blockwise
 from ferrule.ops.elementwise import Pointwise
 from ferrule.ops.movement import Concat
-from ferrule.ops.planes import Planar
 from ferrule.ops.products import Conv
 from ferrule.ops.views import Reshape, Slice, Transpose
 from ferrule.ops.windows import Pool
-
-NARROWEST_PLANE, WIDEST_WINDOW = 24, 32
-MOST_TAPS, FEW_CHANNELS = 9, 4  # past both, a convolution's shared loads repay the transposes
+from ferrule.passes.planes import planar_product, planar_window
 
 
 def sink_transpose(node: Node, inputs: tuple[Value, ...]) -> Value | None:
@@ -23,7 +20,7 @@ def sink_transpose(node: Node, inputs: tuple[Value, ...]) -> Value | None:
     if isinstance(node.op, Reshape):
         return _reshape_first(inputs[0], node.op.shape)
     if isinstance(node.op, Pool | Conv):
-        return _planar(node.op, *inputs)
+        return planar_window(node.op, *inputs)
     count = len(inputs) if isinstance(node.op, Blockwise | Concat | Pointwise) else 1
     moving = [x for x in inputs[:count] if not x.constant]
     transposed = [x for x in moving if isinstance(x.op, Transpose)]
@@ -38,19 +35,28 @@ def sink_transpose(node: Node, inputs: tuple[Value, ...]) -> Value | None:
     return apply(view, apply(op, *plain, *inputs[count:]))
 
 
-def _planar(op: Pool | Conv, x: Value, *filters: Value) -> Value | None:
-    """A window on each channel runs along the width, if that spares a transpose or idle lanes."""
-    window, channels_last = op.window, (0, *range(2, x.rank), 1)
-    if not (x.op == Transpose(channels_last) or same(x.shape[-1], 1)) or x.dtype.kind != "f":
-        return None
-    if isinstance(op, Conv):
-        is_light = size_of(window.size) <= MOST_TAPS or op.groups <= FEW_CHANNELS
-        if not is_light or not op.is_depthwise(*filters):
-            return None
-    is_modest = x.rank <= 4 and window.strides[-1] <= 2 and max(window.extents) <= WIDEST_WINDOW
-    if not is_modest or typical(x.shape[-2]) < NARROWEST_PLANE:
-        return None
-    return ops.move_axis(apply(Planar(op), ops.move_axis(x, -1, 1), *filters), 1, -1)
+def keep_channels_first(graph: Graph) -> Graph:
+    """Both transposes go, where they are left around a 1x1 convolution and its bias."""
+    lone = {node for node in graph.nodes if isinstance(node.op, Conv) and _is_lone(graph, node)}
+
+    def rule(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+        return planar_product(node.op, *inputs) if node in lone else None
+
+    return graph.rewrite(rule).rewrite(sink_transpose) if lone else graph
+
+
+def _is_lone(graph: Graph, node: Node) -> bool:
+    """Whether its input was transposed, and its result is transposed back."""
+    view, y = node.inputs[0].op, node.output
+    while isinstance(view, Transpose) and len(graph.readers[y]) == 1 and graph.readers[y][0]:
+        reader = graph.readers[y][0]
+        assert reader
+        if not isinstance(reader.op, Pointwise):
+            return reader.op == Transpose(view.inverse)
+        if not all(x is y or x.constant for x in reader.inputs):
+            break
+        y = reader.output
+    return False
 
 
 def _reshape_first(x: Value, shape: Shape) -> Value | None:
@@ -101,18 +107,22 @@ def sink_reshapes(graph: Graph) -> Graph:
         (x,), old = view.operands, node.inputs[inputs.index(view)]
         if len(graph.readers[old]) > 1 or x.node is None or isinstance(x.op, Transpose | Slice):
             return None
-        if not all(c is view or _follows_rows(c, view, x) for c in inputs):
+        shapes = {c: _unreshaped(c, view, x) for c in inputs if c is not view}
+        if None in shapes.values():
             return None
-        row = (1,) * (x.rank - 1) + (-1,) * (x.rank > 0)
-        return apply(
-            view.op, apply(node.op, *(x if c is view else ops.reshape(c, row) for c in inputs))
-        )
+        operands = (x if c is view else ops.reshape(c, shapes[c] or ()) for c in inputs)
+        return apply(view.op, apply(node.op, *operands))
 
     return graph.rewrite(rule)
 
 
-def _follows_rows(constant: Value, view: Value, x: Value) -> bool:
-    """Whether the constant is one number, or varies along a last axis that the reshape keeps."""
+def _unreshaped(constant: Value, view: Value, x: Value) -> Shape | None:
+    """The constant's shape beside `x`, if it varies only along axes that the reshape keeps."""
+    ones = (1,) * x.rank
     if same(constant.size, 1):
-        return True
-    return same(constant.size, constant.shape[-1]) and same(view.shape[-1:], x.shape[-1:])
+        return ones
+    if same(constant.size, constant.shape[-1]) and same(view.shape[-1:], x.shape[-1:]):
+        return (*ones[1:], constant.size)
+    if same(constant.size, size_of(constant.shape[1:2])) and same(view.shape[:2], x.shape[:2]):
+        return (1, constant.size, *ones[2:])
+    return None

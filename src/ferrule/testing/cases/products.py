@@ -139,3 +139,11 @@ def planar_windows(t: Trial) -> list[Value]:
     else:
         y = ops.conv(x, t.constant(dtype, [*sliding.size, 1, channels]), sliding, channels)
     return t.finish(ops.move_axis(y, -1, 1))
+
+
+@case(12)
+def planar_pointwise_convolution(t: Trial) -> list[Value]:
+    channels, outputs, spatial = t.pick(AWKWARD), t.pick(AWKWARD), [t.size([33, 40]), 35]
+    x = ops.move_axis(t.tensor("f4", [t.size([1, 2]), channels, *spatial]), 1, -1)
+    y = ops.conv(x, weights(t, "f4", [1, 1, channels, outputs]), ops.Window.of([1, 1]))
+    return t.finish(ops.move_axis(y + t.constant("f4", [outputs]), -1, 1))
