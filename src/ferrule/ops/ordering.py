@@ -196,9 +196,9 @@ def true_places(mask: Value) -> Value:
     """The flat int64 positions of the true elements. How many there are is measured."""
     size = mask.size
     flags = reshape(mask, [size])
-    ones = cast(flags, np.int64)
-    (count,) = dims(reduce("add", ones), most=size)
-    slots = where(flags, accumulate("add", ones, 0) - 1, size)  # the false ones share a spare slot
+    (count,) = dims(count_true(flags, 0), most=size)
+    places = accumulate("add", cast(flags, np.int64), 0) - 1
+    slots = where(flags, places, size)  # the false ones share a spare slot
     return narrow(scatter(full([size + 1], 0, np.int64), slots, iota(size)), 0, 0, count)
 
 

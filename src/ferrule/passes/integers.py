@@ -25,6 +25,7 @@ from ferrule.ops.elementwise import Cast, Elementwise, scalar_of
 from ferrule.ops.products import NARROW, Conv, MatMul
 from ferrule.ops.views import Transpose, ViewOp
 from ferrule.passes.lower import padded_apart
+from ferrule.passes.magnitudes import column_sums
 from ferrule.passes.simplify import absorb_padding
 from ferrule.passes.sparsity import suits_skipping
 
@@ -199,13 +200,10 @@ def _is_narrow(left: Shifted) -> bool:
 
 
 def _fits_int32(op: Conv | MatMul, left: Shifted, right: Shifted) -> bool:
-    weights = right.stored
-    if not weights.constant:
+    if not (weights := right.stored.constant):
         return False
-    reach = (
-        abs(weights.constant.read().astype(np.int64)).sum(tuple(_depth(op, right))).max(initial=0)
-    )
-    return int(reach) * max(256, 2 ** (8 * left.stored.dtype.itemsize - 1)) < 2**31
+    reach = weights.fact(column_sums, isinstance(op, Conv)).max(initial=0)
+    return int(reach) * max(256, 1 << 8 * left.stored.dtype.itemsize - 1) < 2**31
 
 
 def _product(op: Conv | MatMul, left: Shifted, weights: Value) -> Value:

@@ -9,7 +9,6 @@ and a bias before and a zero point after join its constant: one multiply-add and
 `float_rescale.py` can then do with less.
 """
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,14 +16,11 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.codegen import Target
-from ferrule.graph import Array, Graph, Node, Value, constant, size_of
-from ferrule.ops.elementwise import Cast, Elementwise, HighWord, pointwise, scalar_of
-from ferrule.ops.products import NARROW, Conv, MatMul
-from ferrule.ops.reductions import Reduce
-from ferrule.ops.windows import Pool
+from ferrule.graph import Array, Graph, Node, Value, constant
+from ferrule.ops.elementwise import Elementwise, HighWord, pointwise, scalar_of
 from ferrule.passes.float_rescale import as_line
+from ferrule.passes.magnitudes import integer_bounds, largest_in
 
-Bounds = tuple[Array, Array]  # in float64, which is exact in the range of int32
 LIMIT = 2**31 - 2
 
 
@@ -36,8 +32,8 @@ def simplify_rescales(graph: Graph, target: Target) -> Graph:
         zero, is_rectified, top = _afterwards(graph, node.output)
         base, bias = _without_bias(inputs[0])
         # Ranges come from the old graph, in which earlier rescales are still recognisable.
-        low, high = _bounds(node.inputs[0])
-        reach, bare = _reach((low, high)), _reach((low - bias, high - bias))
+        low, high = integer_bounds(node.inputs[0])
+        reach, bare = largest_in((low, high)), largest_in((low - bias, high - bias))
         if (q < 0).any() or (reach > LIMIT).any() or (bare > LIMIT).any():
             return None
         if is_rectified and ((n > 0) | (q == 0)).all():
@@ -100,55 +96,3 @@ def _without_bias(x: Value) -> tuple[Value, Array]:
         bias = bias + term.astype(np.int64) * (1 if x.op == Elementwise("add") else -1)
         x = x.operands[0]
     return x, bias
-
-
-def _reach(bounds: Bounds) -> Array:
-    return np.asarray(np.maximum(abs(bounds[0]), abs(bounds[1])))
-
-
-def _bounds(x: Value, depth: int = 32) -> Bounds:
-    """The least and most that an integer value can be, for each channel where that differs."""
-    limits = np.iinfo(x.dtype.name)
-    anything = np.array(float(limits.min)), np.array(float(limits.max))
-    if x.constant:
-        exact = x.constant.read().astype(np.float64)
-        return exact, exact
-    if not depth or not x.node or any(operand.dtype.kind not in "iu" for operand in x.operands):
-        return anything
-    low, high = _result_bounds(x.node, depth - 1) or anything
-    return (low, high) if (low >= limits.min).all() and (high <= limits.max).all() else anything
-
-
-def _result_bounds(node: Node, depth: int) -> Bounds | None:
-    def reach(i: int) -> Array:
-        x = node.inputs[i]
-        return _reach(_bounds(x, 0 if x.dtype in NARROW else depth // (i + 1)))
-
-    match node.op:
-        case Cast():
-            return _bounds(node.inputs[0], 0 if node.inputs[0].dtype in NARROW else depth)
-        case Elementwise("add" | "sub" as name):
-            (a, b), (c, d) = _bounds(node.inputs[0], depth), _bounds(node.inputs[1], depth // 2)
-            return (a + c, b + d) if name == "add" else (a - d, b - c)
-        case Elementwise("mul"):
-            most = reach(0) * reach(1)
-        case Elementwise("shift_left"):
-            most = reach(0) * 2.0 ** np.minimum(reach(1), 64)
-        case Elementwise("rescale"):
-            most = np.ceil(reach(0) * reach(1) / 2**31) + 1
-        case Reduce("add", axes) if isinstance(
-            n := size_of(node.inputs[0].shape[i] for i in axes), int
-        ):
-            most = np.asarray(reach(0).max() * n)
-        case Pool("add", window):
-            most = np.asarray(reach(0).max() * math.prod(window.size))
-        case Conv() | MatMul() if weights := node.inputs[1].constant:
-            most = weights.fact(_column_sums, isinstance(node.op, Conv)) * reach(0).max()
-        case _:
-            return None
-    return -most, most
-
-
-def _column_sums(weights: Array, is_filter: bool) -> Array:
-    summed = tuple(range(weights.ndim - 1)) if is_filter else -2
-    return np.asarray(abs(weights.astype(np.float64)).sum(summed, keepdims=not is_filter))
