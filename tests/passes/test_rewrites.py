@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from ferrule import ops
 from ferrule.codegen import Target
+from ferrule.compiler import compile_graph
 from ferrule.compiler.schedule import schedule
 from ferrule.graph import Graph, Scope, constant, placeholder
 from ferrule.ops.reductions import Softmax
@@ -211,3 +212,17 @@ def test_a_lone_pointwise_convolution_stays_channels_first_with_its_bias():
 
     assert names(layer, [2, 16, 40, 40]) == ["reshape", "matmul+add+max", "reshape"]
     assert names(layer, [2, 16, 7, 7]) == ["transpose", "matmul+add+max", "transpose"]
+
+
+def test_a_planar_sum_of_negative_zeros_is_zero():
+    x = placeholder("f4", [1, 4, 40, 1])
+    graph = Graph([x], [ops.pool("add", x, ops.Window.of([2, 2]))])
+    (y,) = compile_graph(graph, Target.host()).run([np.full([1, 4, 40, 1], -0.0, "f4")])
+    assert not np.signbit(y).any()
+
+
+def test_a_tall_stride_stays_channels_last():
+    def layer(x):
+        return ops.conv(x, constant(np.ones((3, 3, 1, 1), "f4")), ops.Window.of([3, 3], [99, 1]))
+
+    assert names(layer, [1, 200, 40, 1]) == ["conv"]

@@ -16,11 +16,11 @@ AVX2 = Target.named("x86-64-v3")
 WINDOW = ops.Window.of([3, 3], pads=[(1, 1)] * 2)
 
 
-def is_sparse(function, dtype="f4", target=AVX2):
+def skips_zeros(function, dtype="f4", target=AVX2):
     x = placeholder(dtype, (1, 7, 7, 64))
     nodes = optimize(Graph([x], [function(x)]), target).nodes
     anchors = [anchor.op for node in nodes for anchor in getattr(node.op, "anchors", ())]
-    return any(getattr(op, "is_sparse", False) for op in anchors)
+    return any(getattr(op, "skips_zeros", False) for op in anchors)
 
 
 @pytest.mark.parametrize(
@@ -37,11 +37,23 @@ def is_sparse(function, dtype="f4", target=AVX2):
 )
 def test_only_a_relu_counts(activation, expected):
     filters = constant(noise(3, 3, 64, 64))
-    assert is_sparse(lambda x: ops.conv(activation(x), filters, WINDOW)) == expected
+    assert skips_zeros(lambda x: ops.conv(activation(x), filters, WINDOW)) == expected
 
 
 def test_narrow_products_stay_dense():
-    assert not is_sparse(lambda x: ops.matmul(ops.maximum(x, 0), constant(noise(64, 16))))
+    assert not skips_zeros(lambda x: ops.matmul(ops.maximum(x, 0), constant(noise(64, 16))))
+
+
+def test_shared_weights_keep_one_packing():
+    table = constant(noise(300, 64))
+    weights = ops.transpose(table, [1, 0])
+
+    def product(x):
+        return ops.matmul(ops.maximum(x, 0), weights)
+
+    assert skips_zeros(product)
+    assert not skips_zeros(lambda x: product(x) + ops.matmul(x, weights))
+    assert not skips_zeros(lambda x: product(ops.gather(table, ops.cast(x, "i8"))))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +66,7 @@ def test_8_bit_pairs_are_skipped_at_the_lowest_zero_point(zero, target, expected
     def layer(x):
         return ops.conv(ops.cast(x, np.int32) - zero, filters, WINDOW)
 
-    assert is_sparse(layer, "i1", Target.named(target)) == expected
+    assert skips_zeros(layer, "i1", Target.named(target)) == expected
 
 
 def layer(weights, **options):

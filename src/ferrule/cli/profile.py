@@ -20,7 +20,7 @@ Trace = Annotated[
 
 HEADINGS = "step", "ms", "share", "GFLOP/s", "of peak", "GB/s", "of peak"
 NOTE = """\
-GFLOP/s counts the direct algorithm's operations, so Winograd can exceed the peak.
+GFLOP/s counts the direct algorithm's operations, so Winograd or skipping zeros can exceed the peak.
 GB/s counts each tensor once, so a step whose data is in a cache can exceed it too."""
 
 

@@ -117,7 +117,7 @@ class Folded(Lazy):
     def _name(self) -> object:
         fields = dataclasses.fields(self.op)  # type: ignore[arg-type]
         attributes = [getattr(self.op, field.name) for field in fields]
-        return type(self.op), attributes, [source.origin for source in self._sources]
+        return type(self.op), self.op.name, attributes, [source.origin for source in self._sources]
 
 
 @contextmanager

@@ -86,7 +86,7 @@ def emit_patches(
     rows = size_of(out.shape[:-1])
     product = (
         SparseProduct(k, out, rows, depth, width, locate)
-        if op.is_sparse
+        if op.skips_zeros
         else Product(k, out, op.groups, rows, depth, width, locate, are_interleaved=True)
     )
     if weights:

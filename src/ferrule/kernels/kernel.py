@@ -96,13 +96,14 @@ class Kernel(Function):
             yield from ((place, 1) for place in self.tasks(*counts, work=work))
             return
         assert not self.in_task
-        self.task_count, self.work = size_of(counts), work
+        self.task_count, self.work, self.in_task = size_of(counts), work, True
         task, end = Variable(self.parameters[2]), self.parameters[3]
         with self.when(task.value < end), self.repeat() as again:
             place = self.unravel(first := task.value, counts)
             yield place, (count := minimum(end - first, self.dim(counts[-1]) - place[-1]))
             task.value = first + count
             again.value = first + count < end
+        self.in_task = False
 
     def vector_tasks(
         self, outer: Sequence[Dim], count: Dim, lanes: int, *, cost: Dim, chunk: int = 256

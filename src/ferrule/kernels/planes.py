@@ -5,7 +5,8 @@ meets no borders there. A pool combines its window's rows in that copy.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
+from operator import itemgetter
 
 import numpy as np
 
@@ -39,6 +40,7 @@ class Planes:
         self.band = TASK_OUTPUTS // self.piece
         if isinstance(height, int):
             self.band = ceil_div(height, ceil_div(height, self.band))
+        # The last vector of outputs reads up to two vectors too far, and padding writes one.
         self.pitch = int(ceil_div(self.reach(1, self.piece), self.lanes) + 3) * self.lanes
         self.blank = k.weights(np.full(self.pitch, fill, x.dtype))
 
@@ -61,7 +63,7 @@ class Planes:
         place: Place,
         offsets: Sequence[Index],
         columns: Index,
-        combine: Callable[[Vec, Vec], Vec] = Vec.__add__,
+        combine: Callable[[list[Vec]], Vec],
     ) -> None:
         """One padded row, from those at `offsets` below the top of the window at `place`."""
         k, window, (batch, channel, top, left) = self.k, self.window, place
@@ -80,7 +82,7 @@ class Planes:
         ]
         self._pad(to, 0, before)
         for start, span in k.vectors(count, self.lanes):
-            x = reduce(combine, [(row + start).load(span) for row in rows])
+            x = combine([(row + start).load(span) for row in rows])
             to[before + start] = x.splat(self.lanes)
         self._pad(to, before + count, reach)
 
@@ -118,7 +120,8 @@ def select_planar(node: Node, target: Target) -> Algorithm:
 def emit_planar_pool(k: Kernel, out: Epilogue, op: Planar, x: Value) -> None:
     assert isinstance(op.op, Pool)
     planes = Planes(k, out, op.op.window, x, identity(op.op.function, x.dtype))
-    combine, copies = EMITTERS[op.op.function], k.scratch(x.dtype, planes.band * planes.pitch)
+    combine = partial(reduce, EMITTERS[op.op.function])
+    copies = k.scratch(x.dtype, planes.band * planes.pitch)
     for (batch, channel, top, left), rows, columns in planes.tasks(2 * sum(planes.window.size)):
         for i in k.loop(rows):
             place = batch, channel, top + i, left
@@ -126,7 +129,8 @@ def emit_planar_pool(k: Kernel, out: Epilogue, op: Planar, x: Value) -> None:
         for i in k.loop(rows):
             for start, span in k.vectors(columns, planes.lanes):
                 seen = [planes.load(copies + i * planes.pitch + j, start) for j in planes.taps(1)]
-                planes.store((batch, channel, top + i, left + start), span, reduce(combine, seen))
+                y = combine(seen) + 0.0 if op.op.function == "add" else combine(seen)  # never -0
+                planes.store((batch, channel, top + i, left + start), span, y)
 
 
 def emit_planar_convolution(k: Kernel, out: Epilogue, op: Planar, x: Value, filters: Value) -> None:
@@ -134,19 +138,19 @@ def emit_planar_convolution(k: Kernel, out: Epilogue, op: Planar, x: Value, filt
     window, pitch = planes.window, planes.pitch
     (down, across), weights = window.size, k.tensor(filters).grouped(range(x.rank - 2), [-1])
     copies = k.scratch(x.dtype, (planes.band * window.strides[0] + window.extents[0]) * pitch)
-    is_unrolled = down * across <= MOST_UNROLLED
+    is_unrolled = down == 1 or down * across <= MOST_UNROLLED
     for place, rows, columns in planes.tasks(down * across):
         batch, channel, top, left = place
         for i in k.loop(planes.reach(0, rows)):
-            planes.copy(copies + i * pitch, place, [i], columns)
-        for tap in range(down * across * is_unrolled):  # so that the loops find them in registers
-            weights.at(tap, channel).load()
+            planes.copy(copies + i * pitch, place, [i], columns, itemgetter(0))
+        held = [weights.at(tap, channel).load() for tap in range(down * across) if is_unrolled]
         for i in k.loop(rows):
             for start, span in k.vectors(columns, planes.lanes):
                 total = Variable(k.constant(0, x.dtype, planes.lanes * window.strides[1]))
                 for line in k.loop(down, down if is_unrolled else 1):
                     row = copies + (i * window.strides[0] + line * window.dilations[0]) * pitch
                     for n, j in enumerate(planes.taps(1)):
-                        factor = weights.at(line * across + n, channel).load()
+                        tap = line * across + n
+                        factor = held[tap] if isinstance(tap, int) else weights.at(tap, channel)[0]
                         total.value = planes.load(row + j, start).fma(factor, total.value)
                 planes.store((batch, channel, top + i, left + start), span, total.value)

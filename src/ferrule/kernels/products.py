@@ -49,7 +49,7 @@ class Product:
 
     def __post_init__(self) -> None:
         self.tile = Tile.choose(self.k.target, self.depth.dot, self.rows, self.columns)
-        self.strip, self.part = self._strip_rows()
+        self.strip, self.task_rows = self._strip_rows()
 
     def _strip_rows(self) -> tuple[int, int]:
         """The rows of a strip and of a task. Fewer fit the cache better, but reread weights."""
@@ -97,11 +97,11 @@ class Product:
         vectors = self.count * self.rows * ceil_div(self.columns, self.tile.lanes)
         work, end = vectors * (self.depth.steps + self.out.cost), k.dim(self.rows)
         outer = (strips, self.count) if self.are_interleaved else (self.count, strips)
-        parts = ceil_div(self.strip, self.part)
+        parts = ceil_div(self.strip, self.task_rows)
         for (i, j, panel, part), count in k.merged_tasks(*outer, panels, parts, work=work):
             matrix, strip = (j, i) if self.are_interleaved else (i, j)
-            top, rows = strip * self.strip, minimum((part + count) * self.part, self.strip)
-            task = Task(matrix, top + part * self.part, minimum(top + rows, end), panel)
+            top, rows = strip * self.strip, minimum((part + count) * self.task_rows, self.strip)
+            task = Task(matrix, top + part * self.task_rows, minimum(top + rows, end), panel)
             for has_rows in k.branches(parts == 1 or task.first < end):
                 if has_rows:
                     yield task
@@ -122,10 +122,11 @@ class Product:
 
     def _prefetch(self, left: Tensor, rows: list[Pointer]) -> None:
         """A group reads a piece of each pixel, a pattern that the CPU does not follow."""
-        k, runs = self.k, left.layout.runs((left.groups or ())[1])
-        is_grouped = self.are_interleaved and not same(self.count, 1)
-        if is_grouped and runs and not k.target.is_microcontroller:
-            ahead = self.depth.offset(self.depth.runs - 1) + self.strip * k.dim(runs[-1][1])
+        k, is_grouped = self.k, self.are_interleaved and not same(self.count, 1)
+        if not is_grouped or k.target.is_microcontroller:
+            return
+        for _, stride in left.layout.runs((left.groups or ())[1])[-1:]:
+            ahead = self.depth.offset(self.depth.runs - 1) + self.strip * k.dim(stride)
             for row in rows:
                 (row + ahead).prefetch()
 
@@ -229,8 +230,8 @@ def choose_product(
     if x.dtype.itemsize == 1:
         dot, *others = byte_dots(target)
         dot = matrices.constant.fact(best_byte_dot, count * runs, target) if others else dot
-    is_sparse = node.op.is_sparse
-    tile = sparse_tile(target, columns) if is_sparse else Tile.choose(target, dot, rows, columns)
+    skips_zeros = node.op.skips_zeros
+    tile = sparse_tile(target, columns) if skips_zeros else Tile.choose(target, dot, rows, columns)
     if (parts := encoded(matrices)) and (
         found := EncodedLayout.choose(parts, tile, not are_few(rows))
     ):
@@ -256,7 +257,7 @@ def select_matmul(node: Node, target: Target) -> Algorithm:
     # Rows of `a` must be contiguous if they are 8-bit or 16-bit, since the dot instruction loads 32
     # bits at once; or if there are many columns, since each panel would repeat the strided loads.
     is_reread = a.dtype in NARROW or (isinstance(columns, int) and columns >= MANY_COLUMNS)
-    contiguous = (a, b) if is_reread or node.op.is_sparse else (b,)
+    contiguous = (a, b) if is_reread or node.op.skips_zeros else (b,)
     return Algorithm(emit_matmul, (dot, weights), packed, contiguous, overread=overread(a, b))
 
 
@@ -277,7 +278,7 @@ def emit_matmul(
     count, rows = (size_of(out.shape[axis] for axis in group) for group in groups[:2])
     left = k.tensor(a).broadcast((*out.shape[:-1], length)).grouped(*groups)
     depth = Depth(dot, length, left.stride(last))
-    if op.is_sparse and weights:
+    if op.skips_zeros and weights:
         sparse = SparseProduct(k, out, rows, depth, int(columns), lambda *at: at)
         return sparse.emit(left, weights.open(k, depth, sparse.tile))
 

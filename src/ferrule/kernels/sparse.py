@@ -35,7 +35,7 @@ def sparse_tile(target: Target, columns: int) -> Tile:
 
 @dataclass
 class SparseProduct:
-    """[rows, depth] by a constant [depth, columns]. `out` takes a row and a column."""
+    """[rows, depth] by a constant [depth, columns]."""
 
     k: Kernel
     out: Epilogue
@@ -48,23 +48,26 @@ class SparseProduct:
         k, self.words = self.k, int(self.depth.words)
         self.tile = tile = sparse_tile(k.target, self.columns)
         most = min(MASK_BITS, BLOCK_BYTES // (4 * tile.width) // tile.lanes * tile.lanes)
-        self.pieces = int(ceil_div(self.words, most))  # the blocks in each run of the depth
-        self.length = int(ceil_div(self.words, self.pieces * tile.lanes) * tile.lanes)
+        self.pieces = int(ceil_div(self.words, most))  # how many blocks each run of the depth has
+        self.length = int(ceil_div(self.words, self.pieces * tile.lanes) * tile.lanes)  # a block's
         self.blocks = self.depth.runs * self.pieces
-        self.strip = _share(self.rows, STRIP_ROWS)
+        self.strip = _even_size(self.rows, STRIP_ROWS)
         self.starts = k.scratch(np.int64, self.strip)
         self.masks = k.scratch(np.int64, self.blocks * self.strip)
         self.sums = k.scratch(self.depth.dot.word, self.strip * tile.width)
 
     def emit(self, left: Tensor, right: Right) -> None:
-        k, tile, strip, each = self.k, self.tile, self.strip, _share(self.strip, TASK_ROWS)
+        k, tile, strip, height = self.k, self.tile, self.strip, _even_size(self.strip, TASK_ROWS)
         panels, vectors = (ceil_div(self.columns, n) for n in (tile.width, tile.lanes))
         work = self.rows * vectors * (self.depth.steps + self.out.cost)
-        grid = ceil_div(self.rows, strip), panels, ceil_div(strip, each)
+        grid = ceil_div(self.rows, strip), panels, ceil_div(strip, height)
         for (number, panel, part), parts in k.merged_tasks(*grid, work=work):
-            top, end = number * strip + part * each, minimum((number + 1) * strip, k.dim(self.rows))
-            count = minimum(end - top, parts * each)
-            with k.once(top * STRIP_ROWS + parts):
+            top, end = (
+                number * strip + part * height,
+                minimum((number + 1) * strip, k.dim(self.rows)),
+            )
+            count = minimum(end - top, parts * height)
+            with k.once(top * strip + parts - 1):  # a key for these very rows
                 for i in map(k.opaque, k.loop(count)):
                     self._find_nonzeros(left.at(0, top + i), i)
             for column, spans in tile.panels(k, panel, self.columns):
@@ -167,6 +170,6 @@ class SparseProduct:
         return [(start + j * self.tile.lanes).load(Span(s.lanes)) for j, s in enumerate(spans)]
 
 
-def _share(count: Dim, most: int) -> int:
+def _even_size(count: Dim, most: int) -> int:
     """The size of equal parts that are no larger than `most`."""
     return int(ceil_div(count, ceil_div(count, most))) if isinstance(count, int) and count else most

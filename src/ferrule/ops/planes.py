@@ -1,7 +1,7 @@
 """Pooling and depthwise convolution on channels-first tensors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ferrule.ops.windows import Pool
 class Planar(Op):
     """`op` on [batch, channels, *spatial]. Only the optimiser makes it, to save transposes."""
 
-    op: Pool | Conv = field(repr=False)
+    op: Pool | Conv
 
     @property
     def name(self) -> str:

@@ -63,8 +63,8 @@ def _wide_matmul(a: Array, b: Array) -> Array:
 class MatMul(Op):
     """[..., M, K] by [..., K, N]. The right side is one matrix, or has the left side's rank."""
 
-    # Whether to skip the left side's zeros. If that is int16, it holds only 0 to 255.
-    is_sparse: bool = False
+    # A hint that the left side has many zeros. With int16, also a promise that it holds 0 to 255.
+    skips_zeros: bool = False
 
     def infer(self, a: Value, b: Value) -> Type:
         fits = a.rank >= 2 and b.rank in (2, a.rank) and a.shape[-1] == b.shape[-2]
@@ -100,7 +100,7 @@ class Conv(Op):
     window: Window
     groups: int = 1
     fill: int = 0
-    is_sparse: bool = False  # as for `MatMul`
+    skips_zeros: bool = False  # as for `MatMul`
 
     def infer(self, x: Value, weights: Value) -> Type:
         fits = x.rank == weights.rank >= 3 and weights.shape[:-2] == self.window.size

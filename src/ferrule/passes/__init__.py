@@ -54,7 +54,7 @@ def pipeline(target: Target) -> dict[str, Pass]:
         "pointwise_convolution": _rewrite(lower.pointwise_convolution),
         "multiply_repeats_once": _rewrite(multiply_repeats_once),
         "expose_padding": _rewrite(lower.expose_padding),
-        "skip_zeros": _rewrite(partial(skip_zeros, target=target)),
+        "skip_zeros": partial(skip_zeros, target=target),
         "halve_exact_weights": partial(halve_exact_weights, target=target),
         "gather_stored_rows": partial(gather_stored_rows, target=target),
         "extremes_by_rows": _rewrite(lower.extremes_by_rows),

@@ -56,8 +56,8 @@ def narrow_product(node: Node, inputs: tuple[Value, ...], target: Target) -> Val
     if isinstance(op, Conv):
         op, stored = absorb_padding(op, left.stored, _fitting_zero(left))
         left = Shifted(stored, left.zero)
-    if _is_sparse(op, left, right.stored, target):
-        op, lowest = replace(op, is_sparse=True), np.iinfo(left.stored.dtype.name).min
+    if _should_skip_zeros(op, left, right.stored, target):
+        op, lowest = replace(op, skips_zeros=True), np.iinfo(left.stored.dtype.name).min
         operand = Shifted(ops.cast(left.stored, INT16) - lowest, constant(0, dtype))
     else:
         operand = _converted(left, _left_dtype(op, left.stored, right.stored, target))
@@ -71,7 +71,7 @@ def narrow_product(node: Node, inputs: tuple[Value, ...], target: Target) -> Val
     return total
 
 
-def _is_sparse(op: Conv | MatMul, x: Shifted, weights: Value, target: Target) -> bool:
+def _should_skip_zeros(op: Conv | MatMul, x: Shifted, weights: Value, target: Target) -> bool:
     """Whether to skip pairs of zeros. A ReLU's zero point is the lowest of its type.
 
     Four bytes are seldom all zeros, so a quick dot product of bytes stays dense. So does a matrix

@@ -47,7 +47,7 @@ def pointwise_convolution(op: Conv, x: Value, weights: Value) -> Value | None:
         return None
     for axis, stride in enumerate(op.window.strides, 1):
         x = ops.slice_axis(x, axis, None, None, stride)
-    return apply(MatMul(op.is_sparse), x, ops.reshape(weights, weights.shape[-2:]))
+    return apply(MatMul(op.skips_zeros), x, ops.reshape(weights, weights.shape[-2:]))
 
 
 @rule(CONV)

@@ -22,7 +22,7 @@ def planar_window(op: Pool | Conv, x: Value, *filters: Value) -> Value | None:
         is_light = size_of(window.size) <= MOST_TAPS or op.groups <= FEW_CHANNELS
         if not is_light or not op.is_depthwise(*filters):
             return None
-    is_modest = x.rank <= 4 and window.strides[-1] <= 2 and max(window.extents) <= WIDEST_WINDOW
+    is_modest = x.rank <= 4 and max(window.strides) <= 2 and max(window.extents) <= WIDEST_WINDOW
     if not is_modest or typical(x.shape[-2]) < NARROWEST_PLANE:
         return None
     return ops.move_axis(apply(Planar(op), ops.move_axis(x, -1, 1), *filters), 1, -1)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from ferrule.codegen import Target
-from ferrule.graph import Array, Node, Value, apply, size_of
+from ferrule.graph import Array, Graph, Node, Value, apply, same, size_of
 from ferrule.ops.elementwise import Elementwise, scalar_of
-from ferrule.ops.movement import Concat, Pad
+from ferrule.ops.movement import Concat, Gather, Pad
 from ferrule.ops.products import Conv, MatMul
 from ferrule.ops.views import ViewOp
 
@@ -16,15 +16,40 @@ FEWEST_CHANNELS = 32
 LONGEST_DEPTH = 1 << 15  # the blocks' sums are added up in float32
 
 
-def skip_zeros(node: Node, inputs: tuple[Value, ...], target: Target) -> Value | None:
-    """For floats. `integers.py` marks 8-bit products, since it chooses their type as well."""
-    if not isinstance(op := node.op, MatMul | Conv):
-        return None
-    x, weights = inputs
+def skip_zeros(graph: Graph, target: Target) -> Graph:
+    """For floats. `integers.py` marks 8-bit products, since it chooses their type as well.
+
+    Weights are packed differently for it. So those that a dense product may share stay dense, as do
+    those that a gather may, and are held once.
+    """
+    products = [n for n in graph.nodes if isinstance(n.op, MatMul | Conv) and n.inputs[1].constant]
+    chosen = {node for node in products if _pays(node, target)}
+    if not chosen:
+        return graph
+    shared = {_origin(node) for node in products if node not in chosen}
+    tables = [node.inputs[0] for node in graph.nodes if isinstance(node.op, Gather)]
+
+    def mark(node: Node, inputs: tuple[Value, ...]) -> Value | None:
+        if node not in chosen or not isinstance(node.op, MatMul | Conv):
+            return None
+        is_tied = any(same(table.shape[::-1], inputs[1].shape) for table in tables)
+        if is_tied or _origin(node) in shared:
+            return None
+        return apply(replace(node.op, skips_zeros=True), *inputs)
+
+    return graph.rewrite(mark)
+
+
+def _origin(node: Node) -> object:
+    return (weights := node.inputs[1].constant) and weights.origin
+
+
+def _pays(node: Node, target: Target) -> bool:
+    op, (x, weights) = node.op, node.inputs
+    assert isinstance(op, MatMul | Conv) and weights.constant
     if x.dtype != np.float32 or not _is_rectified(x) or not suits_skipping(op, weights, target):
-        return None
-    is_exact = weights.constant and weights.constant.fact(_are_finite)  # 0 * inf is NaN
-    return apply(replace(op, is_sparse=True), x, weights) if is_exact else None
+        return False
+    return weights.constant.fact(_are_finite)  # 0 * inf is NaN
 
 
 def suits_skipping(op: MatMul | Conv, weights: Value, target: Target) -> bool:

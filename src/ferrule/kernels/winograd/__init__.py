@@ -13,7 +13,7 @@ import numpy as np
 from ferrule.codegen import Target
 from ferrule.codegen.dot import byte_dot
 from ferrule.codegen.fitting import byte_speed
-from ferrule.graph import Array, Node, ceil_div, typical
+from ferrule.graph import Array, Constant, Node, Value, ceil_div, typical
 from ferrule.kernels.winograd.images import select_winograd
 from ferrule.kernels.winograd.lines import pays, select_lines
 from ferrule.kernels.winograd.schemes import SCHEMES, Scheme
@@ -34,13 +34,12 @@ def choose_scheme(op: Conv, node: Node, target: Target) -> Scheme | None:
     if not op.suits_winograd or not (filters := weights.constant) or target.is_microcontroller:
         return None
     schemes = [s for s in SCHEMES if op.window.strides == (s.stride, s.stride)]
-    plain_speed, weight_bytes = _sparse_speed(int(x.shape[-1])) if op.is_sparse else 1.0, 4
-    has_bytes = x.dtype == np.uint8 or (x.dtype == np.int16 and op.is_sparse)
+    has_bytes = x.dtype == np.uint8 or (x.dtype == np.int16 and op.skips_zeros)
     if has_bytes and not byte_dot(target):  # with one, the direct GEMM is faster
-        schemes, weight_bytes = [s for s in schemes if filters.fact(s.is_exact_for)], 2
-        plain_speed = plain_speed if op.is_sparse else filters.fact(byte_speed, 3, target)
+        schemes = [s for s in schemes if filters.fact(s.is_exact_for)]
     elif x.dtype != np.float32 or not filters.fact(_look_trained):
         return None
+    weight_bytes, plain_speed = 2 if has_bytes else 4, _plain_speed(op, x, filters, target)
     batch, height, width, outputs = map(typical, node.output.shape)
     lanes, channels = target.lanes, int(weights.shape[-2])
     in_vectors, out_vectors = ceil_div(channels, lanes), ceil_div(outputs, lanes)
@@ -56,9 +55,11 @@ def choose_scheme(op: Conv, node: Node, target: Target) -> Scheme | None:
     return min([None, *schemes], key=cost)
 
 
-def _sparse_speed(channels: int) -> float:
-    """Wider layers see more zeros: in ResNets, half at 64 channels and three quarters at 256."""
-    return min(math.sqrt(channels) / 5, 2.8)
+def _plain_speed(op: Conv, x: Value, filters: Constant, target: Target) -> float:
+    """Of the direct product's multiply-adds, over Winograd's."""
+    if op.skips_zeros:  # in ResNets, they are half of 64 channels and three quarters of 256
+        return min(math.sqrt(int(x.shape[-1])) / 5, 2.8)
+    return filters.fact(byte_speed, 3, target) if x.dtype == np.uint8 else 1
 
 
 def suits_lines(op: Conv, node: Node, target: Target) -> bool:
