@@ -21,8 +21,10 @@ feeds = {"x": np.linspace(0, 1, 90_000, dtype="f4").reshape(-1, 90)}
 expected = ferrule.load(sys.argv[1], threads=2).run(feeds)["y"]
 model = ferrule.load(sys.argv[1], threads=2, compile=False)
 start = reserve(100 << 30)
-while reserve(2 * mmap.PAGESIZE) > start:
-    pass
+assert start < 1 << 63, "no room"
+for _ in range(1 << 17):
+    if reserve(2 * mmap.PAGESIZE) < start:  # Linux fills the highest gap first
+        break
 for gap in range(start, start + (100 << 30), 5 << 30):
     libc.munmap(ctypes.c_void_p(gap), ctypes.c_size_t(3 * mmap.PAGESIZE))
 assert model.run(feeds)["y"].tobytes() == expected.tobytes()
