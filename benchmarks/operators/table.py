@@ -208,6 +208,7 @@ WINDOWS = [
     on(image, "Conv, dilated", "y = Conv<dilations=[2, 2]>(x, w)", w=drawn(64, 64, 3, 3)),
     on(image, "Conv, grouped", f"y = Conv<{SAME}, group=4>(x, w)", w=drawn(64, 16, 3, 3)),
     on(image, "Conv, depthwise", f"y = Conv<{SAME}, group=64>(x, w)", w=drawn(64, 1, 3, 3)),
+    on(image, "Conv, depthwise 7x7", "y = Conv<group=64>(x, w)", w=drawn(64, 1, 7, 7)),
     on(shaped(1, 3, 224, 224), "Conv, 7x7", f"y = Conv<{HALVING}>(x, w)", w=drawn(64, 3, 7, 7)),
     on(shaped(1, 128, 1000), "Conv, 1-D", "y = Conv<pads=[3, 3]>(x, w)", w=drawn(128, 128, 7)),
     on(image, "ConvTranspose", f"y = ConvTranspose<{HALVING}>(x, w)", w=drawn(64, 32, 4, 4)),
@@ -218,6 +219,10 @@ WINDOWS = [
         w=drawn(256, 128, 16),
     ),
     on(image, "MaxPool", f"y = MaxPool<kernel_shape=[3, 3], {SAME}, {HALVING}>(x)"),
+    on(image, "MaxPool, stride 3", "y = MaxPool<kernel_shape=[3, 3], strides=[3, 3]>(x)"),
+    on(image, "AveragePool, stride 4", "y = AveragePool<kernel_shape=[4, 4], strides=[4, 4]>(x)"),
+    on(shaped(1, 512, 20, 20), "MaxPool, 5x5", "y = MaxPool<kernel_shape=[5, 5]>(x)"),
+    on(shaped(1, 512, 8, 8), "MaxPool, small planes", "y = MaxPool<kernel_shape=[2, 2]>(x)"),
     on(image, "AveragePool", f"y = AveragePool<kernel_shape=[2, 2], {HALVING}>(x)"),
 ]
 PRODUCTS = [

@@ -192,7 +192,7 @@ def test_strided_rows_are_copied_for_a_wide_product(columns, is_copied):
         ([1, 16, 9, 56], 3, "planar_conv"),
         ([1, 3, 9, 56], 7, "planar_conv"),
         ([1, 16, 9, 56], 7, "transpose conv transpose"),
-        ([1, 16, 9, 14], 3, "transpose conv transpose"),
+        ([1, 16, 9, 7], 3, "transpose conv transpose"),
     ],
 )
 def test_a_light_window_on_wide_planes_needs_no_transposes(shape, size, expected):

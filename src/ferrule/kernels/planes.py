@@ -40,8 +40,8 @@ class Planes:
         self.band = TASK_OUTPUTS // self.piece
         if isinstance(height, int):
             self.band = ceil_div(height, ceil_div(height, self.band))
-        # The last vector of outputs reads up to two vectors too far, and padding writes one.
-        self.pitch = int(ceil_div(self.reach(1, self.piece), self.lanes) + 3) * self.lanes
+        spare = window.strides[-1] + 1  # the vectors that a row's last loads and stores overrun by
+        self.pitch = int(ceil_div(self.reach(1, self.piece), self.lanes) + spare) * self.lanes
         self.blank = k.weights(np.full(self.pitch, fill, x.dtype))
 
     def reach(self, axis: int, outputs: Index) -> Index:

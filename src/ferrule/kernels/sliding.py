@@ -7,6 +7,7 @@ loaded once per window row and added to every pixel of the tile that sees it.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from ferrule.ops.reductions import identity
 from ferrule.ops.windows import Pool, Window
 
 WIDEST_UNROLLED = 9  # a wider window's taps are looped over, as if each were a row
+POOLED_ROWS = 5  # in a band
 FEWEST_TILES, MOST_TILES = 4, 32  # in a task
 FEWEST_VECTORS = 16  # of channels in a task, which repay its tables of addresses
 
@@ -46,7 +48,7 @@ class Slider:
     """The loops of a depthwise convolution or a pooling.
 
     The window is `bands` groups of `members` rows of `across` taps. An integer dot instruction sums
-    a band's rows within one lane; for floats, a band is one row.
+    a band's rows within one lane, and a pool combines them first. Otherwise a band is one row.
     """
 
     def __init__(
@@ -182,10 +184,11 @@ def select_pool(node: Node, target: Target) -> Algorithm:
 
 
 def emit_pool(k: Kernel, out: Epilogue, op: Pool, x: Value) -> None:
+    """A column's rows are combined once, for all the pixels that see it."""
     empty, combine = identity(op.function, x.dtype), EMITTERS[op.function]
-    Slider(k, out, op.window, x, empty).emit(
+    Slider(k, out, op.window, x, empty, POOLED_ROWS).emit(
         k.constant(empty, x.dtype),
-        lambda rows: rows[0],
+        partial(reduce, combine),
         lambda channel, band, lanes: lambda total, seen, tap: combine(total, seen),
         is_sum=op.function == "add",
     )

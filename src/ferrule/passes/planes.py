@@ -8,7 +8,7 @@ from ferrule.ops.views import Transpose
 from ferrule.ops.weight_formats import encoded
 from ferrule.ops.windows import Pool
 
-NARROWEST_PLANE, WIDEST_WINDOW = 24, 32
+NARROWEST_PLANE, WIDEST_WINDOW, LONGEST_STRIDE = 12, 32, 4
 MOST_TAPS, FEW_CHANNELS = 9, 4  # past both, a convolution's shared loads repay the transposes
 FEWEST_PIXELS = 1024  # with fewer, packed weights matter more than the transposes
 
@@ -22,7 +22,11 @@ def planar_window(op: Pool | Conv, x: Value, *filters: Value) -> Value | None:
         is_light = size_of(window.size) <= MOST_TAPS or op.groups <= FEW_CHANNELS
         if not is_light or not op.is_depthwise(*filters):
             return None
-    is_modest = x.rank <= 4 and max(window.strides) <= 2 and max(window.extents) <= WIDEST_WINDOW
+    is_modest = (
+        x.rank <= 4
+        and max(window.strides) <= LONGEST_STRIDE
+        and max(window.extents) <= WIDEST_WINDOW
+    )
     if not is_modest or typical(x.shape[-2]) < NARROWEST_PLANE:
         return None
     return ops.move_axis(apply(Planar(op), ops.move_axis(x, -1, 1), *filters), 1, -1)

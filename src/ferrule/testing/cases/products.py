@@ -132,7 +132,11 @@ def planar_windows(t: Trial) -> list[Value]:
     """A pool or a depthwise convolution between two transposes, or on a single channel."""
     sliding, dtype, channels = window(t), t.pick(["f4", "f4", "f8"]), t.pick(FEW)
     heights = [t.size([1, 2, 9, 40, 200]) + n - 1 for n in sliding.extents[:-1]][-1:]
-    spatial = [*sliding.extents[:-2], *heights, t.size([1, 7, 232, 600]) + 24]
+    spatial = [
+        *sliding.extents[:-2],
+        *heights,
+        t.size([0, 1, 7, 232, 600]) + max(sliding.extents[-1], 12),
+    ]
     x = ops.move_axis(t.tensor(dtype, [t.size([1, 2]), channels, *spatial]), 1, -1)
     if t.chance(0.5):
         y = ops.pool(t.pick(["max", "add"]), x, sliding)
