@@ -223,6 +223,13 @@ WINDOWS = [
     on(image, "AveragePool, stride 4", "y = AveragePool<kernel_shape=[4, 4], strides=[4, 4]>(x)"),
     on(shaped(1, 512, 20, 20), "MaxPool, 5x5", "y = MaxPool<kernel_shape=[5, 5]>(x)"),
     on(shaped(1, 512, 8, 8), "MaxPool, small planes", "y = MaxPool<kernel_shape=[2, 2]>(x)"),
+    on(shaped(1, 32, 8, 28, 28), "MaxPool, 3-D", "y = MaxPool<kernel_shape=[2, 2, 2]>(x)"),
+    on(
+        image,
+        "Conv and MaxPool",
+        f"c = Conv(x, w) y = MaxPool<kernel_shape=[3, 3], {HALVING}>(c)",
+        w=drawn(64, 64, 2, 2),
+    ),
     on(image, "AveragePool", f"y = AveragePool<kernel_shape=[2, 2], {HALVING}>(x)"),
 ]
 PRODUCTS = [

@@ -192,7 +192,7 @@ def test_strided_rows_are_copied_for_a_wide_product(columns, is_copied):
         ([1, 16, 9, 56], 3, "planar_conv"),
         ([1, 3, 9, 56], 7, "planar_conv"),
         ([1, 16, 9, 56], 7, "transpose conv transpose"),
-        ([1, 16, 9, 7], 3, "transpose conv transpose"),
+        ([1, 16, 9, 5], 3, "transpose conv transpose"),
     ],
 )
 def test_a_light_window_on_wide_planes_needs_no_transposes(shape, size, expected):
@@ -226,3 +226,12 @@ def test_a_tall_stride_stays_channels_last():
         return ops.conv(x, constant(np.ones((3, 3, 1, 1), "f4")), ops.Window.of([3, 3], [99, 1]))
 
     assert names(layer, [1, 200, 40, 1]) == ["conv"]
+
+
+def test_a_pool_that_feeds_a_convolution_runs_channels_last():
+    def pooled(x):
+        return ops.move_axis(ops.pool("max", ops.move_axis(x, 1, -1), ops.Window.of([2, 2])), -1, 1)
+
+    shape = [1, 16, 30, 30]
+    assert names(lambda x: pooled(pooled(x)), shape) == ["planar_pool_max"] * 2
+    assert names(lambda x: channels_first_conv(pooled(x)), shape)[:2] == ["transpose", "pool_max"]

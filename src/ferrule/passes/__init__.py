@@ -14,7 +14,8 @@ from ferrule.passes.embeddings import gather_stored_rows
 from ferrule.passes.fuse import fuse
 from ferrule.passes.halving import halve_exact_weights
 from ferrule.passes.integers import narrow_product
-from ferrule.passes.layout import keep_channels_first, sink_reshapes, sink_transpose
+from ferrule.passes.layout import sink_reshapes, sink_transpose
+from ferrule.passes.planes import keep_channels_first
 from ferrule.passes.repeats import multiply_repeats_once
 from ferrule.passes.rescaling import simplify_rescales
 from ferrule.passes.sparsity import skip_zeros

@@ -9,18 +9,13 @@ from ferrule.graph import Graph, Node, Op, Shape, Value, apply, same, size_of, t
 from ferrule.ops.composite import Blockwise
 from ferrule.ops.elementwise import Pointwise
 from ferrule.ops.movement import Concat
-from ferrule.ops.products import Conv
 from ferrule.ops.views import Reshape, Slice, Transpose
-from ferrule.ops.windows import Pool
-from ferrule.passes.planes import planar_product, planar_window
 
 
 def sink_transpose(node: Node, inputs: tuple[Value, ...]) -> Value | None:
     """op(transpose(x)) -> transpose(op(x)), unless that leaves more data to transpose."""
     if isinstance(node.op, Reshape):
         return _reshape_first(inputs[0], node.op.shape)
-    if isinstance(node.op, Pool | Conv):
-        return planar_window(node.op, *inputs)
     count = len(inputs) if isinstance(node.op, Blockwise | Concat | Pointwise) else 1
     moving = [x for x in inputs[:count] if not x.constant]
     transposed = [x for x in moving if isinstance(x.op, Transpose)]
@@ -33,30 +28,6 @@ def sink_transpose(node: Node, inputs: tuple[Value, ...]) -> Value | None:
         return None
     plain = [ops.transpose(x, view.inverse) for x in inputs[:count]]
     return apply(view, apply(op, *plain, *inputs[count:]))
-
-
-def keep_channels_first(graph: Graph) -> Graph:
-    """Both transposes go, where they are left around a 1x1 convolution and its bias."""
-    lone = {node for node in graph.nodes if isinstance(node.op, Conv) and _is_lone(graph, node)}
-
-    def rule(node: Node, inputs: tuple[Value, ...]) -> Value | None:
-        return planar_product(node.op, *inputs) if node in lone else None
-
-    return graph.rewrite(rule).rewrite(sink_transpose) if lone else graph
-
-
-def _is_lone(graph: Graph, node: Node) -> bool:
-    """Whether its input was transposed, and its result is transposed back."""
-    view, y = node.inputs[0].op, node.output
-    while isinstance(view, Transpose) and len(graph.readers[y]) == 1 and graph.readers[y][0]:
-        reader = graph.readers[y][0]
-        assert reader
-        if not isinstance(reader.op, Pointwise):
-            return reader.op == Transpose(view.inverse)
-        if not all(x is y or x.constant for x in reader.inputs):
-            break
-        y = reader.output
-    return False
 
 
 def _reshape_first(x: Value, shape: Shape) -> Value | None:

@@ -131,12 +131,8 @@ def average_pool(t: Trial) -> list[Value]:
 def planar_windows(t: Trial) -> list[Value]:
     """A pool or a depthwise convolution between two transposes, or on a single channel."""
     sliding, dtype, channels = window(t), t.pick(["f4", "f4", "f8"]), t.pick(FEW)
-    heights = [t.size([1, 2, 9, 40, 200]) + n - 1 for n in sliding.extents[:-1]][-1:]
-    spatial = [
-        *sliding.extents[:-2],
-        *heights,
-        t.size([0, 1, 7, 232, 600]) + max(sliding.extents[-1], 12),
-    ]
+    extras = [FEW, (1, 2, 9, 40, 200), (7, 8, 13, 25, 256, 600)][-len(sliding.size) :]
+    spatial = [t.size(more) + n - 1 for more, n in zip(extras, sliding.extents, strict=True)]
     x = ops.move_axis(t.tensor(dtype, [t.size([1, 2]), channels, *spatial]), 1, -1)
     if t.chance(0.5):
         y = ops.pool(t.pick(["max", "add"]), x, sliding)
