@@ -99,7 +99,7 @@ def multiplies(loop: list[str]) -> list[str]:
 
 def spills(loop: list[str]) -> list[str]:
     """The lines that touch the stack."""
-    return [line for line in loop if re.search(r"\(%rsp\)|\[sp\b", line)]
+    return [line for line in loop if re.search(r"\(%r[sb]p\)|\[sp\b", line)]
 
 
 def share_of_peak(loop: list[str], target: Target, program: str) -> float:

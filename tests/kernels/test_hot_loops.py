@@ -3,9 +3,17 @@
 import pytest
 
 from benchmarks.hot_loops import CPUS, LAYERS, hot_loop, spills
+from ferrule import ops
+from ferrule.codegen import Target
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 @pytest.mark.parametrize("cpu", CPUS)
 def test_nothing_spills(cpu, layer):
     assert not spills(hot_loop(LAYERS[layer], CPUS[cpu]))
+
+
+def test_spilled_vectors_are_aligned():
+    """One that straddled two pages would make a process twice as slow, by where its stack lies."""
+    loop = hot_loop(lambda x: ops.log_softmax(ops.reshape(x, [4, -1])), Target.named("x86-64-v3"))
+    assert spills(loop) and not [line for line in spills(loop) if "vmovups" in line]

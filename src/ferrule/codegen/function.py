@@ -252,6 +252,8 @@ class Function:
         parameters = ", ".join(map(str, self.parameters))
         # Without this attribute, LLVM splits 512-bit vectors in two on some CPUs.
         attributes = f'nounwind "min-legal-vector-width"="{8 * self.target.vector_bytes}"'
+        # Without a frame pointer it cannot align spills, and one that straddles pages is slow.
+        attributes += ' "frame-pointer"="all"' * (self.target.vector_bytes > 16)
         attributes += f" {UNOPTIMIZED}" * (not self.is_hot)
         header = f"define i64 {_SELF}({parameters}) {attributes} {{"
         lines = [*self._globals.values(), header, *self._entry, *self._lines, "  ret i64 0", "}"]
