@@ -83,12 +83,17 @@ def _innermost(assembly: str) -> Iterator[list[str]]:
             yield [line for line in lines[: ends[0] + 1] if re.match(r"\t\w", line)]
 
 
-def hot_loop(layer: Callable[[Value], Value], target: Target) -> list[str]:
-    """The innermost loop that is densest in multiplies."""
+def listings(layer: Callable[[Value], Value], target: Target) -> list[str]:
+    """The assembly of each of the layer's kernels."""
     x = placeholder(np.float32, (1, 24, 24, 256))
     launches = plan(Graph([x], [layer(x)]), target, Scope()).launches
     texts = (write_kernel(launch, target)[0].finish()[1] for launch in launches)
-    loops = [loop for text in texts for loop in _innermost(llvm.assembly(text, target))]
+    return [llvm.assembly(text, target) for text in texts]
+
+
+def hot_loop(layer: Callable[[Value], Value], target: Target) -> list[str]:
+    """The innermost loop that is densest in multiplies."""
+    loops = [loop for listing in listings(layer, target) for loop in _innermost(listing)]
     loops = [loop for loop in loops if len(multiplies(loop)) >= FEWEST_MULTIPLIES]
     return max(loops, key=lambda loop: len(multiplies(loop)) / len(loop))
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.hot_loops import CPUS, LAYERS, hot_loop, spills
+from benchmarks.hot_loops import CPUS, LAYERS, hot_loop, listings, spills
 from ferrule import ops
 from ferrule.codegen import Target
 
@@ -15,5 +15,7 @@ def test_nothing_spills(cpu, layer):
 
 def test_spilled_vectors_are_aligned():
     """One that straddled two pages would make a process twice as slow, by where its stack lies."""
-    loop = hot_loop(lambda x: ops.log_softmax(ops.reshape(x, [4, -1])), Target.named("x86-64-v3"))
-    assert spills(loop) and not [line for line in spills(loop) if "vmovups" in line]
+    avx2 = Target.named("x86-64-v3")
+    code = listings(lambda x: ops.log_softmax(ops.reshape(x, [4, -1])), avx2)
+    wide = [line for line in spills("\n".join(code).splitlines()) if "ymm" in line]
+    assert wide and not [line for line in wide if "vmovu" in line]

@@ -62,10 +62,8 @@ class SparseProduct:
         work = self.rows * vectors * (self.depth.steps + self.out.cost)
         grid = ceil_div(self.rows, strip), panels, ceil_div(strip, height)
         for (number, panel, part), parts in k.merged_tasks(*grid, work=work):
-            top, end = (
-                number * strip + part * height,
-                minimum((number + 1) * strip, k.dim(self.rows)),
-            )
+            top = number * strip + part * height
+            end = minimum((number + 1) * strip, k.dim(self.rows))
             count = minimum(end - top, parts * height)
             with k.once(top * strip + parts - 1):  # a key for these very rows
                 for i in map(k.opaque, k.loop(count)):

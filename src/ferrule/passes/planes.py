@@ -29,9 +29,9 @@ def keep_channels_first(graph: Graph) -> Graph:
             return sink_transpose(node, inputs)
         if not suits(node, inputs[0]):
             return None
-        return (
-            _window(op, *inputs) if isinstance(op, Pool) or _slides(node) else _product(op, *inputs)
-        )
+        if isinstance(op, Pool) or _slides(node):
+            return _window(op, *inputs)
+        return _product(op, *inputs)
 
     layers = (node for node in graph.nodes if isinstance(node.op, Pool | Conv))
     return graph.rewrite(rule) if any(suits(node, node.inputs[0]) for node in layers) else graph
@@ -61,10 +61,10 @@ def _slides(node: Node) -> bool:
 
 def _window(op: Pool | Conv, x: Value, *filters: Value) -> Value | None:
     window = op.window
-    is_heavy = x.rank > 4 or (
-        size_of(window.size) > MOST_TAPS and typical(x.shape[-1]) > FEW_CHANNELS
-    )
-    if (isinstance(op, Conv) and is_heavy) or typical(x.shape[-2]) < NARROWEST_PLANE:
+    is_heavy = size_of(window.size) > MOST_TAPS and typical(x.shape[-1]) > FEW_CHANNELS
+    if isinstance(op, Conv) and (is_heavy or x.rank > 4):
+        return None
+    if typical(x.shape[-2]) < NARROWEST_PLANE:
         return None
     reach = max(*window.extents, size_of(window.size[:-1]))
     if x.rank > 5 or max(window.strides) > LONGEST_STRIDE or reach > WIDEST_WINDOW:
