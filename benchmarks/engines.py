@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import chdir
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -127,7 +128,8 @@ def mnn(job: Job) -> Run:
     with tempfile.TemporaryDirectory() as scratch:
         converted = str(Path(scratch, "model.mnn"))
         source = ["-f", "ONNX" if job.is_onnx else "TFLITE", "--modelFile", str(job.path)]
-        _tools.mnnconvert(["mnnconvert", *source, "--MNNModel", converted, "--bizCode", "bench"])
+        with chdir(scratch):  # the converter leaves a file in the working directory
+            _tools.mnnconvert(["mnnconvert", *source, "--MNNModel", converted, "--bizCode", "b"])
         names = list(job.feeds), list(job.outputs)
         module = MNN.nn.load_module_from_file(
             converted, *names, runtime_manager=runtime, shape_mutable=job.varies
