@@ -1,16 +1,17 @@
-"""Zeros are skipped where a ReLU makes them, and skipping them changes no answer."""
+"""Zeros are skipped where a ReLU or pruning makes them, and skipping them changes no answer."""
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import ferrule
 from ferrule import ops
 from ferrule.codegen import Target
 from ferrule.graph import Graph, constant, placeholder
+from ferrule.ops.products import Conv, MatMul
 from ferrule.passes import optimize
-from tests.onnx_format.helpers import noise, parse
+from tests.onnx_format.helpers import noise, parse, run
 
 AVX2 = Target.named("x86-64-v3")
 WINDOW = ops.Window.of([3, 3], pads=[(1, 1)] * 2)
@@ -95,3 +96,49 @@ def test_a_row_has_the_same_bits_in_any_company(models, rows, share, seed):
     assert one.tobytes() == several.tobytes() and np.isnan(one[0]).all()
     assert one[row].tobytes() == models[0].run({"x": x[row : row + 1]})["y"].tobytes()
     np.testing.assert_allclose(one[1:], np.maximum(x[1:], 0) @ noise(200, 130), atol=1e-4)
+
+
+def is_product(node):
+    return isinstance(node.op, Conv | MatMul)
+
+
+def pruned(kept, size=3, zero=0, seed=0):
+    """Filters in ONNX's order, which read only `kept` of their 64 channels."""
+    filters = noise(96, 64, size, size, dtype=np.int8, seed=seed)
+    filters[:, np.random.default_rng(seed).permutation(64)[kept:]] = zero
+    return filters
+
+
+@pytest.mark.parametrize(
+    ("dtype", "kept", "size", "channels"),
+    [("i4", 20, 3, 20), ("i4", 9, 1, 9), ("i4", 20, 1, 64), ("i4", 60, 3, 64), ("f4", 9, 3, 64)],
+)
+def test_integer_filters_lose_pruned_channels_where_that_pays(dtype, kept, size, channels):
+    x, filters = placeholder("i1", (1, 7, 7, 64)), pruned(kept, size).transpose(2, 3, 1, 0)
+    y = ops.conv(ops.cast(x, dtype), constant(filters, dtype), ops.Window.of([size, size]))
+    nodes = optimize(Graph([x], [y]), AVX2).nodes
+    (product,) = (a for node in nodes for a in getattr(node.op, "anchors", ()) if is_product(a))
+    assert product.inputs[1].shape[-2] == channels
+
+
+@settings(max_examples=30)
+@example(kept=1, size=3, stride=1, stored=5, zero=5, fed="a", seed=0)
+@example(kept=9, size=3, stride=1, stored=0, zero=5, fed="b", seed=0)  # not zeros, after all
+@given(
+    kept=st.integers(0, 48),
+    size=st.sampled_from([1, 3]),
+    stride=st.integers(1, 2),
+    stored=st.sampled_from([0, 5]),  # in the pruned channels
+    zero=st.sampled_from([0, 5]),
+    fed=st.sampled_from(["", "a", "b"]),
+    seed=st.integers(0, 99),
+)
+def test_pruned_filters_give_exact_sums(kept, size, stride, stored, zero, fed, seed):
+    values = {"x": noise(2, 64, 6, 9, dtype=np.int8), "a": np.array(-128, "i1")}
+    values |= {"w": pruned(kept, size, stored, seed), "b": np.array(zero, "i1")}
+    feeds = {name: values.pop(name) for name in ("x", *fed)}
+    text = f"""g (int8[n, 64, 6, 9] x {fed and ", int8 " + fed}) => (int32[n, 96, h, v] y) {{
+        y = ConvInteger <pads = [1, 0, 1, 2], strides = [{stride}, 1]> (x, w, a, b) }}"""
+    model = parse(text, **values)
+    (actual,), (expected,) = run(model, feeds, "native"), run(model, feeds, "reference")
+    np.testing.assert_array_equal(actual, expected)

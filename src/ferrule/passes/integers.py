@@ -27,7 +27,7 @@ from ferrule.ops.views import Transpose, ViewOp
 from ferrule.passes.lower import padded_apart
 from ferrule.passes.magnitudes import column_sums
 from ferrule.passes.simplify import absorb_padding
-from ferrule.passes.sparsity import suits_skipping
+from ferrule.passes.sparsity import suits_skipping, without_pruned_channels
 
 MOST_WEIGHT = 255  # an 8-bit weight less its zero point
 FEWEST_WINOGRAD_CHANNELS = 8
@@ -55,6 +55,9 @@ def narrow_product(node: Node, inputs: tuple[Value, ...], target: Target) -> Val
 
     if isinstance(op, Conv):
         op, stored = absorb_padding(op, left.stored, _fitting_zero(left))
+        if op.groups == 1 and inputs[1].constant:  # and so has had its zero point taken off
+            stored, weights = without_pruned_channels(stored, right.stored)
+            right = Shifted(weights, right.zero)
         left = Shifted(stored, left.zero)
     if _should_skip_zeros(op, left, right.stored, target):
         op, lowest = replace(op, skips_zeros=True), np.iinfo(left.stored.dtype.name).min

@@ -1,11 +1,12 @@
-"""Marking the products whose left side comes from a ReLU, and so is about half zeros."""
+"""Sparing products their zeros: those that a ReLU leaves in an input, or pruning in the weights."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from ferrule import ops
 from ferrule.codegen import Target
-from ferrule.graph import Array, Graph, Node, Value, apply, same, size_of
+from ferrule.graph import Array, Graph, Node, Value, apply, constant, same, size_of
 from ferrule.ops.elementwise import Elementwise, scalar_of
 from ferrule.ops.movement import Concat, Gather, Pad
 from ferrule.ops.products import Conv, MatMul
@@ -14,6 +15,8 @@ from ferrule.ops.views import ViewOp
 FEWEST_COLUMNS, FEWEST_VECTORS = 48, 6  # with fewer, one row waits on its own multiply-adds
 FEWEST_CHANNELS = 32
 LONGEST_DEPTH = 1 << 15  # the blocks' sums are added up in float32
+MOST_KEPT = 0.75  # of a pruned layer's channels
+GATHER_COST = 256  # the multiply-adds that must be spared for each element that is gathered
 
 
 def skip_zeros(graph: Graph, target: Target) -> Graph:
@@ -81,3 +84,17 @@ def _is_relu(x: Value) -> bool:
 
 def _are_finite(weights: Array) -> bool:
     return bool(np.isfinite(weights).all())
+
+
+def without_pruned_channels(x: Value, filters: Value) -> tuple[Value, Value]:
+    """Leave out the input channels that no filter reads. For integers only, as 0 * inf is NaN."""
+    assert filters.constant
+    kept, channels = filters.constant.fact(_channels_read), int(filters.shape[-2])
+    spared = (channels - kept.size) * int(filters.size) // channels
+    if not 0 < kept.size <= MOST_KEPT * channels or spared < GATHER_COST * kept.size:
+        return x, filters
+    return ops.gather(x, constant(kept), -1), ops.gather(filters, constant(kept), -2)
+
+
+def _channels_read(filters: Array) -> Array:
+    return np.flatnonzero(filters.any(-1).reshape(-1, filters.shape[-2]).any(0))
